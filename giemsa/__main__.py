@@ -1,0 +1,3 @@
+from giemsa.cli import main
+
+main()

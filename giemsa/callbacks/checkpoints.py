@@ -1,0 +1,120 @@
+"""best.ckpt and last.ckpt, and stopping cleanly for a signal."""
+
+import math
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from lightning import LightningModule, Trainer
+from lightning.fabric.utilities.apply_func import move_data_to_device
+from lightning.pytorch.callbacks import Checkpoint
+from lightning.pytorch.plugins.io import TorchCheckpointIO, XLACheckpointIO
+
+from giemsa import checkpoint as checkpoints
+from giemsa.callbacks.context import files_of, gathered
+from giemsa.interruption import Interrupted, handle_stop_signals, stop_now
+
+# Agreeing makes the host wait for the device, so ranks on accelerators do it only now and then.
+_STEPS_BETWEEN_AGREEMENTS = 20
+
+
+class Checkpoints(Checkpoint):
+    """Keeps the model with the lowest validation loss, and the latest state for resuming.
+
+    On SIGUSR1, SIGTERM or Ctrl-C the ranks agree between two steps, save, and stop.
+
+    Args:
+        every_minutes: Save within an epoch this often, as well as at its end.
+    """
+
+    def __init__(self, every_minutes: float = 10.0) -> None:
+        self.every_minutes = every_minutes
+        self.best_loss: float | None = None
+        self._signal = 0
+        self._saved_at = 0.0
+        self._restore_handlers: Callable[[], None] | None = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        on_xla = trainer.strategy.root_device.type == "xla"
+        trainer.strategy.checkpoint_io = _WholeFileXlaIO() if on_xla else _WholeFileIO()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._saved_at, self._signal = time.monotonic(), 0
+        # The trees train in one long step with nothing to save, so a signal stops them at once.
+        if trainer.num_training_batches > 1 or trainer.max_epochs != 1:
+            # This also replaces Lightning's handlers, which save or communicate from inside the handler.
+            self._restore_handlers = handle_stop_signals(self._note_signal)
+        else:
+            self._restore_handlers = handle_stop_signals(stop_now)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        steps, within_step = divmod(batch_idx + 1, trainer.accumulate_grad_batches)
+        sparse = trainer.world_size > 1 and pl_module.device.type != "cpu"
+        if trainer.is_last_batch or batch_idx + 1 >= trainer.num_training_batches or within_step:
+            return
+        if sparse and steps % _STEPS_BETWEEN_AGREEMENTS:
+            return
+        stop_signal, due = self._agree(trainer)
+        if stop_signal or due:
+            self._save_last(trainer)
+        if stop_signal:
+            raise Interrupted(stop_signal)
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        loss = float(trainer.callback_metrics.get("val_loss", math.inf))
+        # The best comes first: if a kill falls between the two, the epoch is run again and finds it again.
+        if self.best_loss is None or not math.isfinite(self.best_loss) or loss < self.best_loss:
+            self.best_loss = loss
+            trainer.save_checkpoint(files_of(trainer).best, weights_only=True)
+        self._save_last(trainer)
+        if stop_signal := self._agree(trainer)[0]:
+            raise Interrupted(stop_signal)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        stop_signal = self._agree(trainer)[0]
+        if self._restore_handlers is not None:
+            self._restore_handlers()
+            self._restore_handlers = None
+        if stop_signal:
+            raise Interrupted(stop_signal)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"best_loss": self.best_loss}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.best_loss = state_dict["best_loss"]
+
+    def _note_signal(self, number: int, frame: FrameType | None) -> None:
+        if number == self._signal == signal.SIGINT:
+            raise Interrupted(number)
+        self._signal = self._signal or number
+
+    def _agree(self, trainer: Trainer) -> tuple[int, bool]:
+        """The signal that any rank got, and whether any rank's clock calls for a save."""
+        due = time.monotonic() - self._saved_at >= 60 * self.every_minutes
+        stop_signal, any_due = gathered(trainer, torch.tensor([float(self._signal), float(due)])).amax(dim=0).tolist()
+        return int(stop_signal), bool(any_due)
+
+    def _save_last(self, trainer: Trainer) -> None:
+        trainer.save_checkpoint(files_of(trainer).last, weights_only=False)
+        self._saved_at = time.monotonic()
+
+
+class _WholeFileIO(TorchCheckpointIO):
+    """Lightning stages a checkpoint in TMPDIR, and moving it across file systems is not atomic."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        checkpoints.save(move_data_to_device(checkpoint, "cpu"), Path(path))
+
+    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        return checkpoints.load(Path(path))
+
+
+class _WholeFileXlaIO(_WholeFileIO, XLACheckpointIO):
+    """The XLA strategies accept only their own kind."""

@@ -1,0 +1,1 @@
+"""What each command does. Only `giemsa.cli` uses this package."""

@@ -1,0 +1,51 @@
+"""LightningCLI's parser, with one short message in place of pages of usage."""
+
+import difflib
+import inspect
+import re
+from typing import NoReturn
+
+from lightning.pytorch.cli import LightningArgumentParser
+
+from giemsa.callbacks import Explanations
+from giemsa.commands import presets
+from giemsa.datamodules import SampleDataModule
+from giemsa.errors import UserError
+from giemsa.lightning_modules import Classifier
+
+_UNKNOWN = re.compile(
+    r"[Uu]nrecognized arguments?: --([\w.-]+)|(?:[Oo]ption|[Kk]ey) '([\w.]+)'(?= is not (?:accepted|expected))|does not accept option '([\w.]+)'"
+)
+_NO_PRESET = re.compile(
+    r"required: (model|data)|'(model|data)' is required|Expected an instantiatable class|Expected a non-abstract"
+)
+_NOISE = ("Subtypes", "Errors", "Given value type", "Does not validate against")
+
+
+class Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        if not self.exit_on_error:
+            super().error(message, ex)
+        if _NO_PRESET.search(message):
+            raise UserError(
+                f"Start with a preset, as in --config cells. The presets are: {', '.join(presets.presets())}."
+            )
+        if unknown := _UNKNOWN.search(message):
+            raise UserError(self._about_unknown(next(filter(None, unknown.groups()))))
+        lines = dict.fromkeys(line.strip(" -") for line in message.splitlines())
+        raise UserError(" ".join(line for line in lines if line and not line.startswith(_NOISE))[:600])
+
+    def _about_unknown(self, name: str) -> str:
+        known = [action.dest for action in self._actions]
+        for group, base in (("data", SampleDataModule), ("model", Classifier), ("explanations", Explanations)):
+            known += [f"{group}.{setting}" for setting in _settings_of(base)]
+        by_spelling = {key.rpartition(".")[2]: key for key in known} | {key: key for key in known}
+        close = [by_spelling[match] for match in difflib.get_close_matches(name, by_spelling, n=1, cutoff=0.7)]
+        if close and close[0].endswith(f".{name}") and close[0].startswith(("data.", "model.", "explanations.")):
+            return f"There is no setting '{name}' here. --{close[0]} goes with the presets that take it; see --help."
+        return f"There is no setting '{name}'. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
+
+
+def _settings_of(base: type) -> list[str]:
+    own = list(inspect.signature(base).parameters)
+    return own + [name for subclass in base.__subclasses__() for name in _settings_of(subclass)]

@@ -1,0 +1,189 @@
+"""What every data module does with its samples table: split it for training, or vet it for a trained model."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from lightning import LightningDataModule
+
+from giemsa.batches import Batch
+from giemsa.cache import key_of
+from giemsa.datamodules.labels import as_model_classes, ordered_classes
+from giemsa.datamodules.splits import SPLITS, assign_splits, local_split
+from giemsa.errors import UserError, some
+from giemsa.provenance import Provenance
+
+Purpose = Literal["fit", "test", "predict"]
+
+
+class SampleDataModule(LightningDataModule, ABC):
+    """A data set described by one samples table: `id, patient, label, split, digest`.
+
+    Args:
+        path: The data.
+        positive_class: The infected class, where the two classes have unusual names.
+        folds: Cross-validate over this many folds of patients.
+        fold: Which fold is the test set, from 0.
+        split_seed: Seed of the split alone, to keep it while `seed_everything` varies.
+        local_patients: Adapt a trained model on these patients (names, or how many), and test on the others.
+        own_split: `path` is the data that the checkpoint was trained on, moved: use its test split.
+    """
+
+    unit = "sample"
+    synthetic = False
+    shares: dict[str, float]
+
+    def __init__(
+        self,
+        path: str | None = None,
+        positive_class: str | int | bool | None = None,
+        folds: int | None = None,
+        fold: int = 0,
+        split_seed: int | None = None,
+        local_patients: int | list[str | int] | None = None,
+        own_split: bool = False,
+    ) -> None:
+        super().__init__()
+        if folds is None and fold:
+            raise UserError("--data.fold needs --data.folds, the number of folds.")
+        self.path = Path(path).expanduser().absolute() if path is not None else None
+        self.positive_class = None if positive_class is None else str(positive_class)
+        self.seed = int(os.environ.get("PL_GLOBAL_SEED", 42))  # As `seed_everything` left it.
+        self.folds, self.fold, self.split_seed = folds, fold, self.seed if split_seed is None else split_seed
+        self.local_patients, self.own_split = local_patients, own_split
+        self.by_patient = True
+        self.samples = pd.DataFrame()
+        self.classes: list[str] = []
+        # Caveats limit what the scores mean, and open the report; notes say how the data was read.
+        self.caveats: list[str] = []
+        self.notes: list[str] = []
+
+    @abstractmethod
+    def read(self, model: Any, purpose: Purpose) -> pd.DataFrame:
+        """The samples table. `patient`, `label` and `split` are empty where the data does not give them."""
+
+    @abstractmethod
+    def loader(self, rows: np.ndarray) -> Iterable[Batch]:
+        """This rank's batches of the given rows, for scoring."""
+
+    def chance_matches(self, n_seen: int) -> int:
+        """How many samples may equal one of `n_seen` others without being a copy of it."""
+        return 0
+
+    def setup(self, stage: str) -> None:
+        assert self.trainer is not None
+        purposes: dict[str, Purpose] = {"fit": "fit", "validate": "fit", "test": "test", "predict": "predict"}
+        self.load(self.trainer.lightning_module, purposes[stage])
+
+    def load(self, model: Any, purpose: Purpose) -> None:
+        """Read and check the data, once. `model` is the giemsa module that will use it."""
+        if not self.samples.empty:
+            return
+        provenance: Provenance | None = model.provenance
+        if self.path is None and purpose != "fit":
+            if provenance is None:
+                raise UserError("This shared checkpoint does not know its data. Give --data.path.")
+            self.path = Path(provenance.data_path) if provenance.data_path else None
+            self.own_split = True
+        if self.path is not None and not self.path.exists():
+            moved = " If the run's data has moved, give --data.path and --data.own_split true."
+            raise UserError(f"The data is not there: {self.path}.{moved if self.own_split else ''}")
+        # The run's own data is read as it was then, so that ids and labels come out the same.
+        samples = self.read(model, "test" if self.own_split else purpose)
+        if self.synthetic:
+            self.caveats.insert(0, f"These {self.unit}s are synthetic. The figures say nothing about real patients.")
+        if purpose == "fit":
+            self.samples = self._split_for_training(samples, model)
+        else:
+            self.classes = list(model.classes)
+            self.samples = self._vetted(self._relabelled(samples, purpose), provenance, purpose)
+
+    def rows(self, *splits: str) -> np.ndarray:
+        return np.flatnonzero(self.samples["split"].isin(splits))
+
+    def class_indices(self) -> np.ndarray:
+        return pd.Index(self.classes).get_indexer(self.samples["label"])
+
+    def fingerprint(self, *columns: str) -> str:
+        return key_of(self.samples[list(columns)].to_numpy().tolist())
+
+    def counts(self) -> pd.DataFrame:
+        """Patients, and samples of each class, by split."""
+        samples = self.samples[self.samples["split"] != ""]
+        table = pd.crosstab(samples["split"], samples["label"]).reindex(columns=self.classes, fill_value=0)
+        patients = samples["patient"].where(samples["patient"] != "").groupby(samples["split"]).nunique()
+        table.insert(0, "patients", patients, allow_duplicates=True)
+        return table.loc[[name for name in SPLITS if name in table.index]].rename_axis(index=None, columns=None)
+
+    def test_dataloader(self) -> Iterable[Batch]:
+        return self.loader(self.rows("val", "test") if self.local_patients else self.rows("test"))
+
+    def predict_dataloader(self) -> Iterable[Batch]:
+        return self.loader(self.rows("test") if self.own_split else np.arange(len(self.samples)))
+
+    def _split_for_training(self, samples: pd.DataFrame, model: Any) -> pd.DataFrame:
+        if model.classes and self._fits(samples["label"], model.classes):
+            self.classes = list(model.classes)
+            samples = self._relabelled(samples, "fit")
+        else:
+            self.classes = ordered_classes(samples["label"], self.positive_class)
+        if self.local_patients:
+            samples["split"] = local_split(samples, self.local_patients, self.split_seed, train=True)
+        samples["split"] = assign_splits(samples, self.shares, self.split_seed, self.by_patient, self.folds, self.fold)
+        if model.classes:
+            self._refuse_seen(samples[samples["split"] == "test"], model.provenance)
+        return samples
+
+    def _fits(self, labels: pd.Series, classes: list[str]) -> bool:
+        mapping = as_model_classes(labels, classes, self.positive_class)
+        return set(mapping) == set(labels) and set(mapping.values()) == set(classes)
+
+    def _relabelled(self, samples: pd.DataFrame, purpose: Purpose) -> pd.DataFrame:
+        mapping = as_model_classes(samples["label"], self.classes, self.positive_class)
+        unknown = sorted(set(samples["label"]) - set(mapping))
+        if unknown and purpose != "predict":
+            hint = " Name the infected one of two with --data.positive_class." if len(self.classes) == 2 else ""
+            raise UserError(f"The model knows the classes {some(self.classes, 8)}, not {some(unknown)}.{hint}")
+        return samples.assign(label=samples["label"].map(lambda label: mapping.get(label, "")))
+
+    def _vetted(self, samples: pd.DataFrame, provenance: Provenance | None, purpose: Purpose) -> pd.DataFrame:
+        if self.own_split:
+            if provenance is None:
+                raise UserError("This shared checkpoint does not know its split. Leave out --data.own_split.")
+            samples["split"] = provenance.splits_of(samples)
+            found, expected = int((samples["split"] == "test").sum()), len(provenance.contents_by_split["test"])
+            if found != expected:
+                raise UserError(
+                    f"The data has changed since training: {found:,} {self.unit}s match the test split of "
+                    f"{expected:,}. Restore it, or give other data with --data.path."
+                )
+            if self.local_patients:
+                raise UserError("--data.local_patients needs another laboratory's data in --data.path.")
+        elif purpose == "predict":
+            samples["split"] = ""
+        else:
+            self._refuse_seen(samples, provenance)
+            local = self.local_patients
+            samples["split"] = local_split(samples, local, self.split_seed, train=False) if local else "test"
+        return samples
+
+    def _refuse_seen(self, samples: pd.DataFrame, provenance: Provenance | None) -> None:
+        if provenance is None:
+            self.caveats.append("This shared checkpoint keeps no record of its data, so overlap was not checked.")
+            return
+        way_on = "Remove them, or leave out --data.path to score the run's own test split."
+        copies = samples["id"][provenance.saw_content(samples)]
+        if len(copies) > self.chance_matches(len(provenance.seen_contents)):
+            raise UserError(
+                f"The model was trained or tuned on {len(copies):,} of these {self.unit}s ({some(copies, 3)}), "
+                f"so its score would be too high. {way_on}"
+            )
+        if len(patients := samples["patient"][provenance.saw_patient(samples)].unique()):
+            raise UserError(
+                f"The model was trained or tuned on patients {some(patients)}, so its score would be too high. "
+                f"{way_on} If they are other people with the same ids, give them new ids."
+            )

@@ -1,0 +1,147 @@
+"""The data module for images."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from giemsa.datamodules import nih
+from giemsa.datamodules.base import Purpose, SampleDataModule
+from giemsa.datamodules.image_listing import find_patients, list_images
+from giemsa.datamodules.loader import Batches, BatchSet, Inputs, Pixels, Position
+from giemsa.datamodules.pixel_cache import cached_pixels
+from giemsa.errors import UserError, some
+
+SPLIT_BY_IMAGE_CAVEAT = (
+    "The split is by image, so one patient's cells can lie on both sides of it: the scores may be optimistic."
+)
+
+
+class CellImages(SampleDataModule):
+    """Cells or smears in a folder of class folders, a zip of one, or a manifest.
+
+    Args:
+        patient_pattern: A regular expression whose first group is the patient, searched for in each file's
+            name and then in its path. NIH's file names and a manifest's patient column need none.
+        split_by: `image` lets a patient cross the splits, as the study did. Its scores may be optimistic.
+        batch_size: Samples in one step over all devices together.
+        num_workers: Loader processes for each device. Images are decoded beforehand, so 0 is usually fastest.
+        download: Without a path, download the NIH cells.
+    """
+
+    unit = "image"
+
+    def __init__(
+        self,
+        path: str | None = None,
+        patient_pattern: str | None = None,
+        split_by: Literal["patient", "image"] = "patient",
+        batch_size: int = 32,
+        num_workers: int = 0,
+        download: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(path=path, **kwargs)
+        if batch_size < 1 or num_workers < 0:
+            raise UserError("--data.batch_size must be 1 or more, and --data.num_workers 0 or more.")
+        self.shares = {"train": 0.7, "val": 0.15, "test": 0.15}
+        self.patient_pattern, self.by_patient = patient_pattern, split_by == "patient"
+        self.batch_size, self.num_workers, self.download = batch_size, num_workers, download
+        self.position = Position()
+        self.pixels: Pixels
+        # Set by the fine-tuning callback while cached features stand in for the pixels.
+        self.features: Inputs | None = None
+
+    def locate(self) -> Path:
+        if self.path is not None:
+            return self.path
+        if not self.download:
+            raise UserError("Give --data.path: a folder of class folders, a zip of one, or a manifest.")
+        return nih.fetch()
+
+    def read(self, model: Any, purpose: Purpose) -> pd.DataFrame:
+        if not hasattr(model, "image_size"):
+            raise UserError(f"{type(model).__name__} does not take images. Use one preset, such as cells.")
+        listing = list_images(self.locate(), labelled=purpose != "predict")
+        samples = listing.samples
+        samples["patient"] = find_patients(samples, self.patient_pattern)
+        if purpose == "fit":
+            if listing.empty_classes:
+                raise UserError(
+                    f"These class folders hold no images: {some(listing.empty_classes)}. Fill or remove them."
+                )
+            if self.by_patient:
+                _require_patients(samples)
+        if not self.by_patient and (purpose == "fit" or self.own_split):
+            self.caveats.append(SPLIT_BY_IMAGE_CAVEAT)
+        elif purpose == "test" and (unknown := samples["patient"].eq("").sum()):
+            self.caveats.append(
+                f"No patient is known for {unknown:,} images. Each counts as its own patient, so the intervals "
+                "may be too narrow, and only identical images could be checked against the training data."
+            )
+        path, digests = cached_pixels(listing.source, samples["file"].tolist(), model.image_size)
+        self.pixels = Pixels(path)
+        samples["digest"] = digests
+        if disputed := int((samples.groupby("digest")["label"].transform("nunique") > 1).sum()):
+            self.notes.append(f"{disputed:,} images have an identical copy in another class.")
+        return samples.drop(columns="file")
+
+    def train_dataloader(self) -> Batches:
+        rows = self.rows("train")
+
+        def source() -> tuple[BatchSet, int]:
+            batches = self._batch_set(rows, self.features or self.pixels)
+            batches.seed, batches.epoch = self.seed, self.position.epoch
+            return batches, self.position.batch
+
+        return Batches(source, self.num_workers, self._pins_memory)
+
+    def val_dataloader(self) -> Batches:
+        rows = self.rows("val")
+        return Batches(
+            lambda: (self._batch_set(rows, self.features or self.pixels), 0), self.num_workers, self._pins_memory
+        )
+
+    def loader(self, rows: np.ndarray) -> Batches:
+        return Batches(lambda: (self._batch_set(rows, self.pixels), 0), self.num_workers, self._pins_memory)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if stage == "fit":
+            self.position = Position()
+
+    def on_after_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        # Counted here and not in the loader, which reads ahead.
+        if self.trainer is not None and self.trainer.training:
+            self.position.batch += 1
+            if self.position.batch >= self.trainer.num_training_batches:
+                self.position = Position(self.position.epoch + 1)
+        return batch
+
+    def state_dict(self) -> dict[str, Any]:
+        return asdict(self.position)
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.position = Position(**state_dict)
+
+    @property
+    def _pins_memory(self) -> bool:
+        return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+
+    def _batch_set(self, rows: np.ndarray, inputs: Inputs) -> BatchSet:
+        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+        return BatchSet(inputs, self.class_indices(), rows, self.batch_size, rank, world_size)
+
+
+def _require_patients(samples: pd.DataFrame) -> None:
+    unknown = samples["id"][samples["patient"] == ""]
+    if len(unknown):
+        raise UserError(
+            f"No patient is known for {len(unknown):,} of {len(samples):,} images ({some(unknown, 2)}), and a "
+            "patient's cells must not lie on both sides of the split. Choose one:\n"
+            "  --data.patient_pattern '^([^_]+)_'   a regular expression whose group is the patient in the name\n"
+            "  --data.path manifest.csv             a manifest with the columns path,label,patient\n"
+            "  --data.split_by image                split by image; the scores may be optimistic"
+        )

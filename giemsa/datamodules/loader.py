@@ -1,0 +1,125 @@
+"""Batches of one fixed shape, whose content depends on the seed and the epoch alone."""
+
+import math
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from giemsa.batches import DRAWS, Batch
+
+
+class Inputs(Protocol):
+    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> Batch: ...
+
+
+class Pixels:
+    """The rows of the pixel cache, mapped on first use so that each worker maps it for itself."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        return np.load(self.path, mmap_mode="r")
+
+    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> Batch:
+        return {"pixels": torch.from_numpy(np.asarray(self.array[rows]))}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"path": self.path}
+
+
+@dataclass
+class Position:
+    """The next training batch."""
+
+    epoch: int = 0
+    batch: int = 0
+
+
+@dataclass
+class BatchSet(Dataset[Batch]):
+    """One rank's share of each global batch.
+
+    The last batch is filled up with samples of weight 0. So every rank takes the same steps, XLA compiles one
+    shape, and still each sample counts once.
+    """
+
+    inputs: Inputs
+    labels: np.ndarray
+    rows: np.ndarray
+    batch_size: int
+    rank: int = 0
+    world_size: int = 1
+    seed: int | None = None  # None keeps the order, for scoring.
+    epoch: int = 0
+
+    def __len__(self) -> int:
+        return math.ceil(len(self.rows) / self.batch_size)
+
+    @cached_property
+    def order(self) -> np.ndarray:
+        if self.seed is None:
+            return self.rows
+        return np.random.default_rng([self.seed, self.epoch]).permutation(self.rows)
+
+    def __getitem__(self, index: int) -> Batch:
+        size = min(self.batch_size, len(self.rows))
+        share = math.ceil(size / self.world_size)
+        slots = np.arange(self.rank * share, (self.rank + 1) * share)
+        n_real = min(size, len(self.rows) - index * size)
+        rows = self.order[(index * size + slots) % len(self.rows)]
+        batch = {
+            "row": torch.from_numpy(rows),
+            "label": torch.from_numpy(self.labels[rows]),
+            "weight": torch.from_numpy((slots < n_real).astype(np.float32)),
+        }
+        if self.seed is not None:
+            random = np.random.default_rng([self.seed, self.epoch, index + 1])
+            batch["draws"] = torch.from_numpy(random.random((size, DRAWS), dtype=np.float32)[slots % size])
+            # Gradients are averaged over ranks; this makes that the mean over the global batch.
+            batch["scale"] = torch.tensor(self.world_size / n_real)
+        return batch | self.inputs(rows, batch.get("draws"))
+
+
+class Batches:
+    """An iterable over a `BatchSet` that starts each pass where its data module says."""
+
+    def __init__(self, source: "BatchSource", num_workers: int, pin_memory: bool) -> None:
+        self.source, self.num_workers, self.pin_memory = source, num_workers, pin_memory
+
+    @property
+    def dataset(self) -> BatchSet:
+        return self.source()[0]
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __iter__(self) -> Iterator[Batch]:
+        dataset, start = self.source()
+        yield from DataLoader(
+            dataset,
+            batch_size=None,
+            sampler=range(start, len(dataset)),
+            num_workers=self.num_workers,
+            pin_memory=self.pin_memory,
+            worker_init_fn=_leave_signals_to_the_trainer,
+        )
+
+
+class BatchSource(Protocol):
+    def __call__(self) -> tuple[BatchSet, int]: ...
+
+
+def _leave_signals_to_the_trainer(worker: int) -> None:
+    for name in ("SIGINT", "SIGUSR1"):
+        if hasattr(signal, name):
+            signal.signal(getattr(signal, name), signal.SIG_IGN)

@@ -1,0 +1,77 @@
+"""Every image decoded and resized once, into a memory-mapped file keyed by the files' content."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from giemsa import cache
+from giemsa.console import Progress
+from giemsa.datamodules.image_files import UnreadableImage, decode, open_image, resized
+from giemsa.datamodules.image_sources import Source
+from giemsa.errors import UserError, some
+
+T = TypeVar("T")
+
+# Raise it when `decode` or `resized` gives other pixels.
+_DECODER_VERSION = 1
+_FILES_A_TASK = 16
+_TASKS_IN_FLIGHT = 16
+
+
+def cached_pixels(source: Source, files: Sequence[str], size: int) -> tuple[Path, list[str]]:
+    """The .npy file of all images (N x size x size x 3), and a digest of each one's full-size pixels."""
+
+    def checked_hash(content: bytes) -> bytes:
+        open_image(content)
+        return hashlib.sha256(content).digest()
+
+    def prepared(content: bytes) -> tuple[np.ndarray, str]:
+        image = decode(content)
+        return resized(image, size), hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+
+    def build(folder: Path) -> None:
+        shape = (len(files), size, size, 3)
+        cache.require_room(int(np.prod(shape)), "The cache of resized images")
+        digests = []
+        # Written as a stream, so that memory does not grow with the data.
+        with (folder / "pixels.npy").open("wb") as output:
+            np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
+            for pixels, digest in _each_file(source, files, prepared, "Decoding images"):
+                output.write(pixels.tobytes())
+                digests.append(digest)
+            output.flush()
+            os.fsync(output.fileno())
+        (folder / "digests.txt").write_text("\n".join(digests))
+
+    contents = hashlib.sha256(b"".join(_each_file(source, files, checked_hash, "Checking images"))).hexdigest()
+    entry = cache.built_once("pixels", cache.key_of(_DECODER_VERSION, contents, size), build)
+    return entry / "pixels.npy", (entry / "digests.txt").read_text().split()
+
+
+def _each_file(source: Source, files: Sequence[str], work: Callable[[bytes], T], step: str) -> Iterator[T]:
+    """Apply `work` to each file's bytes in order, then name all the files for which it failed."""
+    failures = []
+
+    def task(names: Sequence[str]) -> list[T]:
+        results = []
+        for name in names:
+            try:
+                results.append(work(source.read(name)))
+            except UnreadableImage as error:
+                failures.append(f"{name} ({error})")
+        return results
+
+    tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, Progress(step, len(files)) as progress:
+        for start in range(0, len(tasks), _TASKS_IN_FLIGHT):
+            for results in pool.map(task, tasks[start : start + _TASKS_IN_FLIGHT]):
+                yield from results
+                progress.advance(len(results))
+    if failures:
+        listed = some(sorted(failures), 20, "\n  ")
+        raise UserError(f"{len(failures):,} of the images cannot be read. Replace or remove them:\n  {listed}")

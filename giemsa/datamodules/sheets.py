@@ -1,0 +1,181 @@
+"""Reading a CSV, TSV or xlsx file as people save it, into cells of text."""
+
+import csv
+import io
+import re
+import unicodedata
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from pathlib import Path
+
+import charset_normalizer
+import openpyxl
+import pandas as pd
+
+from giemsa.errors import UserError, some
+
+SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+MAX_BYTES = 500 * 2**20
+MAX_ROWS = 1_000_000
+MAX_COLUMNS = 1_000
+MAX_CELLS = 30_000_000
+HEAD_ROWS = 60
+UNNAMED = "unnamed column "
+
+Row = tuple[int, list[str]]
+
+
+def plain(name: str) -> str:
+    """A name with case, spacing and punctuation between words taken out, for comparing."""
+    return re.sub(r"[\s_\-.]+", "_", unicodedata.normalize("NFKC", name).strip().casefold()).strip("_")
+
+
+def read_sheet(path: Path) -> pd.DataFrame:
+    """The cells under the header, trimmed. The index is the row number that a spreadsheet shows.
+
+    `attrs["decimal"]` is the decimal mark that the file's format implies, if any.
+    """
+    if path.suffix.lower() not in SHEET_SUFFIXES or path.is_dir():
+        raise UserError(f"{path} is not a table. Give a .csv, .tsv or .xlsx file.")
+    _refuse_if_large(path, path.stat().st_size)
+    if path.suffix.lower().startswith(".xls"):
+        rows, separator = _workbook_rows(path), ","
+    else:
+        text = _text_of(path)
+        separator = _separator_of(text)
+        rows = _text_rows(path, text, separator)
+    filled = _filled_rows(path, rows)
+    if len(filled) < 2:
+        raise UserError(f"{path} has no rows under a header.")
+    start = _header_position([cells for _, cells in filled[:HEAD_ROWS]])
+    header = filled[start][1]
+    # Exports that were pasted together repeat their header.
+    body = [(number, cells) for number, cells in filled[start + 1 :] if cells != header]
+    if not body:
+        raise UserError(f"{path} has no rows under its header.")
+    for number, cells in body:
+        if len(cells) > len(header):
+            raise UserError(
+                f"{path.name}, row {number}: {len(cells)} values under a header of {len(header)}. "
+                "Name every column, and put quotes around a value that holds the separator."
+            )
+    sheet = pd.DataFrame(
+        [cells + [""] * (len(header) - len(cells)) for _, cells in body],
+        index=[number for number, _ in body],
+        columns=[" ".join(name.split()) or f"{UNNAMED}{place + 1}" for place, name in enumerate(header)],
+        dtype=object,
+    )
+    repeated = [name for name, count in Counter(map(plain, sheet.columns)).items() if count > 1]
+    if repeated:
+        raise UserError(f"{path.name} has more than one column named {some(repeated)}. Rename or remove one.")
+    sheet = sheet[[name for name in sheet if not name.startswith(UNNAMED) or sheet[name].ne("").any()]]
+    sheet.attrs["decimal"] = "." if separator == "," else None
+    return sheet
+
+
+def find_column(sheet: pd.DataFrame, *names: str) -> str | None:
+    """The sheet's spelling of the first of these columns that it has."""
+    spelling = {plain(column): column for column in sheet.columns}
+    return next((spelling[plain(name)] for name in names if plain(name) in spelling), None)
+
+
+def _refuse_if_large(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise UserError(f"{path} holds {size / 2**20:,.0f} MB; the limit for a table is {MAX_BYTES >> 20} MB.")
+
+
+def _text_of(path: Path) -> str:
+    decoded = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1).best()
+    if decoded is None:
+        raise UserError(f"{path} is not text. Save it as 'CSV UTF-8' or as .xlsx.")
+    return str(decoded)
+
+
+def _separator_of(text: str) -> str:
+    """The one that cuts the most of the first rows into equally many cells."""
+
+    def regularity(separator: str) -> tuple[int, int]:
+        head = islice(csv.reader(io.StringIO(text[:100_000], newline=None), delimiter=separator), HEAD_ROWS)
+        widths = Counter(len(cells) for cells in head if len(cells) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+    return max("\t;|,", key=regularity)
+
+
+def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    number = lines_read = 0
+    try:
+        for number, cells in enumerate(reader, start=1):
+            # A note may run over several lines, but not over lines that look like rows.
+            spans_lines, lines_read = reader.line_num > lines_read + 1, reader.line_num
+            if spans_lines and any(cell.count(separator) >= 2 * cell.count("\n") > 0 for cell in cells):
+                raise UserError(f"{path.name}, row {number}: a quotation mark is opened and not closed.")
+            yield number, cells
+    except csv.Error as error:
+        raise UserError(f"{path.name}, row {number + 1}: {error}. Is a quotation mark not closed?") from error
+
+
+def _workbook_rows(path: Path) -> Iterator[Row]:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _refuse_if_large(path, sum(entry.file_size for entry in archive.infolist()))
+        workbook = openpyxl.load_workbook(path, read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise UserError(f"{path} is not an Excel workbook. Save it again as .xlsx or .csv.") from error
+    try:
+        for sheet in workbook.worksheets:
+            sheet.reset_dimensions()  # Other programs write wrong ones, which would cut the table short.
+        tables = [
+            sheet
+            for sheet in workbook.worksheets
+            if sheet.sheet_state == "visible"
+            and sum(
+                sum(value is not None for value in values) > 1
+                for values in islice(sheet.iter_rows(values_only=True), HEAD_ROWS)
+            )
+            > 1
+        ]
+        if len(tables) > 1:
+            raise UserError(
+                f"{path.name} has tables on several sheets ({some(sheet.title for sheet in tables)}). "
+                "Save the one to use as a file of its own, or hide the others."
+            )
+        sheet = tables[0] if tables else workbook.worksheets[0]
+        for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
+            yield number, ["" if value is None else str(value) for value in values]
+    finally:
+        workbook.close()
+
+
+def _filled_rows(path: Path, rows: Iterable[Row]) -> list[Row]:
+    filled: list[Row] = []
+    width = 0
+    for number, raw in rows:
+        cells = [cell.strip() for cell in raw]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            filled.append((number, cells))
+            width = max(width, len(cells))
+        if len(filled) > MAX_ROWS + 1 or width > MAX_COLUMNS or len(filled) * width > MAX_CELLS:
+            raise UserError(
+                f"{path} is too large: the limits are {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns "
+                f"and {MAX_CELLS:,} cells."
+            )
+    return filled
+
+
+def _header_position(head: list[list[str]]) -> int:
+    """Titles and notes above a header stop short of the table's last columns, or fill few of them."""
+    usual = Counter(len(cells) for cells in head if len(cells) > 1 or len(head) < 3).most_common(1)
+    width = usual[0][0] if usual else 1
+    for position, cells in enumerate(head):
+        names = [cell for cell in cells if cell]
+        # A header that lacks its last names is still the header, and is refused further on.
+        wide_enough = len(cells) >= width or len(names) >= max(3, 0.75 * width)
+        if wide_enough and len(names) >= width / 2:
+            return position
+    return 0

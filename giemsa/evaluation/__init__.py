@@ -1,0 +1,1 @@
+"""Metrics with intervals, calibration and per-patient figures, all from the predictions table."""

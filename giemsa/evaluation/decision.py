@@ -1,0 +1,64 @@
+"""From logits to calibrated probabilities and calls. Everything here is fitted on validation data."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
+from sklearn.metrics import roc_curve
+
+# A positive scale keeps the ranking, and with it the AUC, even where validation shows no signal.
+_SCALE_RANGE = (0.02, 50.0)
+
+
+@dataclass
+class Decision:
+    """Logits are N x classes; with two classes the first column is 0 and the second the log-odds of infection."""
+
+    scale: float = 1.0
+    shift: float = 0.0
+    threshold: float = 0.5
+    refer_below: float = 0.8
+    calibrated: bool = False
+
+    def probabilities(self, logits: np.ndarray) -> np.ndarray:
+        return softmax(_adjusted(logits, self.scale, self.shift), axis=1)
+
+    def calls(self, probabilities: np.ndarray) -> np.ndarray:
+        if probabilities.shape[1] == 2:
+            return (probabilities[:, 1] >= self.threshold).astype(int)
+        return probabilities.argmax(axis=1)
+
+    def refers(self, probabilities: np.ndarray) -> np.ndarray:
+        return probabilities[np.arange(len(probabilities)), self.calls(probabilities)] < self.refer_below
+
+
+def calibration_of(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
+    """Scale and shift: Platt scaling for two classes, and a temperature for more."""
+    n_classes = logits.shape[1]
+    # Platt's softened targets keep a validation set without errors from giving certainty.
+    doubt = 1 / (np.bincount(labels, minlength=n_classes)[labels, None] + 2)
+    targets = np.where(np.eye(n_classes, dtype=bool)[labels], 1 - doubt, doubt / (n_classes - 1))
+
+    def loss(parameters: np.ndarray) -> float:
+        adjusted = _adjusted(logits, np.exp(parameters[0]), parameters[1])
+        return float(-(targets * log_softmax(adjusted, axis=1)).sum(axis=1).mean())
+
+    bounds = [tuple(np.log(_SCALE_RANGE)), (None, None) if n_classes == 2 else (0, 0)]
+    log_scale, shift = minimize(loss, np.zeros(2), bounds=bounds, tol=1e-12).x
+    return float(np.exp(log_scale)), float(shift)
+
+
+def threshold_for(probability: np.ndarray, infected: np.ndarray, goal: float | Literal["balanced"]) -> float:
+    """The threshold that reaches a sensitivity, or the best mean of sensitivity and specificity."""
+    false_rate, sensitivity, cuts = (part[1:] for part in roc_curve(infected, probability, drop_intermediate=False))
+    index = np.argmax(sensitivity - false_rate) if goal == "balanced" else np.argmax(sensitivity >= goal)
+    # Half-way to the next case, so that rounding cannot move a case across it.
+    return float((cuts[index] + np.append(cuts, 0)[index + 1]) / 2)
+
+
+def _adjusted(logits: np.ndarray, scale: float, shift: float) -> np.ndarray:
+    adjusted = logits.astype(np.float64) * scale
+    adjusted[:, -1] += shift
+    return adjusted

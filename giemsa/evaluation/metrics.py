@@ -1,0 +1,144 @@
+"""Metrics of a predictions table. Each takes sample weights, so that all resamples are computed at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import csr_array
+
+from giemsa.evaluation.intervals import Estimate, Statistics, estimate, resampled, units_of, wilson
+from giemsa.evaluation.predictions import indices_of, probabilities_of
+
+CALIBRATION_BINS = 10
+PER_CLASS = ("precision", "recall", "f1")
+
+
+def measure(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
+    """All metrics with intervals. With more than two classes, each is the mean of one class against the rest."""
+    estimates = resampled(statistics_of(table, classes), units_of(table["patient"]))
+    labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
+    confusion = np.bincount(labels * len(classes) + calls, minlength=len(classes) ** 2).reshape(len(classes), -1)
+    shares = {"accuracy": len(table)}
+    for index in range(len(classes)):
+        shares |= {f"recall/{index}": confusion[index].sum(), f"precision/{index}": confusion[:, index].sum()}
+    if len(classes) == 2:
+        shares |= {
+            "sensitivity": shares["recall/1"],
+            "specificity": shares["recall/0"],
+            "precision": shares["precision/1"],
+        }
+    for name, total in shares.items():
+        estimates[name] = _no_narrower_than_wilson(estimates[name], total)
+    per_class = {
+        name: {"n": int(confusion[index].sum())} | {metric: estimates.pop(f"{metric}/{index}") for metric in PER_CLASS}
+        for index, name in enumerate(classes)
+    }
+    patients = int(table["patient"][table["patient"] != ""].nunique())
+    return {"n": len(table), "patients": patients, **estimates, "per_class": per_class, "confusion": confusion.tolist()}
+
+
+def measure_splits(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
+    return {name: measure(part, classes) for name in ("test", "val") if len(part := table[table["split"] == name])}
+
+
+def beats_chance(metrics: dict[str, Any]) -> bool | None:
+    """Whether the AUC's interval lies above 0.5; None where there is no interval."""
+    low = metrics["roc_auc"]["low"]
+    return None if low is None else low > 0.5
+
+
+def statistics_of(table: pd.DataFrame, classes: Sequence[str]) -> Statistics:
+    n_classes = len(classes)
+    labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
+    probabilities = probabilities_of(table, classes)
+    truth = np.eye(n_classes)[labels]
+    scored = [1] if n_classes == 2 else np.unique(labels).tolist()
+    cells = _summing(labels * n_classes + calls, n_classes**2)
+    rankings = [_Ranking(probabilities[:, index], truth[:, index]) for index in scored]
+    confidence, hit = confidence_and_hit(probabilities, labels)
+    bins = _summing(calibration_bin(confidence), CALIBRATION_BINS)
+    squared_error = ((probabilities - truth) ** 2).sum(axis=1) / (2 if n_classes == 2 else 1)
+    decided = ~table["refer"].to_numpy(dtype=bool)
+
+    def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
+        total = weights.sum(axis=1)
+        roc_auc, average_precision = np.mean([ranking.areas(weights) for ranking in rankings], axis=0)
+        return {
+            **_from_confusion((weights @ cells).reshape(-1, n_classes, n_classes), scored),
+            "roc_auc": roc_auc,
+            "average_precision": average_precision,
+            "brier": weights @ squared_error / total,
+            "calibration_error": np.abs((weights * (hit - confidence)) @ bins).sum(axis=1) / total,
+            "coverage": weights @ decided / total,
+            "accuracy_not_referred": weights @ (decided & (labels == calls)) / (weights @ decided),
+        }
+
+    return statistics
+
+
+def confidence_and_hit(probabilities: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What calibration compares: the probability of infection, or with more classes that of the likeliest."""
+    if probabilities.shape[1] == 2:
+        return probabilities[:, 1], (labels == 1).astype(float)
+    return probabilities.max(axis=1), (probabilities.argmax(axis=1) == labels).astype(float)
+
+
+def calibration_bin(confidence: np.ndarray) -> np.ndarray:
+    return np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+
+
+def _from_confusion(confusion: np.ndarray, scored: list[int]) -> dict[str, np.ndarray]:
+    hits = np.einsum("rcc->rc", confusion)
+    actual, called = confusion.sum(axis=2), confusion.sum(axis=1)
+    total, correct = actual.sum(axis=1), hits.sum(axis=1)
+    recall = hits / actual
+    # A class that is never called has precision 0, as in scikit-learn.
+    precision = np.where(called > 0, hits / called, np.where(actual > 0, 0.0, np.nan))
+    f1 = 2 * hits / (actual + called)
+    specificity = 1 - (called - hits) / (total[:, None] - actual)
+    by_chance = (actual * called).sum(axis=1)
+    spread = np.sqrt((total**2 - (called**2).sum(axis=1)) * (total**2 - (actual**2).sum(axis=1)))
+    per_class = {"precision": precision, "recall": recall, "f1": f1}
+    return {
+        "accuracy": correct / total,
+        "balanced_accuracy": recall[:, scored if len(scored) > 1 else slice(None)].mean(axis=1),
+        "sensitivity": recall[:, scored].mean(axis=1),
+        "specificity": specificity[:, scored].mean(axis=1),
+        "precision": precision[:, scored].mean(axis=1),
+        "f1": f1[:, scored].mean(axis=1),
+        "mcc": np.where(spread > 0, (correct * total - by_chance) / spread, 0.0),
+        "kappa": (correct * total - by_chance) / (total**2 - by_chance),
+        **{f"{name}/{index}": column for name, values in per_class.items() for index, column in enumerate(values.T)},
+    }
+
+
+class _Ranking:
+    """One class against the rest, with tied scores taken together."""
+
+    def __init__(self, score: np.ndarray, positive: np.ndarray) -> None:
+        levels, level_of = np.unique(-score, return_inverse=True)
+        self.positives = _summing(level_of, len(levels), positive)
+        self.negatives = _summing(level_of, len(levels), 1 - positive)
+
+    def areas(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """ROC AUC and average precision."""
+        positives, negatives = weights @ self.positives, weights @ self.negatives
+        true, false = positives.cumsum(axis=1), negatives.cumsum(axis=1)
+        roc_auc = (negatives * (true - positives / 2)).sum(axis=1) / (true[:, -1] * false[:, -1])
+        return roc_auc, (positives * true / np.maximum(true + false, 1)).sum(axis=1) / true[:, -1]
+
+
+def _summing(group_of: np.ndarray, n_groups: int, values: np.ndarray | None = None) -> csr_array:
+    """The matrix that sums sample weights by group."""
+    n = len(group_of)
+    return csr_array((np.ones(n) if values is None else values, (np.arange(n), group_of)), shape=(n, n_groups))
+
+
+def _no_narrower_than_wilson(share: Estimate, total: int) -> Estimate:
+    """Resampling a set with no errors would claim 100% to 100%."""
+    value, low, high = share["value"], share["low"], share["high"]
+    if value is None or low is None or high is None or not total:
+        return share
+    floor, ceiling = wilson(np.array(round(value * total)), np.array(total))
+    return estimate(value, min(low, float(floor)), max(high, float(ceiling)))

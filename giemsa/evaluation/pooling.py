@@ -1,0 +1,92 @@
+"""Reading finished runs, and pooling the folds of one config."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from giemsa.errors import UserError, some
+from giemsa.files import read_csv, read_json
+from giemsa.run_files import RunFiles
+
+MAX_MODELS = 30
+
+
+@dataclass
+class Pooled:
+    """One config's test predictions."""
+
+    name: str
+    runs: list[Path]
+    summary: dict[str, Any]
+    table: pd.DataFrame
+    missing_folds: list[int]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.summary["classes"]
+
+
+def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
+    groups: dict[tuple[str, int], dict[int, Path]] = {}
+    for folder in dict.fromkeys(run for path in paths for run in _runs_in(path)):
+        key, fold = _config_and_fold(folder)
+        # A fold that comes again is a repeat of the run, and starts a pool of its own.
+        repeat = sum(fold in folds for (other, _), folds in groups.items() if other == key)
+        groups.setdefault((key, repeat), {})[fold] = folder
+    if len(groups) > MAX_MODELS:
+        raise UserError(f"These runs have {len(groups)} configs, and at most {MAX_MODELS} can be compared.")
+    models: list[Pooled] = []
+    for folds in groups.values():
+        runs = [folds[fold] for fold in sorted(folds)]
+        tables = [read_csv(RunFiles(run).predictions) for run in runs]
+        table = pd.concat([table[table["split"] == "test"] for table in tables], ignore_index=True)
+        if table["id"].duplicated().any():
+            raise UserError(f"The folds in {some(runs)} share test samples, so they cannot be pooled.")
+        name = os.path.commonprefix([str(run) for run in runs])
+        name = runs[0].name if len(runs) == 1 else Path(name.removesuffix("task-")).name.rstrip("-_. ")
+        taken = sum(model.name == name or model.name.startswith(f"{name} (") for model in models)
+        missing = sorted(set(range(_data_settings(runs[0]).get("folds") or 0)) - set(folds))
+        summary = read_json(RunFiles(runs[0]).summary)
+        models.append(
+            Pooled(
+                f"{name} ({taken + 1})" if taken else name, runs, summary, table, missing if summary["own_data"] else []
+            )
+        )
+    return models
+
+
+def _runs_in(path: Path) -> list[Path]:
+    folders = [path] if RunFiles(path).state.exists() else [state.parent for state in sorted(path.glob("*/run.json"))]
+    if folders != [path]:
+        folders = [folder for folder in folders if read_json(RunFiles(folder).state)["command"] in ("fit", "test")]
+    if not folders:
+        raise UserError(f"{path} is not the folder of a run, nor a folder of such folders.")
+    if unfinished := [folder for folder in folders if not RunFiles(folder).metrics.exists()]:
+        raise UserError(f"There are no test results in {some(unfinished)}. Finish the run first.")
+    return [folder.resolve() for folder in folders]
+
+
+def _config(folder: Path) -> dict[str, Any]:
+    return yaml.safe_load(RunFiles(folder).config.read_bytes())
+
+
+def _data_settings(folder: Path) -> dict[str, Any]:
+    return _config(folder)["data"].get("init_args", {})
+
+
+def _config_and_fold(folder: Path) -> tuple[str, int]:
+    files, data = RunFiles(folder), _data_settings(folder)
+    state, summary = read_json(files.state), read_json(files.summary)
+    if not (data.get("folds") and summary["own_data"]):
+        return str(folder), 0
+    if state["command"] == "fit":
+        shaping = {name: value for name, value in state["identity"].items() if name != "split"}
+    else:
+        shaping = {name: _config(folder).get(name) for name in ("seed_everything", "model", "evaluation")}
+    split = [data.get(name) for name in ("folds", "split_seed", "split_by")]
+    return repr((shaping, split, summary["data_fingerprint"])), data["fold"]

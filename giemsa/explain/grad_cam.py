@@ -1,0 +1,118 @@
+"""Grad-CAM and Grad-CAM++, on convolutional networks and vision transformers."""
+
+import math
+from collections import Counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from giemsa.errors import UserError
+from giemsa.explain.method import Attribution, Method, Subject
+
+# A ring is about a sixth of a cell across.
+FINE_GRID = 6
+
+
+class GradCam(Method):
+    """Activations weighted by their mean gradient.
+
+    Args:
+        layer: `fine` is the deepest stage whose grid can show a ring, `last` is the last convolutional
+            activation, and anything else names a module of the backbone.
+    """
+
+    name, title = "gradcam", "Grad-CAM"
+
+    def __init__(self, layer: str = "fine") -> None:
+        self.layer = layer
+
+    def check(self, network: nn.Module, image_size: int) -> None:
+        find_layer(network, self.layer, image_size)
+
+    def attribute(self, subject: Subject, image: Tensor, target: int, seed: int) -> Attribution:
+        from captum.attr import LayerActivation, LayerGradientXActivation
+
+        layer = find_layer(subject.network, self.layer, image.shape[-1])
+        inputs = image[None].clone().requires_grad_()
+        activations = LayerActivation(subject.log_odds, layer).attribute(inputs, additional_forward_args=target)
+        gradients = LayerGradientXActivation(subject.log_odds, layer, multiply_by_inputs=False).attribute(
+            inputs, additional_forward_args=target
+        )
+        backbone = subject.network.get_submodule("backbone")
+        activations, gradients = (_as_grid(tensor.detach().float(), backbone) for tensor in (activations, gradients))
+        coarse = (self.channel_weights(activations, gradients) * activations).sum(dim=1, keepdim=True).relu()
+        fine = functional.interpolate(coarse, image.shape[-2:], mode="bilinear")
+        return Attribution(fine[0, 0].cpu().numpy(), signed=False, raw=coarse[0, 0].cpu().numpy())
+
+    def channel_weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
+        return gradients.mean(dim=(2, 3), keepdim=True)
+
+
+class GradCamPlusPlus(GradCam):
+    """Grad-CAM with the pixel weights of Chattopadhay et al., which favour several small findings."""
+
+    name, title = "gradcam_plus_plus", "Grad-CAM++"
+
+    def channel_weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
+        positive = gradients.relu()
+        denominator = 2 + activations.sum(dim=(2, 3), keepdim=True) * positive
+        return (positive / torch.where(denominator == 0, 1, denominator)).sum(dim=(2, 3), keepdim=True)
+
+
+def find_layer(network: nn.Module, choice: str, image_size: int) -> nn.Module:
+    backbone: Any = network.get_submodule("backbone")
+    grids = _grids(backbone, image_size)
+    if choice not in ("fine", "last"):
+        if choice not in grids:
+            stages = ", ".join(name for name in grids if "." not in name)
+            raise UserError(f"Grad-CAM's layer '{choice}' gives no spatial map. Use fine, last, or one of: {stages}.")
+        return backbone.get_submodule(choice)
+    if hasattr(backbone, "num_prefix_tokens"):
+        # After the last attention, the patch tokens no longer reach the class token.
+        names = [name for name in grids if name.endswith(".norm1")]
+    else:
+        stages = [stage["module"] for stage in getattr(backbone, "feature_info", [])]
+        fine = [name for name in stages if grids.get(name, 0) >= FINE_GRID]
+        last_is_fine = bool(grids) and list(grids.values())[-1] >= FINE_GRID
+        names = fine if choice == "fine" and not last_is_fine else []
+    if not grids:
+        raise UserError("Grad-CAM finds no spatial layer in this backbone. Leave it out of explanations.methods.")
+    return backbone.get_submodule((names or list(grids))[-1])
+
+
+def _grids(backbone: nn.Module, image_size: int) -> dict[str, int]:
+    """The side of each module's spatial output, in the order of computing. Shared modules are left out."""
+    outputs: list[tuple[str, int]] = []
+
+    def recorder(name: str) -> Any:
+        def record(module: nn.Module, inputs: object, output: object) -> None:
+            if isinstance(output, Tensor) and output.dim() in (3, 4):
+                outputs.append((name, _as_grid(output, backbone).shape[-1]))
+
+        return record
+
+    modules = [
+        (name, module) for name, module in backbone.named_modules() if name and not isinstance(module, nn.Identity)
+    ]
+    hooks = [module.register_forward_hook(recorder(name)) for name, module in modules]
+    modes = [(module, module.training) for module in backbone.modules()]
+    try:
+        with torch.no_grad():
+            backbone.eval()(torch.zeros(1, 3, image_size, image_size, device=next(backbone.parameters()).device))
+    finally:
+        for hook in hooks:
+            hook.remove()
+        for module, training in modes:
+            module.training = training
+    calls = Counter(name for name, _ in outputs)
+    return {name: side for name, side in outputs if side > 1 and calls[name] == 1}
+
+
+def _as_grid(tensor: Tensor, backbone: nn.Module) -> Tensor:
+    """N x C x H x W, also from a transformer's tokens, which end with the patches."""
+    if tensor.dim() == 4:
+        return tensor.permute(0, 3, 1, 2) if getattr(backbone, "output_fmt", "") == "NHWC" else tensor
+    side = math.isqrt(tensor.shape[1])
+    return tensor[:, -side * side :].transpose(1, 2).unflatten(2, (side, side))

@@ -1,0 +1,1 @@
+"""An image model as one ONNX file. It needs the `export` extra."""

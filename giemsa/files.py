@@ -1,0 +1,69 @@
+"""Writing files so that a kill or a full disk never leaves half of one."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+# What a spreadsheet would run as a formula, and text that already looks escaped. Negative numbers are safe.
+_NEEDS_ESCAPE = re.compile(r"^(?!-\d+(\.\d+)?$)(?='*[=+\-@\t\r])")
+_ESCAPED = re.compile(r"^'(?='*[=+\-@\t\r])")
+_TEXT_COLUMNS = ("id", "patient", "label", "prediction", "split", "digest")
+
+
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Yield a path beside `target`, which replaces it once it is whole and on disk."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    partial = target.with_name(f".{target.name}.partial")
+    try:
+        yield partial
+        with partial.open("rb+") as written:
+            os.fsync(written.fileno())
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8", newline="")
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+def write_csv(path: Path, table: pd.DataFrame) -> None:
+    """Write a table whose text stays text in a spreadsheet: a would-be formula gets a leading apostrophe."""
+
+    def escape(value: object) -> object:
+        return _NEEDS_ESCAPE.sub("'", value) if isinstance(value, str) else value
+
+    text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
+    safe = table.assign(**{name: table[name].map(escape) for name in text_columns}).rename(columns=escape)
+    write_text(path, safe.to_csv(index=False, lineterminator="\n"))
+
+
+def read_csv(path: Path) -> pd.DataFrame:
+    """Read a table of `write_csv`. Ids and class names such as `007` or `NA` stay as they are."""
+    names = pd.read_csv(path, nrows=0).columns
+    table = pd.read_csv(
+        path,
+        dtype={name: str for name in names if name in _TEXT_COLUMNS},
+        keep_default_na=False,
+        na_values={name: [""] for name in names if name not in _TEXT_COLUMNS},
+        float_precision="round_trip",
+    )
+    for name in table.select_dtypes(exclude=["number", "bool"]).columns:
+        table[name] = table[name].str.replace(_ESCAPED, "", regex=True)
+    return table.rename(columns=lambda name: _ESCAPED.sub("", name))

@@ -1,0 +1,84 @@
+"""Building a timm backbone, with weights by name, from a file, or none."""
+
+import difflib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import huggingface_hub
+import timm
+from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+from torch import nn
+
+from giemsa.errors import UserError, some
+
+PRETRAINED = "pretrained"
+
+
+def require_known(name: str) -> None:
+    if not timm.is_model(name):
+        close = difflib.get_close_matches(name, timm.list_models(), n=3)
+        raise UserError(f"timm has no backbone '{name}'." + (f" Did you mean {some(close)}?" if close else ""))
+    try:
+        timm.get_pretrained_cfg(name)
+    except RuntimeError as error:
+        known = timm.list_pretrained(f"{name.partition('.')[0]}.*")
+        raise UserError(f"timm has no weights '{name}'. It has: {some(known, 12)}.") from error
+
+
+def create_backbone(name: str, weights: str | None, image_size: int, drop_layers: Sequence[str]) -> nn.Module:
+    """A module from normalised images to pooled features."""
+    config = timm.get_pretrained_cfg(name)
+    arguments: dict[str, Any] = {"num_classes": 0}
+    if config is not None and config.fixed_input_size:
+        arguments["img_size"] = image_size
+    if weights is None:
+        backbone = timm.create_model(name, **arguments)
+    else:
+        file = _cached_weights(config) if weights == PRETRAINED else _local_weights(weights)
+        try:
+            overlay = {"file": file, "custom_load": file.endswith(".npz")} if file else None
+            backbone = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
+        except Exception as error:  # Hub, HTTP and file readers each raise their own.
+            cause = (
+                f"{file} does not hold weights for {name}" if file else f"The weights of {name} could not be downloaded"
+            )
+            raise UserError(
+                f"{cause} ({type(error).__name__}). Run `giemsa check` with this config on a machine that is online, "
+                "give a file with --model.weights, or train from scratch with --model.weights none."
+            ) from error
+    for layer in drop_layers:
+        require_module(backbone, layer, "--model.drop_layers")
+        backbone.set_submodule(layer, nn.Identity())
+    return backbone
+
+
+def normalisation_of(name: str) -> tuple[Sequence[float], Sequence[float]]:
+    config = timm.get_pretrained_cfg(name)
+    return (config.mean, config.std) if config else (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
+
+
+def require_module(backbone: nn.Module, name: str, setting: str) -> nn.Module:
+    try:
+        return backbone.get_submodule(name)
+    except AttributeError as error:
+        children = some((child for child, _ in backbone.named_children()), 30)
+        raise UserError(f"{setting} names '{name}', which the backbone lacks. It has: {children}.") from error
+
+
+def _cached_weights(config: Any) -> str | None:
+    """Looked up first, since asking the hub from an offline compute node can take minutes to fail."""
+    if config is None or not config.hf_hub_id:
+        return None
+    file = huggingface_hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
+    return file if isinstance(file, str) else None
+
+
+def _local_weights(weights: str) -> str:
+    path = Path(weights).expanduser()
+    if not path.is_file():
+        raise UserError(
+            f"--model.weights is '{PRETRAINED}', 'none' or a file, and there is no file {path}. "
+            "Other weights by name go with the backbone, as in --model.backbone resnet18.tv_in1k."
+        )
+    return str(path)

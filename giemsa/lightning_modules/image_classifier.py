@@ -1,0 +1,171 @@
+"""The LightningModule for images."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from giemsa import hardware
+from giemsa.batches import Batch, to_images
+from giemsa.errors import UserError
+from giemsa.evaluation import appearance
+from giemsa.lightning_modules.augmentation import Augmentation, Augmenter
+from giemsa.lightning_modules.backbones import PRETRAINED, create_backbone, normalisation_of, require_known
+from giemsa.lightning_modules.base import Classifier
+from giemsa.lightning_modules.network import FrozenBatchNormAsAffine, Network
+
+BACKGROUND_IMAGES = 50
+MAX_IMAGE_SIZE = 2048
+_APPEARANCE_IMAGES = 2000
+
+
+class ImageClassifier(Classifier):
+    """A timm backbone under the study's head: average pool, dense 1024, ReLU, dropout, output.
+
+    Args:
+        backbone: A timm model, with the name of its weights after a dot if not the default ones.
+        weights: `pretrained`, a file of backbone weights, or `none`.
+        image_size: Images are resized to this many pixels a side, without cropping.
+        drop_layers: Modules of the backbone to leave out, such as its last stage.
+        dropout: Dropout in the head.
+        lr: The learning rate, where no fine-tuning stages set it.
+        weight_decay: AdamW's weight decay; with 0 it is Adam.
+        class_weights: `balanced` makes each class count equally in the loss.
+        augmentation: How training images are varied.
+    """
+
+    def __init__(
+        self,
+        backbone: str = "resnet18",
+        weights: str | None = PRETRAINED,
+        image_size: int = 224,
+        drop_layers: list[str] | None = None,
+        dropout: float = 0.5,
+        lr: float = 1e-3,
+        weight_decay: float = 0.0,
+        class_weights: Literal["none", "balanced"] = "none",
+        augmentation: Augmentation | dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        require_known(backbone)
+        if not (16 <= image_size <= MAX_IMAGE_SIZE and 0 <= dropout < 1):
+            raise UserError(f"--model.image_size must be 16 to {MAX_IMAGE_SIZE}, and --model.dropout 0 to below 1.")
+        self.backbone_name, self.image_size, self.drop_layers = backbone, int(image_size), list(drop_layers or [])
+        self.weights = None if weights is None or str(weights).lower() == "none" else str(weights)
+        self.dropout, self.lr, self.weight_decay = float(dropout), float(lr), float(weight_decay)
+        self.class_weights = class_weights
+        settings = Augmentation(**augmentation) if isinstance(augmentation, dict) else augmentation or Augmentation()
+        self.augmenter = Augmenter(settings, self.image_size)
+        # Plain types only, so that the checkpoint loads without pickle; and no path, so that it can be shared.
+        self.save_hyperparameters(
+            {
+                "backbone": backbone,
+                "weights": None,
+                "image_size": self.image_size,
+                "drop_layers": self.drop_layers,
+                "dropout": self.dropout,
+                "lr": self.lr,
+                "weight_decay": self.weight_decay,
+                "class_weights": class_weights,
+                "augmentation": asdict(settings),
+            },
+            logger=False,
+        )
+        self.network: Network
+        self.loss_weights: Tensor
+        self.usual_appearance: appearance.Ranges = {}
+        # The backbone after the cut. The fine-tuning callback sets it while batches carry cached features.
+        self.after_cut: Callable[[Tensor], Tensor] | None = None
+        self._validation: list[Tensor] = []
+        self._seed = 0
+
+    @property
+    def title(self) -> str:
+        without = f" without {', '.join(self.drop_layers)}" if self.drop_layers else ""
+        return f"{self.backbone_name}{without} at {self.image_size} px"
+
+    def build(self, n_classes: int, weights: str | None) -> None:
+        """Create the network, unless there is one for this many classes. A trained backbone is kept."""
+        if not hasattr(self, "network"):
+            backbone = create_backbone(self.backbone_name, weights, self.image_size, self.drop_layers)
+        elif self.network.head[-1].out_features != (1 if n_classes == 2 else n_classes):
+            backbone = self.network.backbone
+        else:
+            return
+        self.network = Network(backbone, normalisation_of(self.backbone_name), self.image_size, n_classes, self.dropout)
+
+    def learn_about(self, data: Any) -> None:
+        # Seeded here, so that the head does not depend on what was built or drawn before.
+        torch.manual_seed(data.seed)
+        self._seed = data.seed
+        self.build(len(data.classes), self.weights)
+        rows = np.random.default_rng(data.seed).permutation(data.rows("train"))
+        self.background = torch.from_numpy(np.array(data.pixels.array[rows[:BACKGROUND_IMAGES]]))
+        self.usual_appearance = appearance.usual_ranges(appearance.traits(data.pixels.array, rows[:_APPEARANCE_IMAGES]))
+        counts = torch.from_numpy(np.bincount(data.class_indices()[rows])).float()
+        weights = counts.mean() / counts if self.class_weights == "balanced" else torch.ones_like(counts)
+        self.register_buffer("loss_weights", weights, persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        """Uncalibrated logits of images on 0..1, N x 3 x image_size x image_size."""
+        return self.network(images)
+
+    def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
+        # Dropout then depends on the position alone, so a resumed run repeats an unbroken one.
+        seed = hash((self._seed, self.current_epoch, batch_idx, self.global_rank)) % 2**63
+        torch.default_generator.manual_seed(seed)
+        if self.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        with FrozenBatchNormAsAffine() if self.device.type == "xla" else nullcontext():
+            return self._weighted_losses(self._logits(batch), batch).sum() * batch["scale"]
+
+    def validation_step(self, batch: Batch, batch_idx: int) -> None:
+        logits = self._logits(batch)
+        hits = (logits.argmax(dim=1) == batch["label"]) * batch["weight"]
+        self._validation.append(torch.stack([self._weighted_losses(logits, batch), hits, batch["weight"]]).sum(dim=1))
+
+    def on_validation_epoch_end(self) -> None:
+        # Through the strategy, since torchmetrics does not synchronise under XLA.
+        totals = self.trainer.strategy.all_gather(torch.stack(self._validation).sum(dim=0))
+        loss, hits, count = totals.reshape(-1, 3).sum(dim=0).tolist()
+        self._validation.clear()
+        self.log_dict({"val_loss": loss / count, "val_accuracy": hits / count})
+
+    def predict_step(self, batch: Batch, batch_idx: int = 0) -> Batch:
+        # Always fp32, so that a checkpoint's results do not depend on the hardware that it runs on.
+        with hardware.autocast(self.device, None):
+            pooled = self.network.backbone(self.network.normalised(to_images(batch["pixels"])))
+            return {"logits": self.network.classify(pooled), "embedding": self.network.embed(pooled)}
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        # Frozen parameters have no gradient and are skipped, so one optimiser serves every stage.
+        fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
+        return torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused or None)
+
+    def own_state(self) -> dict[str, Any]:
+        return {"usual_appearance": self.usual_appearance}
+
+    def restore_own_state(self, state: dict[str, Any]) -> None:
+        self.usual_appearance = state["usual_appearance"]
+        self.build(len(self.classes), weights=None)
+
+    def _logits(self, batch: Batch) -> Tensor:
+        if "features" in batch:
+            assert self.after_cut is not None
+            return self.network.classify(self.after_cut(batch["features"]))
+        with hardware.autocast(self.device, None):
+            images = to_images(batch["pixels"])
+            if "draws" in batch:
+                images = self.augmenter(images, batch["draws"])
+        return self.network(images)
+
+    def _weighted_losses(self, logits: Tensor, batch: Batch) -> Tensor:
+        losses = functional.cross_entropy(logits, batch["label"], reduction="none")
+        return losses * self.loss_weights[batch["label"]] * batch["weight"]

@@ -1,0 +1,85 @@
+"""The network: normalisation, a backbone, and the study's head."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from giemsa import hardware
+from giemsa.errors import UserError
+
+HEAD_WIDTH = 1024
+
+
+class Network(nn.Module):
+    """From images on 0..1 to logits, N x classes. Two classes share one output, and the first logit is 0."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        backbone: nn.Module,
+        normalisation: tuple[Sequence[float], Sequence[float]],
+        image_size: int,
+        n_classes: int,
+        dropout: float,
+    ) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.tensor(normalisation[0]).view(1, 3, 1, 1))
+        self.register_buffer("std", torch.tensor(normalisation[1]).view(1, 3, 1, 1))
+        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.head = nn.Sequential(
+            nn.Linear(_feature_width(backbone, image_size), HEAD_WIDTH),
+            nn.ReLU(),
+            nn.Dropout(dropout),
+            nn.Linear(HEAD_WIDTH, 1 if n_classes == 2 else n_classes),
+        )
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.classify(self.backbone(self.normalised(images)))
+
+    def normalised(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
+
+    def embed(self, pooled: Tensor) -> Tensor:
+        return self.head[1](self.head[0](pooled))
+
+    def classify(self, pooled: Tensor) -> Tensor:
+        hidden = self.head[2](self.embed(pooled))
+        # In bf16 a logit has two or three digits, which would tie cells that differ.
+        with hardware.autocast(hidden.device, None):
+            logits = self.head[3](hidden.float())
+        return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
+
+
+class FrozenBatchNormAsAffine(TorchFunctionMode):
+    """XLA cannot differentiate BatchNorm in eval mode; this computes it as the scale and shift that it is."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is not functional.batch_norm or kwargs["training"]:
+            return function(*args, **kwargs)
+        values, mean, variance = args
+        scale = (variance + kwargs["eps"]).rsqrt() * (1 if kwargs["weight"] is None else kwargs["weight"])
+        shift = (0 if kwargs["bias"] is None else kwargs["bias"]) - mean * scale
+        shape = (1, -1) + (1,) * (values.dim() - 2)
+        return values * scale.view(shape) + shift.view(shape)
+
+
+def _feature_width(backbone: nn.Module, image_size: int) -> int:
+    """Measured, since what timm declares differs by family and ignores dropped layers."""
+    try:
+        with torch.no_grad():
+            return int(backbone.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1])
+    except (RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"The backbone cannot take {image_size} px images: {error}. Change --model.image_size or --model.drop_layers."
+        ) from error
+    finally:
+        backbone.train()

@@ -1,0 +1,1 @@
+"""Plots and the HTML page, from the files of a run folder."""
