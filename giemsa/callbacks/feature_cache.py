@@ -1,8 +1,7 @@
 """Serving a stage from cached features, so that no frozen layer is computed twice."""
 
 import hashlib
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -19,6 +18,7 @@ from giemsa.datamodules.feature_store import FeatureStore
 from giemsa.lightning_modules import ImageClassifier
 from giemsa.lightning_modules.augmentation import flipped
 from giemsa.lightning_modules.cut import IMAGES, Steps
+from giemsa.modes import evaluating
 
 # Raise it when the same key would stand for other features.
 _FEATURES_VERSION = 1
@@ -44,7 +44,7 @@ class Plan:
         self.model, self.data, self.views, self.precision = model, data, views, precision
         names = {module: name for name, module in backbone.named_modules()}
         try:
-            with _frozen_mode(backbone):
+            with evaluating(backbone):
                 self.steps = Steps(backbone, [names[module] for modules in trained for module in modules])
         except Exception as error:  # Tracing runs the backbone's own code, which may raise anything.
             raise Unavailable(f"the backbone cannot be cut ({type(error).__name__})") from error
@@ -78,9 +78,9 @@ class Plan:
                 )
             else:
                 start, value = source[0], source[1].read(rows, np.full(len(rows), view)).to(model.device)
-            with torch.no_grad(), _frozen_mode(self.steps.backbone):
-                with hardware.autocast(model.device, hardware.autocast_dtype(self.precision)):
-                    return self.steps.run(value, start, cut).cpu()
+            autocast = hardware.autocast(model.device, hardware.autocast_dtype(self.precision))
+            with torch.no_grad(), evaluating(self.steps.backbone), autocast:
+                return self.steps.run(value, start, cut).cpu()
 
         return compute
 
@@ -123,14 +123,3 @@ class FeatureCache:
         if message != self._last_message:
             say(message)
         self._last_message = message
-
-
-@contextmanager
-def _frozen_mode(backbone: nn.Module) -> Iterator[None]:
-    modes = [(module, module.training) for module in backbone.modules()]
-    backbone.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training

@@ -96,7 +96,7 @@ class Wandb(Callback):
                     return
                 except Exception as error:  # No key, no server and a refused key each raise their own.
                     say(
-                        f"W&B cannot go online ({type(error).__name__}: is there a key and a network?). Logging offline."
+                        f"W&B logs offline: it has no key or no network ({type(error).__name__})."
                     )
                     self.mode = "offline"
             self._run = self._init(files, id_file.read_text(), config)

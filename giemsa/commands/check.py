@@ -36,9 +36,7 @@ def run(command: str, flags: list[str]) -> None:
         raise UserError(f"The checkpoints need {needed / 1e9:.1f} GB, and {nearest} has {free / 1e9:.1f} GB free.")
     _check_feature_cache(session)
     state = "is finished" if folder.finished else "will resume" if folder.files.last.exists() else "will start"
-    say(
-        f"Ready: the run in {session.run_dir} {state}. It needs no network if it shares the cache in {cache.cache_root()}."
-    )
+    say(f"Ready: the run in {session.run_dir} {state}.\nIt needs no network where it can read {cache.cache_root()}.")
 
 
 def _check_feature_cache(session: Session) -> None:

@@ -70,6 +70,7 @@ def run(command: str, flags: list[str]) -> None:
     for name, entry in comparison["models"].items():
         test = entry["test"]
         say(
-            f"  {name}: accuracy {with_interval(test['accuracy'], 'accuracy')}, ROC AUC {with_interval(test['roc_auc'])}"
+            f"  {name}: accuracy {with_interval(test['accuracy'], 'accuracy')}, "
+            f"ROC AUC {with_interval(test['roc_auc'])}"
         )
     say(f"Report: {files.report}")

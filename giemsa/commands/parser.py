@@ -14,7 +14,9 @@ from giemsa.errors import UserError
 from giemsa.lightning_modules import Classifier
 
 _UNKNOWN = re.compile(
-    r"[Uu]nrecognized arguments?: --([\w.-]+)|(?:[Oo]ption|[Kk]ey) '([\w.]+)'(?= is not (?:accepted|expected))|does not accept option '([\w.]+)'"
+    r"[Uu]nrecognized arguments?: --([\w.-]+)"
+    r"|(?:[Oo]ption|[Kk]ey) '([\w.]+)'(?= is not (?:accepted|expected))"
+    r"|does not accept option '([\w.]+)'"
 )
 _NO_PRESET = re.compile(
     r"required: (model|data)|'(model|data)' is required|Expected an instantiatable class|Expected a non-abstract"

@@ -13,6 +13,6 @@ data:
   init_args: {batch_size: 64, download: true}
 finetuning:
   stages:
-    - {epochs: 5, lr: 2.0e-3, unfreeze: all, schedule: one_cycle}
+    - {epochs: 6, lr: 2.0e-3, unfreeze: all, schedule: one_cycle}
 explanations:
   class_path: giemsa.callbacks.ImageExplanations

@@ -194,8 +194,9 @@ class ClinicalTable(SampleDataModule):
         if telling:
             listed = ", ".join(telling)
             raise UserError(
-                f"By itself, {' and '.join(map(repr, telling))} gives the target '{self.target}' away. If it is recorded after "
-                f"the diagnosis, leave it out with --data.drop '[{listed}]'. If it is known beforehand, "
+                f"By itself, {' and '.join(map(repr, telling))} gives the target '{self.target}' away. "
+                "If it is recorded after the diagnosis,"
+                f" leave it out with --data.drop '[{listed}]'. If it is known beforehand, "
                 f"learn from it with --data.keep '[{listed}]'."
             )
 

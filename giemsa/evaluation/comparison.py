@@ -55,7 +55,8 @@ def headline_of(comparison: dict[str, Any]) -> str:
     if len(models) == 1:
         ((name, entry),) = models.items()
         test = entry["test"]
-        return f"{name} called {test['accuracy']['value']:.1%} of {test['n']:,} test samples correctly, over {len(entry['runs'])} run(s)."
+        pooled = f", pooled over {len(entry['runs'])} folds" * (len(entry["runs"]) > 1)
+        return f"{name} called {test['accuracy']['value']:.1%} of {test['n']:,} test samples correctly{pooled}."
     if not differences:
         return "These runs are not comparable."
     for name in models:

@@ -1,6 +1,6 @@
 """Reading finished runs, and pooling the folds of one config."""
 
-import os
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -47,8 +47,7 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
         table = pd.concat([table[table["split"] == "test"] for table in tables], ignore_index=True)
         if table["id"].duplicated().any():
             raise UserError(f"The folds in {some(runs)} share test samples, so they cannot be pooled.")
-        name = os.path.commonprefix([str(run) for run in runs])
-        name = runs[0].name if len(runs) == 1 else Path(name.removesuffix("task-")).name.rstrip("-_. ")
+        name = _name_of(runs)
         taken = sum(model.name == name or model.name.startswith(f"{name} (") for model in models)
         missing = sorted(set(range(_data_settings(runs[0]).get("folds") or 0)) - set(folds))
         summary = read_json(RunFiles(runs[0]).summary)
@@ -58,6 +57,13 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
             )
         )
     return models
+
+
+def _name_of(runs: list[Path]) -> str:
+    """The folder's name; for folds, less the fold's number, or else that of the folder around them."""
+    if len(runs) == 1:
+        return runs[0].name
+    return re.sub(r"[-_. ]*(task|fold|f)?[-_. ]*\d+$", "", runs[0].name) or runs[0].parent.name
 
 
 def _runs_in(path: Path) -> list[Path]:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from giemsa.errors import UserError
 from giemsa.explain.method import Attribution, Method, Subject
+from giemsa.modes import evaluating
 
 # A ring is about a sixth of a cell across.
 FINE_GRID = 6
@@ -97,15 +98,12 @@ def _grids(backbone: nn.Module, image_size: int) -> dict[str, int]:
         (name, module) for name, module in backbone.named_modules() if name and not isinstance(module, nn.Identity)
     ]
     hooks = [module.register_forward_hook(recorder(name)) for name, module in modules]
-    modes = [(module, module.training) for module in backbone.modules()]
     try:
-        with torch.no_grad():
-            backbone.eval()(torch.zeros(1, 3, image_size, image_size, device=next(backbone.parameters()).device))
+        with torch.no_grad(), evaluating(backbone):
+            backbone(torch.zeros(1, 3, image_size, image_size, device=next(backbone.parameters()).device))
     finally:
         for hook in hooks:
             hook.remove()
-        for module, training in modes:
-            module.training = training
     calls = Counter(name for name, _ in outputs)
     return {name: side for name, side in outputs if side > 1 and calls[name] == 1}
 

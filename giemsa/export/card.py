@@ -19,7 +19,7 @@ def model_card(title: str, classes: list[str], decision: Decision, card: dict[st
         "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment.",
         "",
         "## Use",
-        "- Input `images`: uint8 RGB, N × height × width × 3, upright and of any size. The file resizes and normalises them.",
+        "- Input `images`: uint8 RGB, N × height × width × 3, upright and of any size. The file resizes them.",
         f"- Output `probabilities`: N × {len(classes)}, in the order {', '.join(map(_text, classes))}.",
         f"- {call} Refer a case to a microscopist when the call's probability is below {decision.refer_below}.",
         "",
@@ -30,7 +30,7 @@ def model_card(title: str, classes: list[str], decision: Decision, card: dict[st
         *(f"- {check}" for check in checks),
         "",
         "## Limits",
-        "- The figures hold for images like the training data. Another stain, microscope or way of cutting cells out can "
+        "- The figures hold for images like the training data. Another stain, microscope or crop can "
         "lower them: test on local patients first, with `giemsa test`.",
         "- Probabilities reflect the share of each class in the validation data, which is rarely that in a clinic.",
         "- It calls single images, not patients. It gives an answer for any picture, even one without a cell.",

@@ -78,10 +78,10 @@ class Augmenter(nn.Module):
         if settings.stain or settings.background:
             images = self._restained(images, uniform)
         if settings.blur:
-            images = self._blurred(images, uniform(0, 1) ** 2 * 2 * settings.blur)
+            images = self._blurred(images, uniform(0, 1) ** 2 * settings.blur)
         if settings.noise:
             field = uniform(0, _NOISE_FIELDS - 1e-3).flatten().long()
-            images = torch.addcmul(images, self.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
+            images.addcmul_(self.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
         return images.clamp_(0, 1)
 
     def _moved(self, images: Tensor, view: Tensor, uniform: "_Draws") -> Tensor:
@@ -96,15 +96,14 @@ class Augmenter(nn.Module):
         if self.settings.flips:
             x = x * (1 - 2 * (view % 2)).view(-1, 1, 1, 1)
         cos, sin = angle.cos(), angle.sin()
-        grid = torch.cat([cos * x - sin * y, sin * x + cos * y], dim=1).permute(0, 2, 3, 1)
+        grid = (torch.cat([cos, sin], dim=1) * x + torch.cat([-sin, cos], dim=1) * y).permute(0, 2, 3, 1)
         # The nearest pixel keeps the outline hard; a blended one would be restained as a dark rim.
         return functional.grid_sample(images, grid, mode="nearest", align_corners=False).contiguous()
 
     def _restained(self, images: Tensor, uniform: "_Draws") -> Tensor:
         """Rebuild each picture from the cell's colour, the detail within it, and the slide around it."""
         stain = self.settings.stain
-        brightness = images.amax(dim=1, keepdim=True)
-        lit = (brightness > 0.04).to(images.dtype)
+        lit = images.amax(dim=1, keepdim=True).gt_(0.04)
         # Resizing darkens the outermost pixels of a cut-out, and those are not stain.
         cell = _eroded(lit)
         mean = (images * cell).sum((2, 3), keepdim=True) / cell.sum((2, 3), keepdim=True).clamp(min=1)
@@ -119,20 +118,21 @@ class Augmenter(nn.Module):
         own = mean * (uniform(-0.25, 0.15) * stain + uniform(-0.12, 0.12, channels=3) * stain).exp()
         colour = torch.lerp(own, slide * (-absorbed).exp(), on_slide * min(stain, 1.0))
 
-        detail = images / mean - 1
         # How far parasites share the cell's hue varies with the stain's acidity.
-        detail = torch.lerp(detail, detail[:, 1:2], uniform(0, 0.7) * min(stain, 1.0))
-        body = torch.addcmul(colour, detail, colour * (uniform(-0.9, 0.3) * stain).exp())
+        hue_loss = uniform(0, 0.7) * min(stain, 1.0)
+        contrast = colour * (uniform(-0.9, 0.3) * stain).exp()
+        body = torch.addcmul(colour - contrast, images, contrast * (1 - hue_loss) / mean)
+        body.addcmul_(images[:, 1:2], contrast * hue_loss / mean[:, 1:2])
         if not self.settings.background:
             return torch.lerp(images, body, cell)
 
         pallor = self._spot(uniform(-0.15, 0.15), uniform(-0.15, 0.15), uniform(0.3, 0.7))
-        body = torch.lerp(body, slide, pallor * (uniform(-0.6, 0.8).clamp(min=0) * on_slide))
+        body.lerp_(slide, pallor * (uniform(-0.6, 0.8).clamp(min=0) * on_slide))
         surround = torch.lerp(slide, colour, self._neighbours(uniform))
         side = uniform(0, 2 * math.pi)
         debris = self._spot(1.1 * side.cos(), 1.1 * side.sin(), uniform(0.05, 0.2)) * (uniform(0, 1) < 0.3)
-        surround = torch.lerp(surround, colour * uniform(0.3, 0.7), debris)
-        return torch.lerp(torch.lerp(images, surround, on_slide), body, cell)
+        surround.lerp_(colour * uniform(0.3, 0.7), debris)
+        return surround.lerp_(images, 1 - on_slide).lerp_(body, cell)
 
     def _spot(self, x: Tensor, y: Tensor, radius: Tensor) -> Tensor:
         across = (-(((self.axis.view(1, 1, 1, -1) - x) / radius) ** 2)).exp()
@@ -149,10 +149,18 @@ class Augmenter(nn.Module):
         return torch.maximum(*discs)
 
     def _blurred(self, images: Tensor, sigma: Tensor) -> Tensor:
-        distance = (self.axis[:, None] - self.axis[None, :]) / sigma.clamp(min=1e-3)
+        count, _, size, _ = images.shape
+        radius = math.ceil(2.5 * self.settings.blur * size)
+        offsets = torch.arange(-radius, radius + 1, device=images.device) / size
         # The floor keeps the weights clear of denormal numbers, which are very slow on a CPU.
-        weights = (-0.5 * distance**2).clamp(min=-30).softmax(dim=-1)
-        return weights @ images @ weights.transpose(2, 3)
+        taps = (-0.5 * (offsets / sigma.clamp(min=1e-4)) ** 2).clamp(min=-30).softmax(dim=-1)
+        taps = taps.repeat_interleave(3, dim=0)
+        # Each colour plane of the batch is a channel with a kernel of its own.
+        planes = functional.pad(images.flatten(0, 1)[None], (radius,) * 4, mode="replicate")
+        planes = planes.contiguous(memory_format=torch.channels_last)
+        for kernel in (taps, taps.transpose(2, 3)):
+            planes = functional.conv2d(planes, kernel, groups=3 * count)
+        return planes.contiguous().view_as(images)
 
 
 def _eroded(mask: Tensor) -> Tensor:

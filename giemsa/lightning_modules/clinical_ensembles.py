@@ -19,7 +19,10 @@ if TYPE_CHECKING:
     from giemsa.lightning_modules.table_pipelines import FittedPipeline
 
 BACKGROUND_ROWS = 300
-ONE_CPU = "The clinical models are trees that train on the CPU of one machine. Use --trainer.accelerator cpu, one device and one node."
+ONE_CPU = (
+    "The clinical models are trees that train on the CPU of one machine. "
+    "Use --trainer.accelerator cpu, one device and one node."
+)
 
 
 class ClinicalEnsembles(Classifier):

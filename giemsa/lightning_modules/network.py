@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from giemsa import hardware
 from giemsa.errors import UserError
+from giemsa.modes import evaluating
 
 HEAD_WIDTH = 1024
 
@@ -75,11 +76,10 @@ class FrozenBatchNormAsAffine(TorchFunctionMode):
 def _feature_width(backbone: nn.Module, image_size: int) -> int:
     """Measured, since what timm declares differs by family and ignores dropped layers."""
     try:
-        with torch.no_grad():
-            return int(backbone.eval()(torch.zeros(1, 3, image_size, image_size)).shape[1])
+        with torch.no_grad(), evaluating(backbone):
+            return int(backbone(torch.zeros(1, 3, image_size, image_size)).shape[1])
     except (RuntimeError, AssertionError) as error:
         raise UserError(
-            f"The backbone cannot take {image_size} px images: {error}. Change --model.image_size or --model.drop_layers."
+            f"The backbone cannot take {image_size} px images: {error}. "
+            "Change --model.image_size or --model.drop_layers."
         ) from error
-    finally:
-        backbone.train()

@@ -63,13 +63,12 @@ def with_interval(estimate: Estimate, metric: str = "") -> str:
 def verdict_of(files: RunFiles) -> Verdict:
     summary, test = read_json(files.summary), json_if_there(files.metrics).get("test")
     verdict = _of_scores(summary, test) if test else _of_calls(summary, files)
-    if healthy := summary.get("healthy_patients"):
-        if summary["unit"] == "image":
-            verdict.findings.append(
-                f"In {_count(healthy['patients'], 'patient')} with no infected cell, {healthy['min']:.1%} to "
-                f"{healthy['max']:.1%} of cells were called infected (median {healthy['median']:.1%}). "
-                "A lighter infection than that cannot be told from none."
-            )
+    if summary["unit"] == "image" and (healthy := summary.get("healthy_patients")):
+        verdict.findings.append(
+            f"In {_count(healthy['patients'], 'patient')} with no infected cell, {healthy['min']:.1%} to "
+            f"{healthy['max']:.1%} of cells were called infected (median {healthy['median']:.1%}). "
+            "A lighter infection than that cannot be told from none."
+        )
     verdict.findings += _of_explanations(files)
     return verdict
 
