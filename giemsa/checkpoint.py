@@ -1,8 +1,8 @@
 """The checkpoint format: a Lightning checkpoint whose `giemsa` entry makes it a whole model."""
 
 import hashlib
-import io
 import pickle
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from giemsa.files import replacing
 
 FORMAT_VERSION = 1
 KEY = "giemsa"
-_MODEL_ENTRIES = ("state_dict", "hyper_parameters", "hparams_name", "pytorch-lightning_version", "epoch", KEY)
+_MODEL_ENTRIES = ("state_dict", "hyper_parameters", "pytorch-lightning_version")
 
 Checkpoint = dict[str, Any]
 
@@ -33,21 +33,30 @@ def load(path: Path) -> Checkpoint:
 
 
 def save(checkpoint: Checkpoint, path: Path) -> None:
-    # Through memory, because torch reports a full disk as an obscure RuntimeError.
-    buffer = io.BytesIO()
-    torch.save(checkpoint, buffer)
-    with replacing(path) as partial:
-        partial.write_bytes(buffer.getbuffer())
+    with replacing(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:
+            # torch hides a full disk behind the failure to close its archive.
+            if isinstance(error.__context__, OSError):
+                raise OSError(error.__context__.errno, error.__context__.strerror, str(path)) from error
+            raise
 
 
-def model_only(checkpoint: Checkpoint) -> Checkpoint:
-    """Without the state that only resuming needs."""
-    return {name: checkpoint[name] for name in _MODEL_ENTRIES if name in checkpoint}
+def of_model(model: Any, weights: dict[str, torch.Tensor]) -> Checkpoint:
+    """The model without the trainer's state. Unlike the trainer's own saving, this needs no other rank."""
+    checkpoint = {
+        "state_dict": {name: tensor.cpu() for name, tensor in weights.items()},
+        "hyper_parameters": dict(model.hparams),
+        "pytorch-lightning_version": version("lightning"),
+    }
+    model.on_save_checkpoint(checkpoint)
+    return checkpoint
 
 
 def public(checkpoint: Checkpoint) -> Checkpoint:
     """The model without anything about the training data or the machine: fit to be shared."""
-    return {**model_only(checkpoint), KEY: {**checkpoint[KEY], "private": {}}}
+    return {**{name: checkpoint[name] for name in _MODEL_ENTRIES}, KEY: {**checkpoint[KEY], "private": {}}}
 
 
 def fingerprint_of(checkpoint: Checkpoint) -> str:

@@ -62,7 +62,6 @@ def read_csv(path: Path) -> pd.DataFrame:
         dtype={name: str for name in names if name in _TEXT_COLUMNS},
         keep_default_na=False,
         na_values={name: [""] for name in names if name not in _TEXT_COLUMNS},
-        float_precision="round_trip",
     )
     for name in table.select_dtypes(exclude=["number", "bool"]).columns:
         table[name] = table[name].str.replace(_ESCAPED, "", regex=True)

@@ -20,6 +20,9 @@ from giemsa.interruption import Interrupted, handle_stop_signals, stop_now
 
 # Agreeing makes the host wait for the device, so ranks on accelerators do it only now and then.
 _STEPS_BETWEEN_AGREEMENTS = 20
+# An epoch on cached features can be shorter than a save. Such epochs are saved several at a time.
+_SHARE_OF_TIME_FOR_SAVING = 0.05
+_ASSUMED_BYTES_A_SECOND = 200e6
 
 
 class Checkpoints(Checkpoint):
@@ -35,7 +38,9 @@ class Checkpoints(Checkpoint):
         self.every_minutes = every_minutes
         self.best_loss: float | None = None
         self._signal = 0
-        self._saved_at = 0.0
+        self._best: dict[str, torch.Tensor] = {}
+        self._best_is_unsaved = False
+        self._saved_at = self._seconds_a_save = 0.0
         self._restore_handlers: Callable[[], None] | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
@@ -44,6 +49,7 @@ class Checkpoints(Checkpoint):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._saved_at, self._signal = time.monotonic(), 0
+        self._seconds_a_save = sum(weights.nbytes for weights in pl_module.parameters()) / _ASSUMED_BYTES_A_SECOND
         # The trees train in one long step with nothing to save, so a signal stops them at once.
         if trainer.num_training_batches > 1 or trainer.max_epochs != 1:
             # This also replaces Lightning's handlers, which save or communicate from inside the handler.
@@ -60,24 +66,24 @@ class Checkpoints(Checkpoint):
             return
         if sparse and steps % _STEPS_BETWEEN_AGREEMENTS:
             return
-        stop_signal, due = self._agree(trainer)
-        if stop_signal or due:
-            self._save_last(trainer)
-        if stop_signal:
-            raise Interrupted(stop_signal)
+        self._save_or_stop(trainer, 60 * self.every_minutes)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         loss = float(trainer.callback_metrics.get("val_loss", math.inf))
-        # The best comes first: if a kill falls between the two, the epoch is run again and finds it again.
         if self.best_loss is None or not math.isfinite(self.best_loss) or loss < self.best_loss:
-            self.best_loss = loss
-            trainer.save_checkpoint(files_of(trainer).best, weights_only=True)
-        self._save_last(trainer)
-        if stop_signal := self._agree(trainer)[0]:
-            raise Interrupted(stop_signal)
+            self.best_loss, self._best_is_unsaved = loss, True
+            for name, tensor in pl_module.state_dict().items() if trainer.is_global_zero else ():
+                if name not in self._best:
+                    self._best[name] = torch.empty_like(tensor, device="cpu")
+                self._best[name].copy_(tensor)
+        ends = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        ends = ends or trainer.global_step == trainer.max_steps
+        affordable = min(60 * self.every_minutes, self._seconds_a_save / _SHARE_OF_TIME_FOR_SAVING)
+        self._save_or_stop(trainer, 0 if ends else affordable)
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        stop_signal = self._agree(trainer)[0]
+        stop_signal = self._agree(trainer, math.inf)[0]
+        self._best = {}
         if self._restore_handlers is not None:
             self._restore_handlers()
             self._restore_handlers = None
@@ -95,15 +101,24 @@ class Checkpoints(Checkpoint):
             raise Interrupted(number)
         self._signal = self._signal or number
 
-    def _agree(self, trainer: Trainer) -> tuple[int, bool]:
-        """The signal that any rank got, and whether any rank's clock calls for a save."""
-        due = time.monotonic() - self._saved_at >= 60 * self.every_minutes
+    def _agree(self, trainer: Trainer, seconds: float) -> tuple[int, bool]:
+        """The signal that any rank got, and whether the last save is `seconds` old by any rank's clock."""
+        due = time.monotonic() - self._saved_at >= seconds
         stop_signal, any_due = gathered(trainer, torch.tensor([float(self._signal), float(due)])).amax(dim=0).tolist()
         return int(stop_signal), bool(any_due)
 
-    def _save_last(self, trainer: Trainer) -> None:
-        trainer.save_checkpoint(files_of(trainer).last, weights_only=False)
-        self._saved_at = time.monotonic()
+    def _save_or_stop(self, trainer: Trainer, seconds: float) -> None:
+        stop_signal, due = self._agree(trainer, seconds)
+        if stop_signal or due:
+            started, files, model = time.monotonic(), files_of(trainer), trainer.lightning_module
+            # The best comes first: if a kill falls between the two, its epoch is run again and finds it again.
+            if self._best_is_unsaved and trainer.is_global_zero:
+                checkpoints.save(checkpoints.of_model(model, self._best), files.best)
+            trainer.save_checkpoint(files.last, weights_only=False)
+            self._best_is_unsaved, self._saved_at = False, time.monotonic()
+            self._seconds_a_save = self._saved_at - started
+        if stop_signal:
+            raise Interrupted(stop_signal)
 
 
 class _WholeFileIO(TorchCheckpointIO):
@@ -112,9 +127,13 @@ class _WholeFileIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         checkpoints.save(move_data_to_device(checkpoint, "cpu"), Path(path))
 
-    def load_checkpoint(self, path: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        return checkpoints.load(Path(path))
-
 
 class _WholeFileXlaIO(_WholeFileIO, XLACheckpointIO):
     """The XLA strategies accept only their own kind."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        from torch_xla import runtime
+
+        # XLA's launcher calls this on every rank, with one path.
+        if runtime.local_ordinal() == 0:
+            super().save_checkpoint(checkpoint, path)

@@ -4,6 +4,7 @@ from typing import Any, TypeVar
 
 import torch
 from lightning import Callback, Trainer
+from lightning.pytorch.strategies import XLAStrategy
 from torch import Tensor
 
 from giemsa.run_files import RunFiles
@@ -22,6 +23,21 @@ def data_of(trainer: Trainer) -> Any:
 
 def callbacks_of(trainer: Trainer, kind: type[C]) -> list[C]:
     return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]
+
+
+# XLAStrategy knows its rank and device only until it tears down, which is before the post-fit hooks.
+def is_first(trainer: Trainer) -> bool:
+    if isinstance(trainer.strategy, XLAStrategy) and trainer.strategy.cluster_environment is not None:
+        return trainer.strategy.cluster_environment.global_rank() == 0
+    return trainer.is_global_zero
+
+
+def device_of(trainer: Trainer) -> torch.device:
+    return torch.device("xla") if isinstance(trainer.strategy, XLAStrategy) else trainer.strategy.root_device
+
+
+def hardware_of(trainer: Trainer) -> str:
+    return f"{trainer.num_devices * trainer.num_nodes} × {device_of(trainer).type}, {trainer.precision}"
 
 
 def gathered(trainer: Trainer, tensor: Tensor) -> Tensor:

@@ -3,14 +3,13 @@
 from dataclasses import asdict, replace
 from typing import Any, Literal
 
-import lightning
 import numpy as np
 import pandas as pd
 import torch
 from lightning import Callback, LightningModule, Trainer
 
 from giemsa import checkpoint as checkpoints
-from giemsa.callbacks.context import data_of, files_of
+from giemsa.callbacks.context import data_of, device_of, files_of, hardware_of, is_first
 from giemsa.callbacks.details import add_image_details, add_table_details
 from giemsa.callbacks.scoring import Scores
 from giemsa.errors import UserError
@@ -52,11 +51,11 @@ class Evaluation(Callback):
         data = data_of(trainer)
         if len(data.classes) > 2 and (self.target_sensitivity is not None or self.threshold != 0.5):
             raise UserError("A threshold or target sensitivity needs two classes; with more, the likeliest is called.")
-        if trainer.is_global_zero:
+        if is_first(trainer):
             write_csv(files_of(trainer).splits, data.samples[["id", "patient", "label", "split"]])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
+        if is_first(trainer):
             files_of(trainer).metrics.unlink(missing_ok=True)
 
     def on_fit_end(self, trainer: Trainer, pl_module: Any) -> None:
@@ -66,7 +65,10 @@ class Evaluation(Callback):
         # A run that was stopped after its test is not tested again.
         if files.metrics.exists():
             return
-        device, batches = trainer.strategy.root_device, data.loader(data.rows("val", "test"))
+        # XLA's ranks have parted by now, and the first scores everything.
+        if trainer.world_size == 1 and not is_first(trainer):
+            return
+        device, batches = device_of(trainer), data.loader(data.rows("val", "test"))
         self._scores = Scores(trainer, len(batches))
         pl_module.to(device).eval()
         with torch.no_grad():
@@ -119,7 +121,7 @@ class Evaluation(Callback):
         validation = (samples["split"] == "val").to_numpy() & (purpose != "predict")
         if validation.any():
             model.decision = self._decision(logits[validation], data.class_indices()[samples.index[validation]])
-        if not trainer.is_global_zero:
+        if not is_first(trainer):
             return
         predictions = predictions_table(samples, logits, model.classes, model.decision)
         summary = _summary(trainer, model, purpose)
@@ -139,7 +141,7 @@ class Evaluation(Callback):
             model.card = {name: summary[name] for name in ("counts", "unit", "synthetic", "split_by")} | {
                 "metrics": metrics
             }
-            checkpoints.save(_checkpoint_of(model), files.best)
+            checkpoints.save(checkpoints.of_model(model, model.state_dict()), files.best)
         # Last, since it marks the evaluation as done.
         write_json(files.metrics, metrics)
 
@@ -152,17 +154,6 @@ class Evaluation(Callback):
         if self.threshold == "balanced":
             return replace(decision, threshold=threshold_for(probability, labels == 1, "balanced"))
         return replace(decision, threshold=float(self.threshold))
-
-
-def _checkpoint_of(model: Any) -> checkpoints.Checkpoint:
-    """Without the trainer, whose own saving needs every rank."""
-    checkpoint = {
-        "state_dict": {name: tensor.cpu() for name, tensor in model.state_dict().items()},
-        "hyper_parameters": dict(model.hparams),
-        "pytorch-lightning_version": lightning.__version__,
-    }
-    model.on_save_checkpoint(checkpoint)
-    return checkpoint
 
 
 def _summary(trainer: Trainer, model: Any, purpose: str) -> dict[str, Any]:
@@ -180,7 +171,7 @@ def _summary(trainer: Trainer, model: Any, purpose: str) -> dict[str, Any]:
         "synthetic": data.synthetic,
         "own_data": purpose == "fit" or data.own_split,
         "split_by": "patient" if data.by_patient else "image",
-        "data_fingerprint": data.fingerprint("id", "label", "digest"),
+        "data_fingerprint": data.fingerprint(*data.identifying),
         "decision": asdict(model.decision),
         "counts": {
             "columns": counts.columns.tolist(),
@@ -188,5 +179,5 @@ def _summary(trainer: Trainer, model: Any, purpose: str) -> dict[str, Any]:
         },
         "caveats": caveats,
         "notes": list(data.notes),
-        "hardware": f"{trainer.world_size} × {trainer.strategy.root_device.type}, {trainer.precision}",
+        "hardware": hardware_of(trainer),
     }

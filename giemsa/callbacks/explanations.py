@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 from lightning import Callback, LightningModule, Trainer
 
-from giemsa.callbacks.context import data_of, files_of
+from giemsa.callbacks.context import data_of, files_of, is_first
 from giemsa.console import say
 from giemsa.errors import UserError
 from giemsa.files import read_csv, write_text
@@ -39,7 +39,7 @@ class Explanations(Callback, ABC):
     # `teardown` lies outside inference mode, and after the last collective.
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         files = files_of(trainer)
-        if not trainer.is_global_zero or stage == "validate":
+        if not is_first(trainer) or stage == "validate":
             return
         shutil.rmtree(files.explanations, ignore_errors=True)
         if self.samples == 0:

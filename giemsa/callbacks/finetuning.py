@@ -102,6 +102,9 @@ class StagedFinetuning(Callback):
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.stages:
             return
+        for stopper in callbacks_of(trainer, EarlyStopping):
+            # At the epoch's end it would come after this callback, too late to end only the stage.
+            stopper._check_on_train_epoch_end = False
         self._applied = None
         self._limit_epochs(trainer)
         # Here and not later, since a loader may read ahead before training starts.

@@ -9,7 +9,7 @@ from lightning import Callback, LightningModule, Trainer
 
 from giemsa.callbacks.context import callbacks_of, files_of, gathered
 from giemsa.callbacks.finetuning import StagedFinetuning
-from giemsa.console import Progress, say
+from giemsa.console import Progress, mute, say
 from giemsa.errors import UserError
 from giemsa.files import write_csv
 from giemsa.lightning_modules import ClinicalEnsembles
@@ -23,6 +23,9 @@ class History(Callback):
         # Sums of the loss and of the samples so far in this epoch; on the device, so that no step waits for it.
         self._totals = torch.zeros(2)
         self._progress: Progress | None = None
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        mute(not trainer.is_global_zero)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # The checkpoint holds all ranks' sums.

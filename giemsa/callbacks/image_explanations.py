@@ -1,6 +1,7 @@
 """Explaining images, and measuring the explanations."""
 
 import copy
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
@@ -12,7 +13,7 @@ import torch
 from lightning import Trainer
 
 from giemsa.batches import to_images
-from giemsa.callbacks.context import data_of, files_of
+from giemsa.callbacks.context import data_of, device_of, files_of
 from giemsa.callbacks.explanations import Explanations
 from giemsa.console import say, track
 from giemsa.datamodules.labels import means_infected
@@ -67,10 +68,12 @@ class ImageExplanations(Explanations):
         super().__init__(**kwargs)
         self.methods = list(methods or [GradCam(), Shap(), Lime()])
         if self.thorough:
-            layer = next((method.layer for method in self.methods if isinstance(method, GradCam)), "fine")
+            cam = next((method for method in self.methods if isinstance(method, GradCam)), GradCam())
             listed = {method.name for method in self.methods}
             self.methods += [
-                method for method in (GradCamPlusPlus(layer), IntegratedGradients()) if method.name not in listed
+                method
+                for method in (GradCamPlusPlus(cam.layer, cam.recentre), IntegratedGradients())
+                if method.name not in listed
             ]
         names = [method.name for method in self.methods] + [faithfulness.RandomMap.name, "image"]
         if len(set(names)) < len(names) or not all(name.isidentifier() for name in names):
@@ -131,9 +134,11 @@ class ImageExplanations(Explanations):
 
 
 def _subject(trainer: Trainer, model: ImageClassifier) -> tuple[torch.device, Subject]:
-    device = trainer.strategy.root_device
+    device = device_of(trainer)
     # XLA would compile every new shape, and cannot differentiate a frozen BatchNorm.
-    device = torch.device("cpu") if device.type == "xla" else device
+    if device.type == "xla":
+        device = torch.device("cpu")
+        torch.set_num_threads(min(16, os.cpu_count() or 1))
     background = None if model.background is None else to_images(model.background)
     # fp16 is left out: its gradients underflow without a loss scale.
     dtype = torch.bfloat16 if trainer.precision == "bf16-mixed" else None

@@ -2,7 +2,7 @@
 
 from lightning import Callback, LightningModule, Trainer
 
-from giemsa.callbacks.context import files_of
+from giemsa.callbacks.context import files_of, is_first
 
 
 class Report(Callback):
@@ -12,5 +12,5 @@ class Report(Callback):
         # Imported late: Matplotlib takes a second that a config error should not wait for.
         from giemsa.report.run_page import write_report
 
-        if trainer.is_global_zero and stage != "validate":
+        if is_first(trainer) and stage != "validate":
             write_report(files_of(trainer))

@@ -11,7 +11,7 @@ import pandas as pd
 from lightning import Callback, LightningModule, Trainer
 
 from giemsa import checkpoint as checkpoints
-from giemsa.callbacks.context import callbacks_of, files_of
+from giemsa.callbacks.context import callbacks_of, files_of, is_first
 from giemsa.callbacks.history import History
 from giemsa.console import say
 from giemsa.files import write_text
@@ -55,7 +55,7 @@ class Wandb(Callback):
         self._run: Any = None
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if trainer.is_global_zero:
+        if is_first(trainer):
             self.start(files_of(trainer), self._config_of(pl_module))
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -67,7 +67,7 @@ class Wandb(Callback):
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         files = files_of(trainer)
         if (
-            trainer.is_global_zero
+            is_first(trainer)
             and stage in ("test", "predict")
             and (files.metrics.exists() or files.explanations.exists())
         ):
@@ -84,9 +84,11 @@ class Wandb(Callback):
         if self.mode == "disabled":
             return
         with self._never_failing():
+            import wandb
+
             for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_ARTIFACT_DIR"):
                 os.environ[name] = str(files.wandb.absolute() / "staging")
-            os.environ["WANDB_ERROR_REPORTING"] = "false"
+            os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
             id_file = files.wandb / "id"
             if not id_file.exists():
                 write_text(id_file, os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
@@ -95,10 +97,10 @@ class Wandb(Callback):
                     self._run = self._init(files, id_file.read_text(), config)
                     return
                 except Exception as error:  # No key, no server and a refused key each raise their own.
-                    say(
-                        f"W&B logs offline: it has no key or no network ({type(error).__name__})."
-                    )
+                    say(f"W&B logs offline: it has no key or no network ({type(error).__name__}).")
                     self.mode = "offline"
+                    # The failed attempt still holds the run's id.
+                    wandb.teardown(exit_code=1)
             self._run = self._init(files, id_file.read_text(), config)
 
     def log_tables_and_plots(self, tables: dict[str, pd.DataFrame], plots: dict[str, Any]) -> None:

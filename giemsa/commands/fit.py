@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from giemsa.callbacks.context import hardware_of
 from giemsa.checkpoint import Checkpoint, fingerprint_of
 from giemsa.commands import presets
 from giemsa.commands.run_folder import RunFolder
@@ -48,7 +49,12 @@ def run(command: str, flags: list[str]) -> None:
             describe(session, identity)
             if resuming:
                 say(f"Resuming from {files.last}")
-            trainer.fit(session.model, datamodule=session.datamodule, ckpt_path=files.last if resuming else None)
+            trainer.fit(
+                session.model,
+                datamodule=session.datamodule,
+                ckpt_path=files.last if resuming else None,
+                weights_only=True,
+            )
             if trainer.is_global_zero:
                 folder.finish()
         if trainer.is_global_zero:
@@ -125,9 +131,5 @@ def describe(session: Session, identity: dict[str, Any]) -> None:
     for line in (*data.notes, *data.caveats):
         say(line)
     if "global batch size" in identity:
-        hardware = (
-            ""
-            if session.command == "check"
-            else f" on {trainer.world_size} × {trainer.strategy.root_device.type}, {trainer.precision}"
-        )
+        hardware = "" if session.command == "check" else f" on {hardware_of(trainer)}"
         say(f"{session.model.title}{hardware}; global batch size {identity['global batch size']}")

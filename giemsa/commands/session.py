@@ -86,7 +86,7 @@ class Session(LightningCLI):
         for settings, name in ((self.config.data.init_args, "path"), (self.config, "ckpt_path")):
             if settings.get(name):
                 settings[name] = str(Path(settings[name]).expanduser().absolute())
-        self.settings: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_none=False))
+        self.settings: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         self.run_dir = slurm.own_folder(Path(self.config.run_dir).expanduser())
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -149,6 +149,9 @@ class Session(LightningCLI):
             and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins)
         ):
             plugins = [*plugins, SLURMEnvironment(auto_requeue=False) if slurm.tasks() > 1 else LightningEnvironment()]
+        if device_type == "xla":
+            # XLA forks its ranks, and OpenMP hangs in the child of a process that has used its threads.
+            torch.set_num_threads(1)
         if device_type == "cuda":
             # Scoring is in true fp32, so that it agrees with a CPU; training has mixed precision for speed.
             torch.backends.cudnn.allow_tf32 = False

@@ -36,6 +36,8 @@ class SampleDataModule(LightningDataModule, ABC):
     unit = "sample"
     synthetic = False
     shares: dict[str, float]
+    # The columns that say whether two runs scored the same samples.
+    identifying = ("id", "label", "digest")
 
     def __init__(
         self,

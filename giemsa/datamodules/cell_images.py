@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from lightning.pytorch.accelerators import CUDAAccelerator
 
 from giemsa.datamodules import nih
 from giemsa.datamodules.base import Purpose, SampleDataModule
@@ -128,7 +129,7 @@ class CellImages(SampleDataModule):
 
     @property
     def _pins_memory(self) -> bool:
-        return self.trainer is not None and self.trainer.strategy.root_device.type == "cuda"
+        return self.trainer is not None and isinstance(self.trainer.accelerator, CUDAAccelerator)
 
     def _batch_set(self, rows: np.ndarray, inputs: Inputs) -> BatchSet:
         rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)

@@ -1,6 +1,7 @@
 """The data module for a clinic's table."""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -40,6 +41,8 @@ class ClinicalTable(SampleDataModule):
     """
 
     unit = "row"
+    # Not the digest: two models may use other columns of one table.
+    identifying = ("id", "label", "patient")
 
     def __init__(
         self,
@@ -102,16 +105,16 @@ class ClinicalTable(SampleDataModule):
         expected = len(self.values) * n_seen * chance_of_equal_rows(self.values) * _DEPENDENCE_MARGIN
         return int(min(poisson.ppf(0.999, expected), 0.1 * len(self.values)))
 
-    def loader(self, rows: np.ndarray) -> list[Batch]:
+    def loader(self, rows: np.ndarray) -> "_OneBatch":
         batch = {
             "row": rows,
             "label": self.class_indices()[rows],
             "weight": np.ones(len(rows), dtype=np.float32),
             "values": self.values[rows],
         }
-        return [{name: torch.from_numpy(array) for name, array in batch.items()}]
+        return _OneBatch({name: torch.from_numpy(array) for name, array in batch.items()})
 
-    def train_dataloader(self) -> list[Batch]:
+    def train_dataloader(self) -> "_OneBatch":
         return self.loader(self.rows("train"))
 
     def training_folds(self, n_folds: int) -> np.ndarray:
@@ -214,6 +217,19 @@ class ClinicalTable(SampleDataModule):
         elif purpose == "fit" and (copies := len(contents) - len(set(contents))):
             self.notes.append(f"{copies:,} rows repeat another row, and stay on its side of every split.")
         return [hashlib.sha256(content).hexdigest()[:32] for content in contents]
+
+
+class _OneBatch:
+    """Lightning would take a list for several loaders."""
+
+    def __init__(self, batch: Batch) -> None:
+        self.batch = batch
+
+    def __iter__(self) -> Iterator[Batch]:
+        yield self.batch
+
+    def __len__(self) -> int:
+        return 1
 
 
 def _labels(sheet: pd.DataFrame, target: str, purpose: Purpose) -> np.ndarray:

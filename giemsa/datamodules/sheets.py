@@ -111,7 +111,7 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
         for number, cells in enumerate(reader, start=1):
             # A note may run over several lines, but not over lines that look like rows.
             spans_lines, lines_read = reader.line_num > lines_read + 1, reader.line_num
-            if spans_lines and any(cell.count(separator) >= 2 * cell.count("\n") > 0 for cell in cells):
+            if spans_lines and any(cell.count(separator) >= 2 * cell.strip().count("\n") > 0 for cell in cells):
                 raise UserError(f"{path.name}, row {number}: a quotation mark is opened and not closed.")
             yield number, cells
     except csv.Error as error:

@@ -17,6 +17,7 @@ _SPLIT_NAMES = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _REFINEMENTS = 4000
+_FEW_GROUPS = 30
 # Cells and classes are what must balance; patient counts only keep a split from resting on a few slides.
 _PATIENT_COUNT_WEIGHT = 0.05
 
@@ -61,7 +62,10 @@ def deal(groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: 
         return float(((held - target) ** 2 / target * weights).sum() + 100 * (held < 1e-12).sum())
 
     best = imbalance(held)
-    for _ in range(_REFINEMENTS):
+    for attempt in range(_REFINEMENTS):
+        # Among few patients a long search would find the same best split for every seed.
+        if n_groups < _FEW_GROUPS and attempt >= 4 * n_groups and (held > 1e-12).all():
+            break
         one, other = random.integers(n_groups, size=2)
         swap = random.random() < 0.5
         source = part_of[one]

@@ -12,12 +12,15 @@ from giemsa.errors import UserError, some
 from giemsa.schema import Column
 
 MAX_CATEGORIES = 100
+# A rare other word among yes and no is a slip; a common one, such as "unknown", is a third answer.
+_MOSTLY = 0.97
 _MISSING = {"", "na", "n/a", "nan", "null", "?", "-", "--", ".", "#n/a"}
 _TRUTH = {
     **dict.fromkeys(("yes", "y", "true", "t", "positive", "pos", "present"), 1.0),
     **dict.fromkeys(("no", "n", "false", "f", "negative", "neg", "absent"), 0.0),
 }
 _SEX = {"female": 1.0, "f": 1.0, "male": 0.0, "m": 0.0}
+_SEXES, _SEX_CODES = ["male", "female"], ["0", "1"]
 _SPELLINGS = {
     mark: re.compile(
         rf"[+-]?(\d+({re.escape(mark)}\d*)?|{re.escape(mark)}\d+"
@@ -57,14 +60,13 @@ def infer_column(name: str, cells: pd.Series, categorical: bool = False) -> Colu
     text = folded(cells)
     distinct = set(text)
     if not categorical:
-        if distinct <= _SEX.keys():
-            return Column(name, "binary", ["male", "female"])
+        if _which(text, lambda cell: cell in _SEX).mean() >= _MOSTLY:
+            return Column(name, "binary", _SEXES)
         truthful = _which(text, lambda cell: truth_of(cell) is not None)
         numeric = _which(text, _is_number)
         other_numbers = (numeric & ~truthful).any()
-        # A rare other word among yes and no is a slip; a common one, such as "unknown", is a third answer.
-        if not other_numbers and (truthful.mean() >= 0.97 or (truthful & numeric).mean() >= 0.5):
-            return Column(name, "binary", ["male", "female"] if distinct & {"male", "female"} else ["no", "yes"])
+        if not other_numbers and (truthful.mean() >= _MOSTLY or (truthful & numeric).mean() >= 0.5):
+            return Column(name, "binary", _binary_levels(name, distinct))
         if numeric.mean() >= 0.5:
             return Column(name, "number")
     categories = sorted(set(one_spelling(cells[text.index])), key=str.casefold)
@@ -76,6 +78,12 @@ def infer_column(name: str, cells: pd.Series, categorical: bool = False) -> Colu
     return Column(name, "category", categories)
 
 
+def _binary_levels(name: str, distinct: set[str]) -> list[str]:
+    if distinct & {"male", "female"}:
+        return _SEXES
+    return _SEX_CODES if re.search(r"\b(sex|gender)\b", name.replace("_", " "), re.IGNORECASE) else ["no", "yes"]
+
+
 def values_of(column: Column, cells: pd.Series, decimal_mark: str | None) -> tuple[np.ndarray, pd.Series]:
     """Numbers, 0/1 or category indices, NaN where missing; and the cells that hold an unseen category."""
     text = folded(cells)
@@ -83,9 +91,8 @@ def values_of(column: Column, cells: pd.Series, decimal_mark: str | None) -> tup
     if column.kind == "number":
         values = text.map(_numbers(column.name, text, decimal_mark))
     elif column.kind == "binary":
-        # F is female beside M, and false beside T.
-        sex = column.levels == ["male", "female"] or bool(distinct & {"m", "male", "female"})
-        sex = sex and (column.levels == ["male", "female"] or bool(re.search("sex|gender", column.name, re.I)))
+        # F is female in a column of sexes, and false in any other.
+        sex = column.levels in (_SEXES, _SEX_CODES)
         values = text.map({cell: _SEX[cell] if sex and cell in _SEX else truth_of(cell) for cell in distinct})
     else:
         index: dict[object, int] = {}

@@ -107,7 +107,9 @@ def _from_confusion(confusion: np.ndarray, scored: list[int]) -> dict[str, np.nd
         "specificity": specificity[:, scored].mean(axis=1),
         "precision": precision[:, scored].mean(axis=1),
         "f1": f1[:, scored].mean(axis=1),
-        "mcc": np.where(spread > 0, (correct * total - by_chance) / spread, 0.0),
+        "mcc": np.where(
+            spread > 0, (correct * total - by_chance) / spread, np.where(actual.max(axis=1) < total, 0.0, np.nan)
+        ),
         "kappa": (correct * total - by_chance) / (total**2 - by_chance),
         **{f"{name}/{index}": column for name, values in per_class.items() for index, column in enumerate(values.T)},
     }

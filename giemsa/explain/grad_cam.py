@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -22,12 +23,14 @@ class GradCam(Method):
     Args:
         layer: `fine` is the deepest stage whose grid can show a ring, `last` is the last convolutional
             activation, and anything else names a module of the backbone.
+        recentre: Put each value where its unit looks. Plain upsampling shifts a ResNet's map down and right by
+            half a grid square, which is as wide as a parasite.
     """
 
     name, title = "gradcam", "Grad-CAM"
 
-    def __init__(self, layer: str = "fine") -> None:
-        self.layer = layer
+    def __init__(self, layer: str = "fine", recentre: bool = True) -> None:
+        self.layer, self.recentre = layer, recentre
 
     def check(self, network: nn.Module, image_size: int) -> None:
         find_layer(network, self.layer, image_size)
@@ -44,7 +47,13 @@ class GradCam(Method):
         backbone = subject.network.get_submodule("backbone")
         activations, gradients = (_as_grid(tensor.detach().float(), backbone) for tensor in (activations, gradients))
         coarse = (self.channel_weights(activations, gradients) * activations).sum(dim=1, keepdim=True).relu()
-        fine = functional.interpolate(coarse, image.shape[-2:], mode="bilinear")
+        if self.recentre and _units_sit_on_corners(backbone):
+            positions = torch.arange(image.shape[-1], device=image.device) / image.shape[-1]
+            axis = 2 * positions + 1 / coarse.shape[-1] - 1
+            grid = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), dim=-1)[None]
+            fine = functional.grid_sample(coarse, grid, padding_mode="border", align_corners=False)
+        else:
+            fine = functional.interpolate(coarse, image.shape[-2:], mode="bilinear")
         return Attribution(fine[0, 0].cpu().numpy(), signed=False, raw=coarse[0, 0].cpu().numpy())
 
     def channel_weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
@@ -81,6 +90,13 @@ def find_layer(network: nn.Module, choice: str, image_size: int) -> nn.Module:
     if not grids:
         raise UserError("Grad-CAM finds no spatial layer in this backbone. Leave it out of explanations.methods.")
     return backbone.get_submodule((names or list(grids))[-1])
+
+
+def _units_sit_on_corners(backbone: nn.Module) -> bool:
+    """A strided layer with even padding centres its unit i on input i * stride, not in the middle of its square."""
+    layers = (module for module in backbone.modules() if isinstance(module, nn.Conv2d | nn.MaxPool2d | nn.AvgPool2d))
+    strided = [layer for layer in layers if np.max(layer.stride) > 1]
+    return bool(strided) and all(np.max(layer.kernel_size) == 2 * np.max(layer.padding) + 1 for layer in strided)
 
 
 def _grids(backbone: nn.Module, image_size: int) -> dict[str, int]:

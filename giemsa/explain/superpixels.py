@@ -18,6 +18,7 @@ class Lime(Method):
             segmentation, which gives a cell only a handful.
         hide: What a hidden superpixel shows: the `blurred` image, or `black`.
         top: How many of the most supporting superpixels are outlined.
+        floor: Leave out of the outline those weaker than this share of the strongest, which are mostly noise.
     """
 
     name, title = "lime", "LIME"
@@ -28,8 +29,9 @@ class Lime(Method):
         superpixels: int | None = 64,
         hide: Literal["blurred", "black"] = "blurred",
         top: int = 5,
+        floor: float = 0.1,
     ) -> None:
-        self.samples, self.superpixels, self.hide, self.top = samples, superpixels, hide, top
+        self.samples, self.superpixels, self.hide, self.top, self.floor = samples, superpixels, hide, top, floor
 
     def segments(self, image: Tensor) -> np.ndarray:
         from skimage.segmentation import quickshift, slic
@@ -58,5 +60,5 @@ class Lime(Method):
             kept, probability[:, None].astype(float), cosine_distances, 0, count, feature_selection="none"
         )
         weights = np.array([weight for _, weight in sorted(ranked)], dtype=np.float32)
-        top = [segment for segment, weight in ranked if weight > 0][: self.top]
+        top = [segment for segment, weight in ranked if weight > max(0, self.floor * weights.max())][: self.top]
         return Attribution(weights[segments], outline=np.isin(segments, top), fit=float(fit))

@@ -64,11 +64,12 @@ def verdict_of(files: RunFiles) -> Verdict:
     summary, test = read_json(files.summary), json_if_there(files.metrics).get("test")
     verdict = _of_scores(summary, test) if test else _of_calls(summary, files)
     if summary["unit"] == "image" and (healthy := summary.get("healthy_patients")):
-        verdict.findings.append(
-            f"In {_count(healthy['patients'], 'patient')} with no infected cell, {healthy['min']:.1%} to "
-            f"{healthy['max']:.1%} of cells were called infected (median {healthy['median']:.1%}). "
+        spread = (
+            f"up to {healthy['max']:.1%} of a patient's cells were called infected (median {healthy['median']:.1%}). "
             "A lighter infection than that cannot be told from none."
         )
+        among = f"Among {_count(healthy['patients'], 'patient')} with no infected cell, "
+        verdict.findings.append(among + (spread if healthy["max"] else "none was called infected."))
     verdict.findings += _of_explanations(files)
     return verdict
 

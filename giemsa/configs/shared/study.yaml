@@ -13,6 +13,6 @@ explanations:
     colormap: jet
     opacity: 0.4
     methods:
-      - {class_path: giemsa.explain.GradCam, init_args: {layer: last}}
+      - {class_path: giemsa.explain.GradCam, init_args: {layer: last, recentre: false}}
       - {class_path: giemsa.explain.Shap, init_args: {samples: 50, smoothing: 0.0}}
-      - {class_path: giemsa.explain.Lime, init_args: {samples: 1000, superpixels: null, hide: black, top: 5}}
+      - {class_path: giemsa.explain.Lime, init_args: {samples: 1000, superpixels: null, hide: black, top: 5, floor: 0.0}}

@@ -1,0 +1,124 @@
+import numpy as np
+import pytest
+import timm
+import torch
+from PIL import Image
+
+from giemsa.batches import DRAWS, to_images
+from giemsa.commands.fit import open_session
+from giemsa.commands.presets import overlays, presets
+from giemsa.explain import Subject
+from giemsa.lightning_modules import ImageClassifier
+from giemsa.lightning_modules.augmentation import Augmentation, Augmenter, flipped
+from giemsa.lightning_modules.cut import IMAGES, Steps
+from tests.helpers import giemsa, read_json
+
+HEADS = {"xception": 2_099_201, "inception_resnet_v2": 1_574_913}
+CENTRED = {"xception", "inception_resnet_v2", "inceptionv3", "vit"}
+
+
+@pytest.mark.parametrize("preset", [name for name in presets() if not name.startswith("clinical")])
+def test_every_preset_builds_trains_a_step_and_explains_a_cell(preset, cells):
+    size = 107 if "ception" in preset else 64
+    session, _ = open_session("fit", ["--config", preset, "--model.weights=none", f"--model.image_size={size}"])
+    model, finetuning = session.model, session.config_init.finetuning
+    torch.manual_seed(0)
+    model.build(2, None)
+    backbone = model.network.backbone
+    assert model.network.mean.flatten().tolist() == pytest.approx(
+        [0.5] * 3 if preset in CENTRED else [0.485, 0.456, 0.406]
+    )
+    if preset in HEADS:
+        assert sum(weights.numel() for weights in model.network.head.parameters()) == HEADS[preset]
+
+    pixels = np.stack([Image.open(path).resize((size, size)) for path in sorted(cells.glob("Parasitized/*"))[:2]])
+    trained = [weights for module in finetuning.trained_modules(model)[-1] for weights in module.parameters()]
+    backbone.requires_grad_(False)
+    before = [weights.requires_grad_().detach().clone() for weights in trained]
+    model.loss_weights = torch.ones(2)
+    batch = {"label": torch.tensor([0, 1]), "weight": torch.ones(2), "scale": 0.5, "draws": torch.rand(2, DRAWS)}
+    model.training_step({"pixels": torch.from_numpy(pixels), **batch}, 0).backward()
+    torch.optim.Adam(trained, 1e-4).step()
+    assert not all(map(torch.equal, trained, before))
+    assert all(weights.grad is not None for weights in trained)
+
+    images = to_images(pixels)
+    model.eval()
+    if (unfrozen := finetuning.stages[-1].unfreeze) != "all":
+        steps = Steps(backbone, unfrozen)
+        cut, inputs = steps.cut_before(trained), model.network.normalised(images)
+        assert IMAGES < cut < steps.pooled
+        with torch.no_grad():
+            assert torch.equal(steps.run(steps.run(inputs, IMAGES, cut), cut, steps.pooled), backbone(inputs))
+
+    subject = Subject(model.network, background=images[1:])
+    for method in session.config_init.explanations.methods:
+        method.samples = 4
+        maps = [
+            method.attribute(subject, images[0], target, 0) for target in (0, 1)[: 2 if method.name == "gradcam" else 1]
+        ]
+        assert all(attribution.map.shape == (size, size) and np.isfinite(attribution.map).all() for attribution in maps)
+        if method.name == "gradcam":
+            assert maps[0].raw.shape[0] > 1
+            assert max(attribution.map.max() for attribution in maps) > 0
+
+
+@pytest.mark.parametrize("overlay", overlays())
+def test_every_overlay_parses(overlay, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        giemsa(
+            "fit",
+            "--config",
+            "clinical" if "clinical" in overlay else "resnet18",
+            "--config",
+            overlay,
+            "--print_config",
+        )
+
+
+def test_weights_come_from_a_file():
+    source = timm.create_model("resnet10t")
+    torch.save(source.state_dict(), "weights.pth")
+    model = ImageClassifier("resnet10t", "weights.pth", 32)
+    model.build(2, model.weights)
+    assert model.network.backbone.layer1[0].conv1.weight.equal(source.layer1[0].conv1.weight)
+    assert "weights.pth" not in repr(model.hparams)
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_whole_fields_of_thick_smears(tmp_path):
+    random = np.random.default_rng(0)
+    for folder in ("Thick_Infected", "Thick_Uninfected"):
+        (tmp_path / "smears" / folder).mkdir(parents=True)
+        for number in range(3):
+            field = Image.fromarray(random.integers(255, size=(6, 8, 3), dtype=np.uint8)).resize((4032, 3024), 0)
+            field.save(tmp_path / "smears" / folder / f"{folder[6]}{number}_field.jpg")
+    flags = (
+        "--model.weights",
+        "none",
+        "--model.image_size",
+        128,
+        "--trainer.max_epochs",
+        1,
+        "--explanations.samples",
+        0,
+    )
+    giemsa("fit", "--config", "thick_smears", "--data.path", "smears", "--data.patient_pattern", "^(..)_", *flags)
+    assert read_json("runs/thick_smears/summary.json")["classes"] == ["Thick_Uninfected", "Thick_Infected"]
+
+
+def test_the_eight_views_are_the_squares_symmetries():
+    image = np.arange(9.0).reshape(3, 3)
+    ours = flipped(torch.tensor(image).expand(8, 1, 3, 3), torch.arange(8))
+    expected = [np.rot90(side, turns) for side in (image, image.T) for turns in range(4)]
+    assert sorted(view.flatten().tolist() for view in ours) == sorted(view.flatten().tolist() for view in expected)
+
+
+def test_an_images_augmentation_does_not_depend_on_its_batch():
+    augmenter = Augmenter(Augmentation(True, 0.2, 1, 0.5, 0.03, 0.02), 32)
+    images, draws = torch.rand(6, 3, 32, 32), torch.rand(6, DRAWS)
+    original = images.clone()
+    together = augmenter(images, draws)
+    assert torch.allclose(together[4:], augmenter(images[4:], draws[4:]), atol=1e-5)
+    assert not torch.allclose(together, images, atol=0.1)
+    assert images.equal(original)

@@ -1,0 +1,111 @@
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from playwright.sync_api import sync_playwright
+
+from giemsa.report.run_page import write_report
+from giemsa.run_files import RunFiles
+from tests.helpers import TINY, TINY_TABLE, giemsa
+
+HOSTILE = '=1+1<img src=x onerror="document.title=1">$\\bad{$'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    # No host name resolves, so the browser reaches nothing.
+    flags = ["--disable-background-networking", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=flags)
+
+
+def opened(browser, run, width=1200):
+    page, requests, errors = browser.new_page(viewport={"width": width, "height": 800}), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: errors.append(message.text))
+    page.on("pageerror", errors.append)
+    address = Path(shutil.copy(Path(run) / "report.html", "alone.html")).absolute().as_uri()
+    page.goto(address)
+    assert [url for url in requests if not url.startswith("data:")] == [address]
+    assert errors == []
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    return page
+
+
+def test_the_verdict_comes_first_and_the_gallery_filters(browser, demo_run):
+    page = opened(browser, demo_run)
+    headline, caveat = [line for line in page.inner_text("body").splitlines() if line][:2]
+    assert headline.startswith("The model called")
+    assert "synthetic" in caveat
+    page.select_option("#outcome", "true negative")
+    page.select_option("#method-filter", "lime")
+    cases = pd.read_csv(demo_run / "explanations/cases.csv")
+    assert 0 < page.locator(".case:visible").count() == (cases["outcome"] == "true negative").sum() < len(cases)
+    assert {image.get_attribute("alt") for image in page.locator(".case img:visible").all()} == {"The image", "LIME"}
+    page.emulate_media(media="print")
+    assert not page.is_visible("#outcome")
+
+
+@pytest.mark.parametrize("run", ["demo_run", "table_run"])
+def test_it_fits_a_phone(browser, request, run):
+    assert opened(browser, request.getfixturevalue(run), width=360).locator("figure").count() > 10
+
+
+def test_file_class_and_patient_names_stay_text(browser, cells):
+    manifest = pd.read_csv(cells / "manifest.csv")
+    names = [f"{HOSTILE}{number}.png".replace("\\", "") for number in manifest.index]
+    for old, new in zip(manifest["path"], names, strict=True):
+        shutil.copy(cells / old, new)
+    hostile = {
+        "path": names,
+        "patient": HOSTILE + manifest["patient"],
+        "label": manifest["label"].replace("Uninfected", HOSTILE),
+    }
+    manifest.assign(**hostile).to_csv("list.csv", index=False)
+    flags = ("--data.positive_class", "Parasitized", "--trainer.max_epochs", 1, "--explanations.samples", 2)
+    giemsa("fit", *TINY, "--data.path", "list.csv", "--run_dir", "run", *flags)
+    assert_stays_text(browser)
+
+
+def test_column_names_stay_text(browser, table):
+    frame = (
+        pd.read_csv(table).rename(columns={"age": HOSTILE, "severe_malaria": f"@{HOSTILE}"}).replace("North", HOSTILE)
+    )
+    frame.to_csv("table.csv", index=False)
+    giemsa(
+        "fit",
+        *TINY_TABLE,
+        "--data.path",
+        "table.csv",
+        "--data.target",
+        f"@{HOSTILE}",
+        "--explanations.samples",
+        1,
+        "--run_dir",
+        "run",
+    )
+    assert_stays_text(browser)
+
+
+def assert_stays_text(browser):
+    page = opened(browser, "run")
+    assert HOSTILE in page.inner_text("body")
+    assert page.title() == "giemsa report"
+    for path in Path("run").rglob("*.csv"):
+        cells = pd.read_csv(path, dtype=str, header=None, keep_default_na=False).to_numpy().ravel()
+        assert not any(cell.startswith(("=", "@")) for cell in cells), path
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_page_stays_small_with_thousands_of_cases(demo_run):
+    files = RunFiles(shutil.copytree(demo_run, "run"))
+    for path in (files.cases, files.case_scores):
+        table = pd.read_csv(path)
+        (pd.concat([table] * 200, ignore_index=True) if path == files.cases else table).to_csv(path, index=False)
+    write_report(files)
+    assert files.report.stat().st_size < 15e6
+    assert "the explanations folder has all" in files.report.read_text()
