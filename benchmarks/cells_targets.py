@@ -43,9 +43,7 @@ def main() -> None:
             print(f"  {name}: {with_interval(metrics[name], name)}")
     hits = is_flagged(likely_mislabelled(table, CLASSES), options.flagged)
     print(f"Review list: {len(hits)} cells, {hits.mean():.1%} of them flagged ({flagged.mean():.1%} of all cells are).")
-    print(
-        f"  It holds {hits.sum() / flagged.sum():.1%} of the flagged cells; of its first 50, {hits[:50].sum()} are flagged."
-    )
+    print(f"  It holds {hits.sum() / flagged.sum():.1%} of the flagged cells; {hits[:50].sum()} of its first 50 are.")
 
 
 if __name__ == "__main__":

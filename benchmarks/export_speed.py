@@ -22,9 +22,7 @@ def main() -> None:
                 start = time.perf_counter()
                 session.run(None, {"images": images})
                 times.append(time.perf_counter() - start)
-            print(
-                f"{path.name}: {path.stat().st_size / 1e6:.1f} MB, batch {batch}: {batch / np.median(times):,.0f} images a second"
-            )
+            print(f"{path.name}: {path.stat().st_size / 1e6:.1f} MB, batch {batch}: {batch / np.median(times):,.0f}/s")
 
 
 if __name__ == "__main__":

@@ -23,7 +23,7 @@ def main() -> None:
         peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
         size = Path(folder, "run/checkpoints/best.ckpt").stat().st_size / 1e6
         print(
-            f"{options.rows:,} rows: {time.perf_counter() - start:.0f} s, {peak:.1f} GB at the peak, best.ckpt {size:.0f} MB"
+            f"{options.rows:,} rows: {time.perf_counter() - start:.0f} s, {peak:.1f} GB peak, best.ckpt {size:.0f} MB"
         )
 
 

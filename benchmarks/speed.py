@@ -65,18 +65,18 @@ def split_folders(cells: Path, samples: pd.DataFrame, folder: Path, count: int, 
 def show(title: str, rows: dict[str, dict], measure: str, higher_is_better: bool = False) -> None:
     table = pd.DataFrame.from_dict(rows, orient="index").drop(columns="run")
     ratio = table[measure].iloc[0] / table[measure]
-    print(
-        f"\n{title}\n{table.assign(giemsa_speed_over_this=ratio if higher_is_better else 1 / ratio).round(3).to_string()}",
-        flush=True,
-    )
+    table["giemsa is faster by"] = ratio if higher_is_better else 1 / ratio
+    print(f"\n{title}\n{table.round(3).to_string()}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cells", type=Path, help="the NIH folder with Parasitized and Uninfected")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--recipe_cells", type=int, default=300)
-    parser.add_argument("--baseline_epochs", type=int, default=30, help="fewer extrapolates each stage of a baseline")
+    parser.add_argument("--recipe_cells", type=int, default=400)
+    parser.add_argument(
+        "--baseline_epochs", type=int, nargs=2, default=[30, 30], help="for (a) and (b); fewer extrapolates each stage"
+    )
     parser.add_argument("--work", type=Path, help="keep the cells and runs here")
     options = parser.parse_args()
     samples = list_images(options.cells, labelled=True).samples
@@ -92,8 +92,8 @@ def main() -> None:
         for preset in (part for part in PARTS[:2] if part in options.parts):
             data = cells(options.recipe_cells)
             rows = {"giemsa": contend(work, "giemsa", preset, data, "{out}")}
-            for name, kind in (("(a)", "plain"), ("(b)", "tuned")):
-                rows[name] = contend(work, "baseline", preset, data, "{out}", kind, options.baseline_epochs)
+            for name, kind, epochs in zip(("(a)", "(b)"), ("plain", "tuned"), options.baseline_epochs, strict=True):
+                rows[name] = contend(work, "baseline", preset, data, "{out}", kind, epochs)
             show(f"The 30 epochs of {preset} on {options.recipe_cells} cells", rows, "seconds")
         if {"cells", "lime"} & set(options.parts):
             data = cells(6000)
@@ -104,9 +104,7 @@ def main() -> None:
                 show("One epoch of cells", rows, "cells_a_second", higher_is_better=True)
             if "lime" in options.parts:
                 lime = contend(work, "lime", rows["giemsa"]["run"] / "checkpoints/best.ckpt", data)
-                print(
-                    f"\nLIME: {lime['seconds']:.2f} s a cell, {lime['stock_seconds'] / lime['seconds']:.2f} × stock lime"
-                )
+                print(f"\nLIME: {lime['seconds']:.2f} s a cell, {lime['stock_seconds'] / lime['seconds']:.2f} × stock")
                 print(f"Shared of the top 5 regions, by cell: {lime['shared_of_top_5']}", flush=True)
         if "scale" in options.parts:
             rows = {

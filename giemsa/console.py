@@ -26,8 +26,8 @@ def mute(muted: bool) -> None:
 class Progress:
     """The progress of one long step."""
 
-    def __init__(self, description: str, total: float, done: float = 0) -> None:
-        self.description, self.total, self.done = description, total, done
+    def __init__(self, description: str, total: float, done: int = 0) -> None:
+        self.description, self.total, self.done = description, total, float(done)
         self._last_line = time.monotonic()
         self._bar = RichProgress(console=_console, transient=True) if _console.is_terminal else None
         if self._bar:

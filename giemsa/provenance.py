@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from giemsa.spelling import word
+
 
 @dataclass
 class Provenance:
@@ -41,4 +43,4 @@ class Provenance:
         return self._hashes(samples["digest"]).map(lambda content: split_of.get(content, ""))
 
     def _hashes(self, values: pd.Series) -> pd.Series:
-        return values.map(lambda value: hashlib.sha256((self.salt + value.casefold()).encode()).hexdigest()[:20])
+        return values.map(lambda value: hashlib.sha256((self.salt + word(value)).encode()).hexdigest()[:20])

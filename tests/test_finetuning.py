@@ -74,6 +74,11 @@ def test_a_stop_ends_the_stage_and_a_finished_run_takes_no_more_steps(fit, own):
     assert largest_gap(before, weights("run")) == 0
 
 
+def test_the_models_rate_scales_every_stage(fit):
+    fit("--model.lr", 0.01)
+    assert pd.read_csv("run/history.csv")["lr"].tolist() == pytest.approx([0.01, 0.01, 0.002, 0.002])
+
+
 def test_the_one_stage_overlay(fit):
     fit("--config", "one_stage", *callback("Record"))
     start, after_one, *_ = torch.load("run/record-0.pt")["states"]

@@ -114,8 +114,16 @@ def test_the_eight_views_are_the_squares_symmetries():
     assert sorted(view.flatten().tolist() for view in ours) == sorted(view.flatten().tolist() for view in expected)
 
 
+def test_test_time_flips_make_a_turned_image_score_the_same():
+    images = torch.rand(2, 3, 32, 32)
+    for flips in (True, False):
+        model = ImageClassifier("resnet10t", None, 32, test_time_flips=flips)
+        model.build(2, None)
+        assert torch.allclose(model.eval()(images), model(images.rot90(1, (2, 3))), atol=1e-6) == flips
+
+
 def test_an_images_augmentation_does_not_depend_on_its_batch():
-    augmenter = Augmenter(Augmentation(True, 0.2, 1, 0.5, 0.03, 0.02), 32)
+    augmenter = Augmenter(Augmentation(True, 0.2, 1, 0.5, 0.5, 0.03, 0.02), 32)
     images, draws = torch.rand(6, 3, 32, 32), torch.rand(6, DRAWS)
     original = images.clone()
     together = augmenter(images, draws)

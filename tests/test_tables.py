@@ -61,6 +61,7 @@ REWRITES = {
         text.replace("yes", "Y").replace(",no", ",N").replace(",1\n", ",Y\n").replace(",0\n", ",n\n")
     ),
     "TRUE and FALSE": lambda text: text.replace("yes", "TRUE", 50).replace(",no", ",0.0").replace(",1\n", ",true\n"),
+    "full stops and wide digits": lambda text: text.replace("North", "North.", 5).replace("38", "\uff13\uff18"),
     "NA": lambda text: text.replace(",,", ",N/A,"),
 }
 
@@ -144,6 +145,7 @@ def test_the_target(frame):
         ("ID", np.random.default_rng(0).permutation(10**6)[:400]),
         ("folio", np.random.default_rng(0).permutation(400)),
         ("card", [f"K-{number}" for number in range(400)]),
+        ("Visit date", 45000 + np.arange(400) % 30),
         ("seen", ["03/04/2024", "2024-05-06", "7 May 2024", "8.5.24"] * 100),
     ],
 )

@@ -74,8 +74,8 @@ class Checkpoints(Checkpoint):
             self.best_loss, self._best_is_unsaved = loss, True
             for name, tensor in pl_module.state_dict().items() if trainer.is_global_zero else ():
                 if name not in self._best:
-                    self._best[name] = torch.empty_like(tensor, device="cpu")
-                self._best[name].copy_(tensor)
+                    self._best[name] = torch.empty(tensor.shape, dtype=tensor.dtype)
+                self._best[name].copy_(tensor.cpu())
         ends = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
         ends = ends or trainer.global_step == trainer.max_steps
         affordable = min(60 * self.every_minutes, self._seconds_a_save / _SHARE_OF_TIME_FOR_SAVING)

@@ -56,7 +56,7 @@ class Plan:
     def store(self, cut: int) -> FeatureStore:
         weights = hashlib.sha256()
         for tensor in (self.model.network.mean, self.model.network.std, *self.steps.tensors_up_to(cut)):
-            weights.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+            weights.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         # The pixel cache's own key stands for the images' content, their order and their size.
         images = self.data.pixels.path.parent.name
         architecture = (self.model.backbone_name, self.model.drop_layers, self.steps.names_up_to(cut))

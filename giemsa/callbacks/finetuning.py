@@ -108,7 +108,7 @@ class StagedFinetuning(Callback):
         self._applied = None
         self._limit_epochs(trainer)
         # Here and not later, since a loader may read ahead before training starts.
-        if not self._finished and trainer.fit_loop.epoch_progress.current.processed < (trainer.max_epochs or 0):
+        if not self._finished:
             self._enter_stage(trainer, pl_module)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -123,16 +123,17 @@ class StagedFinetuning(Callback):
         if trainer.current_epoch == self.progress.first_epoch:
             trainer.optimizers[0].state.clear()
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
         if not self.stages:
             return
         stage = self.stages[self.progress.stage]
-        rate = max(stage.lr * self.progress.rate_factor, min(self.min_lr, stage.lr))
+        peak = stage.lr * (pl_module.lr / self.stages[0].lr if pl_module.lr else 1)
+        rate = max(peak * self.progress.rate_factor, min(self.min_lr, peak))
         if stage.schedule == "one_cycle":
             epochs = (
                 trainer.current_epoch - self.progress.first_epoch + (batch_idx + 0.5) / trainer.num_training_batches
             )
-            rate = stage.lr * _one_cycle(epochs / stage.epochs)
+            rate = peak * _one_cycle(epochs / stage.epochs)
         for group in trainer.optimizers[0].param_groups:
             group["lr"] = rate
 

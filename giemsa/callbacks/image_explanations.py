@@ -35,7 +35,7 @@ from giemsa.files import write_csv, write_json
 from giemsa.lightning_modules import ImageClassifier
 from giemsa.run_files import RunFiles
 
-DEFAULT_SAMPLES = 64
+DEFAULT_SAMPLES = 96
 CHECKED_CASES = 8
 
 
@@ -52,7 +52,7 @@ class ImageExplanations(Explanations):
 
     Args:
         methods: Grad-CAM, SHAP and LIME by default. Any subclass of `giemsa.explain.Method` can be listed.
-        samples_on_cpu: The number of cases on a CPU, where `samples` is not set. On a GPU it is 64.
+        samples_on_cpu: The number of cases on a CPU, where `samples` is not set. On a GPU it is 96.
         colormap: A Matplotlib colour map for maps without a sign. The default suits colour-blind readers.
         opacity: How strongly a map covers the image.
     """
@@ -103,7 +103,8 @@ class ImageExplanations(Explanations):
         cases["measured"] = cases["outcome"].isin(FINDINGS)
         if len(model.classes) > 2:
             cases["measured"] &= cases["prediction"].map(means_infected).ne(False)
-        scores, curves, checked = [], [], []
+        scores, curves = [], []
+        checked: list[_Explained] = []
         for row, case in track(cases.iterrows(), "Explaining", len(cases)):
             pixels = np.array(data.pixels.array[row])
             image, target = to_images(pixels[None])[0].to(device), model.classes.index(case["prediction"])

@@ -37,7 +37,7 @@ class Scores:
                 self._embeddings = torch.zeros(len(self._embedded_rows), outputs["embedding"].shape[1])
             wanted = np.isin(rows.numpy(), self._embedded_rows)
             slots = np.searchsorted(self._embedded_rows, rows.numpy()[wanted])
-            self._embeddings[slots] = outputs["embedding"].cpu()[real][wanted]
+            self._embeddings[torch.from_numpy(slots)] = outputs["embedding"].cpu()[real][torch.from_numpy(wanted)]
         self.progress.advance()
 
     def gather(self) -> None:

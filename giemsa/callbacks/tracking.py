@@ -28,7 +28,7 @@ class Wandb(Callback):
 
     Args:
         mode: `offline` writes into the run folder, `online` sends as it goes, and `disabled` does nothing.
-        project: The W&B project.
+        project: The W&B project; by default WANDB_PROJECT, or `giemsa`.
         entity: The W&B team or user.
         name: The run's name in W&B.
         group: Groups runs, such as the folds of one config.
@@ -40,7 +40,7 @@ class Wandb(Callback):
     def __init__(
         self,
         mode: Literal["offline", "online", "disabled"] = "offline",
-        project: str = "giemsa",
+        project: str | None = None,
         entity: str | None = None,
         name: str | None = None,
         group: str | None = None,
@@ -151,7 +151,7 @@ class Wandb(Callback):
             raise PermissionError
         run = wandb.init(
             mode=self.mode,
-            project=self.project,
+            project=self.project or os.environ.get("WANDB_PROJECT", "giemsa"),
             entity=self.entity,
             name=self.name,
             group=self.group,

@@ -25,7 +25,7 @@ def run(command: str, flags: list[str]) -> None:
     parser.add_argument("runs", nargs="+", type=lambda text: Path(text).expanduser())
     parser.add_argument("--run_dir")
     parser.add_argument("--wandb.mode", dest="mode", choices=["offline", "online", "disabled"], default="offline")
-    parser.add_argument("--wandb.project", dest="project", default="giemsa")
+    parser.add_argument("--wandb.project", dest="project")
     parser.add_argument("--wandb.entity", dest="entity")
     options = parser.parse_intermixed_args(flags)
     models = pooled_runs(options.runs)

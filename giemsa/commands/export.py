@@ -48,7 +48,7 @@ def run(command: str, flags: list[str]) -> None:
 
     from giemsa.export import graph
 
-    subject = Subject(model.network, model.decision.scale, model.decision.shift)
+    subject = Subject(model, model.decision.scale, model.decision.shift)
     random = np.random.default_rng(0)
     # A shared checkpoint has no training images, so it is checked on noise.
     shape = (7, model.image_size, model.image_size, 3)

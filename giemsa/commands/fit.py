@@ -13,8 +13,9 @@ from giemsa.commands.run_folder import RunFolder
 from giemsa.commands.session import Session
 from giemsa.commands.stored_settings import checkpoint_in, flat, refuse_changes, settings_from, shared_and_private
 from giemsa.console import say
+from giemsa.datamodules import ClinicalTable
 from giemsa.errors import UserError
-from giemsa.lightning_modules import ImageClassifier
+from giemsa.lightning_modules import ClinicalEnsembles, ImageClassifier
 from giemsa.report.verdict import closing_lines
 from giemsa.run_files import RunFiles
 
@@ -72,6 +73,7 @@ def open_session(command: str, flags: list[str]) -> tuple[Session, Checkpoint | 
     stored = settings_from(start) if start else {}
     if start:
         stored["data"]["init_args"] |= {"folds": None, "fold": 0}
+        stored["model"]["init_args"].pop("lr", None)
     run_dir = Path("runs", "-".join(Path(config).stem for config in configs) or "run")
     session = Session(command, flags, {**stored, "run_dir": str(run_dir)})
     session.model.run_config, session.model.private_config = shared_and_private(session.settings)
@@ -97,7 +99,7 @@ def prepare_model(session: Session) -> None:
         torch.manual_seed(data.seed)
         model.build(len(data.classes), model.weights)
         session.config_init.finetuning.trained_modules(model)
-    else:
+    elif isinstance(model, ClinicalEnsembles) and isinstance(data, ClinicalTable):
         data.training_folds(model.cv_folds)
     session.check_explanations()
 
@@ -107,8 +109,7 @@ def identity_of(session: Session, start: Checkpoint | None) -> dict[str, Any]:
     settings, data = session.settings, session.datamodule
     identity = flat({name: settings[name] for name in ("seed_everything", "model", "finetuning", "evaluation")})
     identity |= {f"trainer.{name}": settings["trainer"][name] for name in _TRAINER_SETTINGS_THAT_SHAPE_THE_MODEL}
-    for speed_only in ("finetuning.feature_cache", "model.compile"):
-        identity.pop(speed_only, None)
+    del identity["finetuning.feature_cache"]  # It changes the speed only.
     if hasattr(data, "batch_size"):
         identity["global batch size"] = data.batch_size * session.trainer.accumulate_grad_batches
         identity["data.batch_size"] = data.batch_size

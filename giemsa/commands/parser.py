@@ -48,6 +48,6 @@ class Parser(LightningArgumentParser):
         return f"There is no setting '{name}'. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
 
 
-def _settings_of(base: type) -> list[str]:
+def _settings_of(base: type[object]) -> list[str]:
     own = list(inspect.signature(base).parameters)
     return own + [name for subclass in base.__subclasses__() for name in _settings_of(subclass)]

@@ -148,6 +148,7 @@ class Session(LightningCLI):
             and slurm.in_job()
             and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins)
         ):
+            slurm.fill_in_tasks_per_node()
             plugins = [*plugins, SLURMEnvironment(auto_requeue=False) if slurm.tasks() > 1 else LightningEnvironment()]
         if device_type == "xla":
             # XLA forks its ranks, and OpenMP hangs in the child of a process that has used its threads.
@@ -164,8 +165,8 @@ class Session(LightningCLI):
 
 def _device_type(accelerator: object) -> str:
     if accelerator in ("auto", "gpu"):
-        available = {"xla": XLAAccelerator, "cuda": CUDAAccelerator, "mps": MPSAccelerator}
+        available: dict[str, Any] = {"xla": XLAAccelerator, "cuda": CUDAAccelerator, "mps": MPSAccelerator}
         return next((name for name, kind in available.items() if kind.is_available()), "cpu")
     if isinstance(accelerator, str):
         return "xla" if accelerator == "tpu" else accelerator
-    return {XLAAccelerator: "xla", CUDAAccelerator: "cuda"}.get(type(accelerator), "other")  # type: ignore[arg-type]
+    return "xla" if isinstance(accelerator, XLAAccelerator) else "other"

@@ -19,6 +19,12 @@ def tasks() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) if in_job() else 1
 
 
+def fill_in_tasks_per_node() -> None:
+    """Lightning refuses `--ntasks` by itself, although the tasks of a node follow from it."""
+    if tasks() > 1:
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(tasks() // int(os.environ.get("SLURM_STEP_NUM_NODES", 1)))
+
+
 def is_first_process() -> bool:
     names = ("SLURM_PROCID",) if tasks() > 1 else ("RANK", "LOCAL_RANK", "NODE_RANK")
     return all(os.environ.get(name, "0") == "0" for name in names)

@@ -18,11 +18,11 @@ _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
 _PRIVATE = {"data": ("path", "patient_pattern", "local_patients"), "explanations": ("patients",)}
 _OF_ONE_COMMAND = {"data": ("path", "local_patients", "own_split"), "explanations": ("patients", "thorough")}
 # All else about a model is fixed by its weights.
-_TRAINING_ONLY = ("dropout", "lr", "weight_decay", "class_weights", "augmentation", "compile")
+_TRAINING_ONLY = ("dropout", "lr", "weight_decay", "class_weights", "augmentation", "test_time_flips")
 
 
 def shared_and_private(settings: Settings) -> tuple[Settings, Settings]:
-    shared = copy.deepcopy({name: settings.get(name) for name in (*_CARRIED, "finetuning")})
+    shared: Settings = copy.deepcopy({name: settings.get(name) for name in (*_CARRIED, "finetuning")})
     private = {
         group: {name: arguments.pop(name) for name in names if name in arguments}
         for group, names in _PRIVATE.items()

@@ -7,7 +7,8 @@ model:
     # A parasite is a small, local finding: the last stage adds time and no accuracy.
     drop_layers: [layer4]
     weight_decay: 0.05
-    augmentation: {flips: true, zoom: 0.2, stain: 1.0, background: 0.5, blur: 0.015, noise: 0.02}
+    augmentation: {flips: true, zoom: 0.2, stain: 1.0, background: 0.6, shading: 0.6, blur: 0.015, noise: 0.02, spared: 0.3}
+    test_time_flips: true
 data:
   class_path: giemsa.datamodules.CellImages
   init_args: {batch_size: 64, download: true}

@@ -13,12 +13,13 @@ from scipy.stats import poisson
 from giemsa.batches import Batch
 from giemsa.datamodules.base import Purpose, SampleDataModule
 from giemsa.datamodules.labels import means_infected, one_spelling
-from giemsa.datamodules.sheets import find_column, plain, read_sheet
+from giemsa.datamodules.sheets import find_column, read_sheet
 from giemsa.datamodules.splits import deal, linked_groups, split_name
 from giemsa.datamodules.table_checks import chance_of_equal_rows, gives_away, why_not_a_feature
 from giemsa.datamodules.table_values import folded, infer_column, table_decimal_mark, truth_of, values_of
 from giemsa.errors import UserError, some
 from giemsa.schema import Column
+from giemsa.spelling import plain
 
 MAX_FEATURES = 300
 _USUAL_TARGETS = ("severe_maleria", "severe_malaria")

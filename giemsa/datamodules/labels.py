@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from giemsa.datamodules.sheets import plain
 from giemsa.errors import UserError, some
+from giemsa.spelling import plain, word
 
 _INFECTED = {"parasitized", "parasitised", "infected", "positive", "pos", "1", "1_0", "yes", "true", "malaria"}
 _HEALTHY = {"uninfected", "non_infected", "not_infected", "healthy", "normal", "negative", "neg"} | {
@@ -19,22 +19,18 @@ _HEALTHY = {"uninfected", "non_infected", "not_infected", "healthy", "normal", "
 
 def means_infected(name: str) -> bool | None:
     """What a usual class name says, or None for any other name."""
-    word = plain(name).removeprefix("thick_").removeprefix("thin_")
-    if name.strip().startswith("-") or word not in _INFECTED | _HEALTHY:
+    bare = plain(name).removeprefix("thick_").removeprefix("thin_")
+    if name.strip().startswith("-") or bare not in _INFECTED | _HEALTHY:
         return None
-    return word in _INFECTED
+    return bare in _INFECTED
 
 
 def one_spelling(names: pd.Series) -> pd.Series:
     """Give names that differ only in case or spacing their most common spelling."""
-
-    def key(name: str) -> str:
-        return " ".join(name.split()).casefold()
-
     spelling: dict[str, str] = {}
     for name, _ in sorted(Counter(names).items(), key=lambda counted: (-counted[1], counted[0])):
-        spelling.setdefault(key(name), name)
-    return names.map({name: spelling[key(name)] for name in set(names)})
+        spelling.setdefault(word(name), name)
+    return names.map({name: spelling[word(name)] for name in set(names)})
 
 
 def ordered_classes(labels: Iterable[str], positive_class: str | None) -> list[str]:

@@ -2,8 +2,6 @@
 
 import csv
 import io
-import re
-import unicodedata
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -15,6 +13,7 @@ import openpyxl
 import pandas as pd
 
 from giemsa.errors import UserError, some
+from giemsa.spelling import plain
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_BYTES = 500 * 2**20
@@ -25,11 +24,6 @@ HEAD_ROWS = 60
 UNNAMED = "unnamed column "
 
 Row = tuple[int, list[str]]
-
-
-def plain(name: str) -> str:
-    """A name with case, spacing and punctuation between words taken out, for comparing."""
-    return re.sub(r"[\s_\-.]+", "_", unicodedata.normalize("NFKC", name).strip().casefold()).strip("_")
 
 
 def read_sheet(path: Path) -> pd.DataFrame:
@@ -154,7 +148,7 @@ def _filled_rows(path: Path, rows: Iterable[Row]) -> list[Row]:
     filled: list[Row] = []
     width = 0
     for number, raw in rows:
-        cells = [cell.strip() for cell in raw]
+        cells = [cell.rstrip("\0").strip() for cell in raw]
         while cells and not cells[-1]:
             cells.pop()
         if cells:

@@ -7,8 +7,8 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from giemsa.datamodules.sheets import plain
 from giemsa.errors import UserError, some
+from giemsa.spelling import plain, word
 
 SPLITS = ("train", "val", "test")
 _SPLIT_NAMES = {
@@ -117,7 +117,7 @@ def local_split(samples: pd.DataFrame, chosen: int | Sequence[str | int], seed: 
     """Set a few local patients apart to adapt a model: to `train` it, or only to calibrate it."""
     if samples["patient"].eq("").any():
         raise UserError("--data.local_patients needs the patient of every sample.")
-    patients = samples["patient"].str.casefold()
+    patients = samples["patient"].map(word)
     groups = linked_groups(samples)
 
     def with_their_copies(names: Sequence[str]) -> np.ndarray:
@@ -132,7 +132,7 @@ def local_split(samples: pd.DataFrame, chosen: int | Sequence[str | int], seed: 
         draws = (random.permutation(sorted(set(patients)))[:chosen].tolist() for _ in range(200))
         candidates = map(with_their_copies, draws)
     else:
-        names = [str(name).casefold() for name in chosen]
+        names = [word(str(name)) for name in chosen]
         if unknown := set(names) - set(patients):
             raise UserError(f"--data.local_patients names patients who are not in the data: {some(unknown)}.")
         candidates = map(with_their_copies, [names])

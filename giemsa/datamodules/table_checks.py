@@ -8,9 +8,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
-from giemsa.datamodules.sheets import UNNAMED, plain
+from giemsa.datamodules.sheets import UNNAMED
 from giemsa.datamodules.table_values import folded, holds_dates, holds_numbers
 from giemsa.schema import Column
+from giemsa.spelling import plain
 
 # The best single measurement in scikit-learn's breast-cancer table reaches 0.975, and is no giveaway.
 GIVEAWAY_AUC = 0.99
@@ -25,10 +26,11 @@ def why_not_a_feature(name: str, cells: pd.Series) -> str | None:
     text = folded(cells)
     if text.empty:
         return "it is empty"
-    if holds_dates(cells):
-        return "it holds dates"
     word = plain(re.sub("(?<=[a-z])(?=I[Dd]$)", "_", name))
     distinct = text.nunique()
+    # By name too, since a spreadsheet may save a date as a count of days.
+    if holds_dates(cells) or (distinct > 2 and {"date", "datetime", "timestamp", "dob"} & set(word.split("_"))):
+        return "it holds dates"
     if distinct > 2 and (_ID_NAME.fullmatch(word) or name.startswith(UNNAMED)):
         return "it is an id"
     if len(text) < 10 or distinct < 0.9 * len(text):

@@ -10,11 +10,12 @@ import pandas as pd
 from giemsa.datamodules.labels import one_spelling
 from giemsa.errors import UserError, some
 from giemsa.schema import Column
+from giemsa.spelling import word
 
 MAX_CATEGORIES = 100
 # A rare other word among yes and no is a slip; a common one, such as "unknown", is a third answer.
 _MOSTLY = 0.97
-_MISSING = {"", "na", "n/a", "nan", "null", "?", "-", "--", ".", "#n/a"}
+_MISSING = {"", "na", "n/a", "nan", "null", "?", "-", "--", "#n/a"}
 _TRUTH = {
     **dict.fromkeys(("yes", "y", "true", "t", "positive", "pos", "present"), 1.0),
     **dict.fromkeys(("no", "n", "false", "f", "negative", "neg", "absent"), 0.0),
@@ -36,7 +37,7 @@ _DATE = re.compile(
 
 def folded(cells: pd.Series) -> pd.Series:
     """The filled cells, in lower case and with single spaces."""
-    text = cells.map({cell: " ".join(cell.split()).casefold().replace("−", "-") for cell in set(cells)})
+    text = cells.map({cell: word(cell) for cell in set(cells)})
     return text[~text.isin(_MISSING)]
 
 
@@ -69,7 +70,7 @@ def infer_column(name: str, cells: pd.Series, categorical: bool = False) -> Colu
             return Column(name, "binary", _binary_levels(name, distinct))
         if numeric.mean() >= 0.5:
             return Column(name, "number")
-    categories = sorted(set(one_spelling(cells[text.index])), key=str.casefold)
+    categories = sorted(set(one_spelling(cells[text.index])), key=word)
     if len(categories) > MAX_CATEGORIES:
         raise UserError(
             f"Column '{name}' has {len(categories):,} different texts, and the limit for categories is "
@@ -97,9 +98,8 @@ def values_of(column: Column, cells: pd.Series, decimal_mark: str | None) -> tup
     else:
         index: dict[object, int] = {}
         for position, level in enumerate(column.levels):
-            word = " ".join(level.split()).casefold()
-            index.setdefault(truth_of(word), position)
-            index[word] = position
+            index.setdefault(truth_of(word(level)), position)
+            index[word(level)] = position
         index.pop(None, None)
         values = text.map({cell: index.get(cell, index.get(truth_of(cell))) for cell in distinct})
     strays = cells[values.index[values.isna()]]

@@ -76,8 +76,8 @@ def find_layer(network: nn.Module, choice: str, image_size: int) -> nn.Module:
     grids = _grids(backbone, image_size)
     if choice not in ("fine", "last"):
         if choice not in grids:
-            stages = ", ".join(name for name in grids if "." not in name)
-            raise UserError(f"Grad-CAM's layer '{choice}' gives no spatial map. Use fine, last, or one of: {stages}.")
+            known = ", ".join(name for name in grids if "." not in name)
+            raise UserError(f"Grad-CAM's layer '{choice}' gives no spatial map. Use fine, last, or one of: {known}.")
         return backbone.get_submodule(choice)
     if hasattr(backbone, "num_prefix_tokens"):
         # After the last attention, the patch tokens no longer reach the class token.

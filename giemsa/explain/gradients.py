@@ -19,7 +19,7 @@ class Shap(Method):
     name, title = "shap", "SHAP"
     needs_background = True
 
-    def __init__(self, samples: int = 128, smoothing: float = 0.02) -> None:
+    def __init__(self, samples: int = 96, smoothing: float = 0.05) -> None:
         self.samples, self.smoothing = samples, smoothing
 
     def attribute(self, subject: Subject, image: Tensor, target: int, seed: int) -> Attribution:
@@ -51,7 +51,7 @@ class IntegratedGradients(Method):
 
     name, title = "integrated_gradients", "Integrated Gradients"
 
-    def __init__(self, steps: int = 32, smoothing: float = 0.02) -> None:
+    def __init__(self, steps: int = 32, smoothing: float = 0.03) -> None:
         self.steps, self.smoothing = steps, smoothing
 
     def attribute(self, subject: Subject, image: Tensor, target: int, seed: int) -> Attribution:

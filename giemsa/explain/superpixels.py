@@ -25,7 +25,7 @@ class Lime(Method):
 
     def __init__(
         self,
-        samples: int = 500,
+        samples: int = 400,
         superpixels: int | None = 64,
         hide: Literal["blurred", "black"] = "blurred",
         top: int = 5,

@@ -21,7 +21,9 @@ def require_agreement(
 ) -> dict[str, float]:
     """The largest differences from the checkpoint's probabilities, at batch 1 and 7."""
     size = pixels.shape[1]
-    larger = np.stack([Image.fromarray(image).resize((size * 3 // 2 + 1, size * 4 // 3)) for image in pixels[:7]])
+    larger = np.stack(
+        [np.asarray(Image.fromarray(image).resize((size * 3 // 2 + 1, size * 4 // 3))) for image in pixels[:7]]
+    )
     gaps = {}
     for name, images, tolerance in (
         ("at its own size", pixels[:7], TOLERANCE_AT_SIZE),

@@ -16,6 +16,8 @@ from torch.nn import functional
 from giemsa.batches import VIEWS, drawn_view
 
 _NOISE_FIELDS = 64
+_SHADING_GRID = 12
+_BLACK = 0.04
 
 
 @dataclass
@@ -27,21 +29,25 @@ class Augmentation:
         zoom: Turn by any angle, and scale and shift by up to this fraction.
         stain: Strength of changes in stain colour and contrast; 1 spans what laboratories differ by.
         background: Share of cut-out cells that are set on a lit slide, with neighbours and debris.
+        shading: Share of cut-out cells that fade towards the edge, wholly or in patches, as under a soft mask.
         blur: Largest blur, as a fraction of the image's side.
         noise: Largest standard deviation of sensor noise, where white is 1.
+        spared: Share of images that are only flipped, so that the model also sees the data as it is.
     """
 
     flips: bool = False
     zoom: float = 0.0
     stain: float = 0.0
     background: float = 0.0
+    shading: float = 0.0
     blur: float = 0.0
     noise: float = 0.0
+    spared: float = 0.0
 
     @property
     def views(self) -> int | None:
         """How many different forms an image can take, or None if there is no end to them."""
-        if self.zoom or self.stain or self.background or self.blur or self.noise:
+        if self.zoom or self.stain or self.background or self.shading or self.blur or self.noise:
             return None
         return VIEWS if self.flips else 1
 
@@ -58,43 +64,57 @@ class Augmenter(nn.Module):
     """Applies an `Augmentation` to images (N x 3 x S x S, 0..1)."""
 
     noise_fields: Tensor
+    shadow_fields: Tensor
+    orientations: Tensor
     axis: Tensor
 
     def __init__(self, settings: Augmentation, size: int) -> None:
         super().__init__()
         self.settings = settings
-        count = _NOISE_FIELDS if settings.noise else 0
-        noise = torch.randn(count, 3, size, size, generator=torch.Generator().manual_seed(0))
+        random = torch.Generator().manual_seed(0)
+        noise = torch.randn(_NOISE_FIELDS * bool(settings.noise), 3, size, size, generator=random)
+        blotches = torch.randn(_NOISE_FIELDS * bool(settings.shading), 1, 8, 8, generator=random)
         self.register_buffer("noise_fields", noise, persistent=False)
+        self.register_buffer("shadow_fields", functional.interpolate(blotches, size, mode="bicubic"), persistent=False)
+        positions = torch.arange(size * size).view(1, 1, size, size)
+        self.register_buffer("orientations", flipped(positions, torch.arange(VIEWS)).flatten(2), persistent=False)
         self.register_buffer("axis", (torch.arange(size) + 0.5) * 2 / size - 1, persistent=False)
 
     def forward(self, images: Tensor, draws: Tensor) -> Tensor:
-        settings = self.settings
-        if settings.views is not None:
-            return flipped(images, drawn_view(draws)) if settings.flips else images
-        uniform = _Draws(draws)
-        if settings.flips or settings.zoom:
-            images = self._moved(images, drawn_view(draws), uniform)
+        if self.settings.flips:
+            sources = self.orientations[drawn_view(draws)].expand(-1, 3, -1)
+            images = images.flatten(2).gather(2, sources).view(images.shape)
+        if self.settings.views is not None:
+            return images
+        varied = draws[:, 1] >= self.settings.spared
+        if images.device.type != "cpu":
+            # Picking rows out would make the host wait for the device, and XLA compile each count.
+            return torch.where(varied.view(-1, 1, 1, 1), self._varied(images, draws), images)
+        rows = varied.nonzero()[:, 0]
+        return images.index_copy(0, rows, self._varied(images[rows], draws[rows])) if len(rows) else images
+
+    def _varied(self, images: Tensor, draws: Tensor) -> Tensor:
+        settings, uniform = self.settings, _Draws(draws)
+        if settings.zoom:
+            images = self._moved(images, uniform)
         if settings.stain or settings.background:
             images = self._restained(images, uniform)
+        if settings.shading:
+            images = self._shaded(images, uniform)
         if settings.blur:
             images = self._blurred(images, uniform(0, 1) ** 2 * settings.blur)
         if settings.noise:
             field = uniform(0, _NOISE_FIELDS - 1e-3).flatten().long()
-            images.addcmul_(self.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
+            images = torch.addcmul(images, self.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
         return images.clamp_(0, 1)
 
-    def _moved(self, images: Tensor, view: Tensor, uniform: "_Draws") -> Tensor:
+    def _moved(self, images: Tensor, uniform: "_Draws") -> Tensor:
         zoom = self.settings.zoom
-        if not zoom:
-            return flipped(images, view).contiguous()
         angle = uniform(0, 2 * math.pi)
         # Mostly outwards, so that a parasite at the rim stays in the picture.
         reach = uniform(1 - zoom / 4, 1 + zoom)
         x = self.axis.view(1, 1, 1, -1) * reach + uniform(-zoom / 4, zoom / 4)
         y = self.axis.view(1, 1, -1, 1) * reach + uniform(-zoom / 4, zoom / 4)
-        if self.settings.flips:
-            x = x * (1 - 2 * (view % 2)).view(-1, 1, 1, 1)
         cos, sin = angle.cos(), angle.sin()
         grid = (torch.cat([cos, sin], dim=1) * x + torch.cat([-sin, cos], dim=1) * y).permute(0, 2, 3, 1)
         # The nearest pixel keeps the outline hard; a blended one would be restained as a dark rim.
@@ -103,7 +123,7 @@ class Augmenter(nn.Module):
     def _restained(self, images: Tensor, uniform: "_Draws") -> Tensor:
         """Rebuild each picture from the cell's colour, the detail within it, and the slide around it."""
         stain = self.settings.stain
-        lit = images.amax(dim=1, keepdim=True).gt_(0.04)
+        lit = images.amax(dim=1, keepdim=True).gt_(_BLACK)
         # Resizing darkens the outermost pixels of a cut-out, and those are not stain.
         cell = _eroded(lit)
         mean = (images * cell).sum((2, 3), keepdim=True) / cell.sum((2, 3), keepdim=True).clamp(min=1)
@@ -120,7 +140,7 @@ class Augmenter(nn.Module):
 
         # How far parasites share the cell's hue varies with the stain's acidity.
         hue_loss = uniform(0, 0.7) * min(stain, 1.0)
-        contrast = colour * (uniform(-0.9, 0.3) * stain).exp()
+        contrast = colour * ((uniform(-0.8, 0.2) + 0.25 * on_slide) * stain).exp()
         body = torch.addcmul(colour - contrast, images, contrast * (1 - hue_loss) / mean)
         body.addcmul_(images[:, 1:2], contrast * hue_loss / mean[:, 1:2])
         if not self.settings.background:
@@ -128,11 +148,35 @@ class Augmenter(nn.Module):
 
         pallor = self._spot(uniform(-0.15, 0.15), uniform(-0.15, 0.15), uniform(0.3, 0.7))
         body.lerp_(slide, pallor * (uniform(-0.6, 0.8).clamp(min=0) * on_slide))
-        surround = torch.lerp(slide, colour, self._neighbours(uniform))
+        neighbours = self._neighbours(uniform)
+        surround = torch.lerp(slide, colour, neighbours)
         side = uniform(0, 2 * math.pi)
         debris = self._spot(1.1 * side.cos(), 1.1 * side.sin(), uniform(0.05, 0.2)) * (uniform(0, 1) < 0.3)
         surround.lerp_(colour * uniform(0.3, 0.7), debris)
-        return surround.lerp_(images, 1 - on_slide).lerp_(body, cell)
+        picture = surround.lerp_(images, 1 - on_slide).lerp_(body, cell)
+        # On a slide, cells are darker along their rims and where they overlap.
+        rims = (1 - _softened(cell)).mul_(cell).add_(neighbours * (1 - neighbours), alpha=1.5)
+        denser = rims.mul_(uniform(-0.2, 1.0).clamp(min=0)).addcmul_(neighbours * cell, uniform(0.1, 0.45))
+        tint = torch.cat([uniform(0.1, 0.8), torch.ones_like(on_slide), uniform(0.3, 0.9)], dim=1)
+        return picture.addcmul_(picture * denser, -tint * on_slide)
+
+    def _shaded(self, images: Tensor, uniform: "_Draws") -> Tensor:
+        """Dim a cut-out cell towards its edge, and let it glow into the black. Its detail is kept."""
+        size = images.shape[-1]
+        step = max(1, size // _SHADING_GRID)
+        coarse = images[:, :, step // 2 :: step, step // 2 :: step]
+        inside = (coarse.amax(dim=1, keepdim=True) > _BLACK).to(images.dtype)
+        colour = (coarse * inside).sum((2, 3), keepdim=True) / inside.sum((2, 3), keepdim=True).clamp(min=1)
+        light = inside
+        for _ in range(2):
+            light = functional.avg_pool2d(light, 3, stride=1, padding=1, count_include_pad=False)
+        light = functional.interpolate(light, size, mode="bilinear")
+        strength = uniform(0.3, 1.5).clamp(max=1) * (uniform(0, 1) < self.settings.shading)
+        # The shade lies everywhere, or in patches with sharp edges.
+        patches = self.shadow_fields[uniform(0, _NOISE_FIELDS - 1e-3).flatten().long()]
+        shade = patches.sub_(uniform(-3, 1.5)).mul_(4).clamp_(0, 1).mul_(strength)
+        glow = images.amax(dim=1, keepdim=True).le_(_BLACK).mul_(shade).mul_(light)
+        return torch.addcmul(images, images, light.sub_(1).mul_(shade)).addcmul_(glow, colour)
 
     def _spot(self, x: Tensor, y: Tensor, radius: Tensor) -> Tensor:
         across = (-(((self.axis.view(1, 1, 1, -1) - x) / radius) ** 2)).exp()
@@ -142,10 +186,10 @@ class Augmenter(nn.Module):
         """Where the edges of two other cells reach into the picture."""
         discs = []
         for _ in range(2):
-            side, distance = uniform(0, 2 * math.pi), uniform(1.6, 2.6)
+            side, distance = uniform(0, 2 * math.pi), uniform(1.2, 2.5)
             x = self.axis.view(1, 1, 1, -1) - distance * side.cos()
             y = self.axis.view(1, 1, -1, 1) - distance * side.sin()
-            discs.append(((8 - 10 * x**2) - 10 * y**2).clamp_(0, 1))
+            discs.append(((3.5 - 4 * x**2) - 4 * y**2).clamp_(0, 1))
         return torch.maximum(*discs)
 
     def _blurred(self, images: Tensor, sigma: Tensor) -> Tensor:
@@ -163,6 +207,16 @@ class Augmenter(nn.Module):
         return planes.contiguous().view_as(images)
 
 
+def _softened(mask: Tensor) -> Tensor:
+    """Blurred over about an eighth of the side."""
+    size = mask.shape[-1]
+    step = max(1, size // 24)
+    coarse = functional.avg_pool2d(mask, step)
+    for _ in range(2):
+        coarse = functional.avg_pool2d(coarse, 3, stride=1, padding=1)
+    return functional.interpolate(coarse, size, mode="bilinear")
+
+
 def _eroded(mask: Tensor) -> Tensor:
     padded = functional.pad(mask, (1, 1, 1, 1), mode="replicate")
     rows = padded[:, :, :-2] * padded[:, :, 1:-1] * padded[:, :, 2:]
@@ -173,7 +227,7 @@ class _Draws:
     """Hands out the unused columns of `draws`, shaped to broadcast over images."""
 
     def __init__(self, draws: Tensor) -> None:
-        self._columns: Iterator[Tensor] = iter(draws[:, 1:, None, None].split(1, dim=1))
+        self._columns: Iterator[Tensor] = iter(draws[:, 2:, None, None].split(1, dim=1))
 
     def __call__(self, low: float, high: float, channels: int = 1) -> Tensor:
         return low + (high - low) * torch.cat([next(self._columns) for _ in range(channels)], dim=1)

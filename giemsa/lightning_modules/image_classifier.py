@@ -33,10 +33,11 @@ class ImageClassifier(Classifier):
         image_size: Images are resized to this many pixels a side, without cropping.
         drop_layers: Modules of the backbone to leave out, such as its last stage.
         dropout: Dropout in the head.
-        lr: The learning rate, where no fine-tuning stages set it.
+        lr: The learning rate; 0.001 by default. With stages it replaces the first one's, and scales the others.
         weight_decay: AdamW's weight decay; with 0 it is Adam.
         class_weights: `balanced` makes each class count equally in the loss.
         augmentation: How training images are varied.
+        test_time_flips: Predict from the mean of four orientations of each image.
     """
 
     def __init__(
@@ -46,10 +47,11 @@ class ImageClassifier(Classifier):
         image_size: int = 224,
         drop_layers: list[str] | None = None,
         dropout: float = 0.5,
-        lr: float = 1e-3,
+        lr: float | None = None,
         weight_decay: float = 0.0,
         class_weights: Literal["none", "balanced"] = "none",
         augmentation: Augmentation | dict[str, Any] | None = None,
+        test_time_flips: bool = False,
     ) -> None:
         super().__init__()
         require_known(backbone)
@@ -57,8 +59,8 @@ class ImageClassifier(Classifier):
             raise UserError(f"--model.image_size must be 16 to {MAX_IMAGE_SIZE}, and --model.dropout 0 to below 1.")
         self.backbone_name, self.image_size, self.drop_layers = backbone, int(image_size), list(drop_layers or [])
         self.weights = None if weights is None or str(weights).lower() == "none" else str(weights)
-        self.dropout, self.lr, self.weight_decay = float(dropout), float(lr), float(weight_decay)
-        self.class_weights = class_weights
+        self.dropout, self.lr, self.weight_decay = float(dropout), lr and float(lr), float(weight_decay)
+        self.class_weights, self.test_time_flips = class_weights, test_time_flips
         settings = Augmentation(**augmentation) if isinstance(augmentation, dict) else augmentation or Augmentation()
         self.augmenter = Augmenter(settings, self.image_size)
         # Plain types only, so that the checkpoint loads without pickle; and no path, so that it can be shared.
@@ -73,6 +75,7 @@ class ImageClassifier(Classifier):
                 "weight_decay": self.weight_decay,
                 "class_weights": class_weights,
                 "augmentation": asdict(settings),
+                "test_time_flips": test_time_flips,
             },
             logger=False,
         )
@@ -113,7 +116,7 @@ class ImageClassifier(Classifier):
 
     def forward(self, images: Tensor) -> Tensor:
         """Uncalibrated logits of images on 0..1, N x 3 x image_size x image_size."""
-        return self.network(images)
+        return self._outputs(images)["logits"]
 
     def on_train_batch_start(self, batch: Batch, batch_idx: int) -> None:
         # Dropout then depends on the position alone, so a resumed run repeats an unbroken one.
@@ -141,13 +144,14 @@ class ImageClassifier(Classifier):
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> Batch:
         # Always fp32, so that a checkpoint's results do not depend on the hardware that it runs on.
         with hardware.autocast(self.device, None):
-            pooled = self.network.backbone(self.network.normalised(to_images(batch["pixels"])))
-            return {"logits": self.network.classify(pooled), "embedding": self.network.embed(pooled)}
+            return self._outputs(to_images(batch["pixels"]))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Frozen parameters have no gradient and are skipped, so one optimiser serves every stage.
         fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
-        return torch.optim.AdamW(self.parameters(), self.lr, weight_decay=self.weight_decay, fused=fused or None)
+        return torch.optim.AdamW(
+            self.parameters(), self.lr or 1e-3, weight_decay=self.weight_decay, fused=fused or None
+        )
 
     def own_state(self) -> dict[str, Any]:
         return {"usual_appearance": self.usual_appearance}
@@ -155,6 +159,15 @@ class ImageClassifier(Classifier):
     def restore_own_state(self, state: dict[str, Any]) -> None:
         self.usual_appearance = state["usual_appearance"]
         self.build(len(self.classes), weights=None)
+
+    def _outputs(self, images: Tensor) -> Batch:
+        network, views = self.network, [images]
+        if self.test_time_flips:
+            turned = images.transpose(2, 3)
+            views += [images.flip(2, 3), turned.flip(2), turned.flip(3)]
+        pooled = network.backbone(network.normalised(torch.cat(views)))
+        outputs = {"logits": network.classify(pooled), "embedding": network.embed(pooled)}
+        return {name: values.unflatten(0, (len(views), -1)).mean(dim=0) for name, values in outputs.items()}
 
     def _logits(self, batch: Batch) -> Tensor:
         if "features" in batch:

@@ -32,7 +32,7 @@ class Network(nn.Module):
         super().__init__()
         self.register_buffer("mean", torch.tensor(normalisation[0]).view(1, 3, 1, 1))
         self.register_buffer("std", torch.tensor(normalisation[1]).view(1, 3, 1, 1))
-        self.backbone = backbone.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone.to(memory_format=torch.channels_last)
         self.head = nn.Sequential(
             nn.Linear(_feature_width(backbone, image_size), HEAD_WIDTH),
             nn.ReLU(),

@@ -3,6 +3,7 @@
 import tempfile
 import zipfile
 from pathlib import Path
+from typing import Any
 
 import catboost
 import skops.io
@@ -31,8 +32,8 @@ def stored(name: ModelName, pipeline: FittedPipeline) -> dict[str, Tensor]:
             pipeline.model.save_model(f"{folder}/model")
             model = Path(folder, "model").read_bytes()
     else:
-        model = skops.io.dumps(pipeline.model, compression=zipfile.ZIP_DEFLATED, compresslevel=1)
-    parts = {"preparation": skops.io.dumps(pipeline.preparation), "model": model}
+        model = _to_skops(pipeline.model)
+    parts = {"preparation": _to_skops(pipeline.preparation), "model": model}
     return {part: torch.frombuffer(bytearray(content), dtype=torch.uint8) for part, content in parts.items()}
 
 
@@ -48,7 +49,11 @@ def restored(name: ModelName, parts: dict[str, Tensor]) -> FittedPipeline:
     return FittedPipeline(_from_skops(parts["preparation"].numpy().tobytes()), model)
 
 
-def _from_skops(content: bytes) -> object:
+def _to_skops(estimator: object) -> bytes:
+    return skops.io.dumps(estimator, compression=zipfile.ZIP_DEFLATED)
+
+
+def _from_skops(content: bytes) -> Any:
     try:
         return skops.io.loads(content, trusted=_TRUSTED)
     except skops.io.exceptions.UntrustedTypesFoundException as error:

@@ -41,7 +41,8 @@ def test_both_stages_match_the_cpu_with_few_compilations(offline, cells, ranks):
     assert Path("xla/explanations/case-001-shap.png").exists()
 
     by_epoch = [int(count) for count in Path("xla/compilations").read_text().split()]
-    assert 0 < by_epoch[-2] == by_epoch[-1] <= 30, by_epoch
+    # The stand-in for the collectives compiles a little too, for each tensor that it moves.
+    assert 0 < by_epoch[-2] == by_epoch[-1] <= 30 * ranks, by_epoch
 
     # This process has no torch-xla.
     giemsa("test", "--ckpt_path", best("xla"), "--explanations.samples", 0, "--run_dir", "again")

@@ -9,7 +9,7 @@ import os
 import pickle
 
 import torch
-from lightning.pytorch.accelerators import XLAAccelerator
+from lightning.fabric.accelerators import XLAAccelerator
 from torch_xla import runtime
 from torch_xla.core import xla_model
 from torch_xla.distributed import xla_multiprocessing

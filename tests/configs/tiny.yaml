@@ -6,6 +6,7 @@ model:
     image_size: 32
     drop_layers: [layer3, layer4]
     augmentation: {flips: true}
+    test_time_flips: true
 data:
   class_path: giemsa.datamodules.CellImages
   init_args: {batch_size: 16}

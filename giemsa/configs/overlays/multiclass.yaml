@@ -2,7 +2,7 @@
 model:
   init_args:
     class_weights: balanced
-    augmentation: {flips: true, zoom: 0.2, stain: 0.3, background: 0.0, blur: 0.0, noise: 0.0}
+    augmentation: {flips: true, zoom: 0.2, stain: 0.3, background: 0.0, shading: 0.0, blur: 0.0, noise: 0.0}
 data:
   init_args: {batch_size: 32}
 finetuning:
