@@ -120,6 +120,15 @@ def test_what_the_model_learned_from_is_refused(tiny_run, cells, other_cells, sp
     assert ("renamed.png" if leak == "image" else seen["patient"].lower()) in message
 
 
+def test_a_cohort_of_healthy_patients_has_a_specificity_and_no_auc(demo_run, other_cells):
+    manifest = pd.read_csv(other_cells).query("label == 'negative'")
+    manifest.assign(path=[other_cells.parent / name for name in manifest["path"]]).to_csv("list.csv", index=False)
+    giemsa("test", "--ckpt_path", best(demo_run), "--data.path", "list.csv", *QUIET, "--explanations.samples", 2)
+    metrics = read_json("out/metrics.json")["test"]
+    assert metrics["specificity"]["value"] == (predictions("out")["prediction"] == "Uninfected").mean()
+    assert metrics["roc_auc"]["value"] is None
+
+
 def test_predict_takes_a_plain_folder_or_one_image(tiny_run, cells):
     expected = predictions(tiny_run).set_index("id")["probability"][:5]
     Path("plain").mkdir()

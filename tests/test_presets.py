@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import timm
 import torch
+from lightning import Trainer
 from PIL import Image
 
 from giemsa.batches import DRAWS, to_images
@@ -10,6 +11,7 @@ from giemsa.commands.presets import overlays, presets
 from giemsa.explain import Subject
 from giemsa.lightning_modules import ImageClassifier
 from giemsa.lightning_modules.augmentation import Augmentation, Augmenter, flipped
+from giemsa.lightning_modules.batch_norm import FrozenBatchNormAsAffine
 from giemsa.lightning_modules.cut import IMAGES, Steps
 from tests.helpers import giemsa, read_json
 
@@ -74,6 +76,29 @@ def test_every_overlay_parses(overlay, capsys):
             overlay,
             "--print_config",
         )
+
+
+def test_synchronised_batch_norm_keeps_timms_fused_activations():
+    model, images = ImageClassifier("mobilenetv2_050", None, 32), torch.rand(2, 3, 32, 32)
+    model.build(2, None)
+    model.trainer = Trainer(accelerator="cpu", devices=2, strategy="ddp", sync_batchnorm=True, logger=False)
+    model.setup("test")
+    before = model.eval().network.backbone(images)
+    synchronised = model.trainer.strategy._layer_sync.apply(model).eval()
+    assert isinstance(synchronised.network.backbone.bn1, torch.nn.SyncBatchNorm)
+    assert torch.equal(synchronised.network.backbone(images), before)
+
+
+def test_frozen_batch_norm_as_an_affine_map_has_the_same_values_and_gradients():
+    layer, values = torch.nn.BatchNorm2d(3), torch.randn(4, 3, 5, 5, requires_grad=True)
+    layer(values * 3 + 1)
+    expected = layer.eval()(values)
+    with FrozenBatchNormAsAffine():
+        ours = layer(values)
+    assert "BatchNorm" not in ours.grad_fn.name()
+    assert torch.allclose(ours, expected, atol=1e-5)
+    gradients = [torch.autograd.grad(output.square().sum(), [values, layer.weight]) for output in (ours, expected)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 def test_weights_come_from_a_file():

@@ -135,6 +135,13 @@ def test_the_target(frame):
     with pytest.raises(UserError, match=r"--data.target. The columns are: age, sex, .* Outcome"):
         load(renamed)
     assert load(renamed, target="outcome").classes == ["0", "1"]
+    assert load(frame.replace({"severe_malaria": {"1": "yes", "0": "no"}}), positive_class="No").classes == ["1", "0"]
+
+
+@pytest.mark.parametrize(("rare", "expected"), [("T", [1, 0]), ("M", [0, 1])])
+def test_f_is_false_or_female_by_its_company(rare, expected):
+    cells = pd.Series([rare] + ["F"] * 99)
+    assert values_of(infer_column("x", cells), cells, None)[0][:2].tolist() == expected
 
 
 @pytest.mark.parametrize(

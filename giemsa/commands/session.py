@@ -58,7 +58,7 @@ class Session(LightningCLI):
             seed_everything_default=42,
             parser_class=Parser,
             parser_kwargs={"prog": f"giemsa {command}"},
-            args=[f"--config={json.dumps(base)}", *files, *flags],
+            args=[f"--config={json.dumps(base, ensure_ascii=False)}", *files, *flags],
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,

@@ -65,6 +65,9 @@ def as_model_classes(labels: Iterable[str], classes: Sequence[str], positive_cla
 def _positive_of(names: list[str], positive_class: str | None) -> str:
     if positive_class is not None:
         chosen = [name for name in names if plain(name) == plain(positive_class)]
+        # A table's yes and no have become 1 and 0.
+        if not chosen and (meaning := means_infected(positive_class)) is not None:
+            chosen = [name for name in names if means_infected(name) is meaning]
         if not chosen:
             raise UserError(f"--data.positive_class is '{positive_class}', but the classes are {some(names)}.")
         return chosen[0]

@@ -61,7 +61,8 @@ def infer_column(name: str, cells: pd.Series, categorical: bool = False) -> Colu
     text = folded(cells)
     distinct = set(text)
     if not categorical:
-        if _which(text, lambda cell: cell in _SEX).mean() >= _MOSTLY:
+        # F by itself may be false.
+        if distinct & (_SEX.keys() - {"f"}) and _which(text, lambda cell: cell in _SEX).mean() >= _MOSTLY:
             return Column(name, "binary", _SEXES)
         truthful = _which(text, lambda cell: truth_of(cell) is not None)
         numeric = _which(text, _is_number)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 import torch
+from lightning.pytorch.plugins import TorchSyncBatchNorm
 from torch import Tensor
 from torch.nn import functional
 
@@ -17,7 +18,8 @@ from giemsa.evaluation import appearance
 from giemsa.lightning_modules.augmentation import Augmentation, Augmenter
 from giemsa.lightning_modules.backbones import PRETRAINED, create_backbone, normalisation_of, require_known
 from giemsa.lightning_modules.base import Classifier
-from giemsa.lightning_modules.network import FrozenBatchNormAsAffine, Network
+from giemsa.lightning_modules.batch_norm import FrozenBatchNormAsAffine, SyncKeepingActivations
+from giemsa.lightning_modules.network import Network
 
 BACKGROUND_IMAGES = 50
 MAX_IMAGE_SIZE = 2048
@@ -101,6 +103,11 @@ class ImageClassifier(Classifier):
         else:
             return
         self.network = Network(backbone, normalisation_of(self.backbone_name), self.image_size, n_classes, self.dropout)
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if isinstance(getattr(self.trainer.strategy, "_layer_sync", None), TorchSyncBatchNorm):
+            self.trainer.strategy._layer_sync = SyncKeepingActivations()  # type: ignore[attr-defined]
 
     def learn_about(self, data: Any) -> None:
         # Seeded here, so that the head does not depend on what was built or drawn before.

@@ -1,12 +1,9 @@
 """The network: normalisation, a backbone, and the study's head."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
-from torch.overrides import TorchFunctionMode
 
 from giemsa import hardware
 from giemsa.errors import UserError
@@ -55,22 +52,6 @@ class Network(nn.Module):
         with hardware.autocast(hidden.device, None):
             logits = self.head[3](hidden.float())
         return torch.cat([torch.zeros_like(logits), logits], dim=1) if logits.shape[1] == 1 else logits
-
-
-class FrozenBatchNormAsAffine(TorchFunctionMode):
-    """XLA cannot differentiate BatchNorm in eval mode; this computes it as the scale and shift that it is."""
-
-    def __torch_function__(
-        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        kwargs = kwargs or {}
-        if function is not functional.batch_norm or kwargs["training"]:
-            return function(*args, **kwargs)
-        values, mean, variance = args
-        scale = (variance + kwargs["eps"]).rsqrt() * (1 if kwargs["weight"] is None else kwargs["weight"])
-        shift = (0 if kwargs["bias"] is None else kwargs["bias"]) - mean * scale
-        shape = (1, -1) + (1,) * (values.dim() - 2)
-        return values * scale.view(shape) + shift.view(shape)
 
 
 def _feature_width(backbone: nn.Module, image_size: int) -> int:
