@@ -63,8 +63,9 @@ def test_shuffled_labels_give_chance(shared, shuffled):
     manifest = pd.read_csv(folder / "manifest.csv")
     labels = np.random.default_rng(0).permutation(manifest["label"]) if shuffled else manifest["label"]
     manifest.assign(path=[folder / name for name in manifest["path"]], label=labels).to_csv("list.csv", index=False)
-    stages = '[{"epochs": 2, "lr": 0.002, "unfreeze": "all", "schedule": "one_cycle"}]'
-    giemsa("fit", *TINY, "--data.path", "list.csv", "--data.folds", 2, "--finetuning.stages", stages, *QUIET)
+    stages = '[{"epochs": 4, "lr": 0.002, "unfreeze": "all", "schedule": "one_cycle"}]'
+    unturned = ("--model.augmentation.flips", "false", "--model.test_time_flips", "false", "--data.batch_size", 8)
+    giemsa("fit", *TINY, "--data.path", "list.csv", "--data.folds", 2, "--finetuning.stages", stages, *unturned, *QUIET)
     auc = read_json("out/metrics.json")["test"]["roc_auc"]["value"]
     assert auc == pytest.approx(0.5, abs=0.1) if shuffled else auc > 0.95
 
@@ -162,6 +163,14 @@ def test_recalibration_is_scored_on_the_other_patients_only(tiny_run, other_cell
     assert "trained or tuned on" in refusal("test", "--ckpt_path", best("out"), "--data.path", other_cells)
     giemsa("test", "--ckpt_path", best("out"), "--run_dir", "again")
     assert read_json("again/metrics.json")["test"]["confusion"] == metrics["test"]["confusion"]
+
+
+def test_recalibration_sets_the_threshold_with_the_best_balanced_accuracy(tiny_run, other_cells):
+    giemsa("test", "--ckpt_path", best(tiny_run), "--data.path", other_cells, "--data.local_patients", 5, *QUIET)
+    local = predictions("out").query("split == 'val'")
+    false_rate, true_rate, _ = sk.roc_curve(local["label"] == "Parasitized", local["probability"])
+    ours = read_json("out/metrics.json")["val"]["balanced_accuracy"]["value"]
+    assert ours == pytest.approx((true_rate + 1 - false_rate).max() / 2)
 
 
 def test_fine_tuning_starts_from_the_checkpoint_and_remembers_both_data_sets(tiny_run, cells, other_cells):

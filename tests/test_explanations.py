@@ -83,8 +83,9 @@ def test_a_planted_shortcut_is_exposed(demo_run):
     for method in ("gradcam", "shap", "lime"):
         values = np.load("run/explanations/case-001.npz")[method]
         assert np.argwhere(values == values.max()).mean(axis=0).max() < len(values) / 4
-        assert marked[method]["outside_cell"] > 0.5
-        assert honest[method]["outside_cell"] < 0.25
+        # The random map's share is that of the area.
+        assert marked[method]["outside_cell"] > marked["random"]["outside_cell"] + 0.1
+        assert honest[method]["outside_cell"] < honest["random"]["outside_cell"] - 0.1
     assert "may have learned a shortcut" in Path("run/report.html").read_text()
     assert "may have learned a shortcut" not in (demo_run / "report.html").read_text()
 

@@ -49,7 +49,7 @@ class Evaluation(Callback):
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         data = data_of(trainer)
-        if len(data.classes) > 2 and (self.target_sensitivity is not None or self.threshold != 0.5):
+        if len(data.classes) > 2 and (self.target_sensitivity is not None or self.threshold not in (0.5, "balanced")):
             raise UserError("A threshold or target sensitivity needs two classes; with more, the likeliest is called.")
         if is_first(trainer):
             write_csv(files_of(trainer).splits, data.samples[["id", "patient", "label", "split"]])
@@ -148,6 +148,8 @@ class Evaluation(Callback):
     def _decision(self, logits: np.ndarray, labels: np.ndarray) -> Decision:
         scale, shift = calibration_of(logits, labels) if self.calibrate else (1.0, 0.0)
         decision = Decision(scale, shift, refer_below=self.refer_below, calibrated=self.calibrate)
+        if logits.shape[1] > 2:
+            return decision
         probability = decision.probabilities(logits)[:, 1]
         if self.target_sensitivity is not None:
             return replace(decision, threshold=threshold_for(probability, labels == 1, self.target_sensitivity))

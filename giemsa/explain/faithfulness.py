@@ -17,6 +17,8 @@ SCORES = ("deletion_auc", "insertion_auc", "average_drop", "outside_cell", "on_r
 RIM_WIDTH = 0.04
 # Fewer cells than this cannot show that one map is better than another.
 MIN_CELLS_FOR_A_VERDICT = 5
+# Two random maps can differ by nearly this much.
+MIN_GAIN = 0.05
 
 
 class RandomMap(Method):
@@ -88,7 +90,9 @@ def _beats(scores: pd.DataFrame, floor: pd.DataFrame) -> bool | None:
         floor["deletion_auc"].to_numpy() - scores["deletion_auc"].to_numpy(),
         scores["insertion_auc"].to_numpy() - floor["insertion_auc"].to_numpy(),
     )
-    lows = [mean_of(gain, units_of(scores["patient"]))["low"] for gain in gains]
+    # Over cells as well, since resampling two or three patients gives far too narrow an interval.
+    units = (units_of(scores["patient"]), np.arange(len(scores)))
+    lows = [mean_of(gain, unit)["low"] for gain in gains for unit in units]
     if len(scores) < MIN_CELLS_FOR_A_VERDICT or None in lows:
         return None
-    return all(low is not None and low > 0 for low in lows)
+    return all(low is not None and low > 0 for low in lows) and all(gain.mean() >= MIN_GAIN for gain in gains)
