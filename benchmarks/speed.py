@@ -19,6 +19,7 @@ from PIL import Image
 from giemsa.datamodules.image_listing import find_patients, list_images
 from giemsa.datamodules.splits import assign_splits
 
+ONE_EPOCH = ("--trainer.max_epochs=1", "--model.test_time_flips=false")
 PARTS = ("inception_resnet_v2", "xception", "cells", "lime", "scale")
 
 
@@ -97,7 +98,7 @@ def main() -> None:
             show(f"The 30 epochs of {preset} on {options.recipe_cells} cells", rows, "seconds")
         if {"cells", "lime"} & set(options.parts):
             data = cells(6000)
-            rows = {"giemsa": contend(work, "giemsa", "cells", data, "{out}", "--trainer.max_epochs=1")}
+            rows = {"giemsa": contend(work, "giemsa", "cells", data, "{out}", *ONE_EPOCH)}
             if "cells" in options.parts:
                 rows["bare step"] = contend(work, "bare_step", "cells", data, "{out}", 66)
                 rows["(b)"] = contend(work, "baseline", "cells", data, "{out}", "tuned", 1)
@@ -109,7 +110,7 @@ def main() -> None:
         if "scale" in options.parts:
             rows = {
                 f"{copies} ×": contend(
-                    work, "giemsa", "cells", cells(len(samples), copies), "{out}", "--trainer.max_epochs=1"
+                    work, "giemsa", "cells", cells(len(samples), copies), "{out}", *ONE_EPOCH
                 )
                 for copies in (1, 10)
             }
