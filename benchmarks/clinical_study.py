@@ -20,10 +20,9 @@ from giemsa.lightning_modules.table_models import TITLES
 from giemsa.lightning_modules.table_pipelines import Recipe
 from giemsa.lightning_modules.table_search import Folds, tuned
 
-SPEARMAN_THRESHOLD = 0.05
 
 
-def one_split(data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candidates: int) -> list[dict]:
+def one_split(data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candidates: int, spearman: float) -> list[dict]:
     values, labels = data.values, data.class_indices()
     labels = np.random.default_rng(seed).permutation(labels) if shuffled else labels
     rows = np.arange(len(labels))
@@ -33,7 +32,7 @@ def one_split(data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candid
     folds = Folds(values[train], labels[train], deal(np.arange(len(train)), labels[train], [1.0] * 5, seed))
     results = []
     for name in ["random_forest"] if shuffled else TITLES:
-        balanced = Recipe(name, {}, data.columns, "none" if leak else "oversample", SPEARMAN_THRESHOLD, seed)
+        balanced = Recipe(name, {}, data.columns, "none" if leak else "oversample", spearman, seed)
         recipes = {"oversampled": balanced}
         if not leak and not shuffled:
             recipes["unbalanced"] = replace(balanced, balancing="none")
@@ -59,12 +58,13 @@ def main() -> None:
     parser.add_argument("--splits", type=int, default=20)
     parser.add_argument("--tuned_splits", type=int, default=3, help="how many of the splits also run the search")
     parser.add_argument("--candidates", type=int, default=9)
+    parser.add_argument("--spearman", type=float, default=0.005, help="this keeps the study's 16 features")
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     data = ClinicalTable(options.table)
     data.load(ClinicalEnsembles(), "fit")
     runs = Parallel(options.jobs)(
-        delayed(one_split)(data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits))
+        delayed(one_split)(data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits), options.spearman)
         for seed in range(options.splits)
         for leak in (True, False)
         for shuffled in (False, True)

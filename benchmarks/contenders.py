@@ -136,6 +136,7 @@ def bare_step(preset: str, data: str, out: str, steps: str) -> dict:
 def lime(checkpoint: str, data: str) -> dict:
     from lime.lime_image import LimeImageExplainer
 
+    hardware.reuse_freed_memory()  # As every giemsa command does; stock lime gains from it too.
     model = ImageClassifier.load_from_checkpoint(checkpoint, map_location=DEVICE)
     calibration = (model.decision.scale, model.decision.shift)
     exact, fast = (

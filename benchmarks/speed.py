@@ -109,9 +109,7 @@ def main() -> None:
                 print(f"Shared of the top 5 regions, by cell: {lime['shared_of_top_5']}", flush=True)
         if "scale" in options.parts:
             rows = {
-                f"{copies} ×": contend(
-                    work, "giemsa", "cells", cells(len(samples), copies), "{out}", *ONE_EPOCH
-                )
+                f"{copies} ×": contend(work, "giemsa", "cells", cells(len(samples), copies), "{out}", *ONE_EPOCH)
                 for copies in (1, 10)
             }
             show(

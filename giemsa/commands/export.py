@@ -53,9 +53,7 @@ def run(command: str, flags: list[str]) -> None:
     # A shared checkpoint has no training images, so it is checked on noise.
     shape = (7, model.image_size, model.image_size, 3)
     examples = (
-        random.integers(256, size=shape, dtype=np.uint8)
-        if model.background is None
-        else np.resize(model.background.numpy(), shape)
+        random.integers(256, size=shape, dtype=np.uint8) if model.background is None else model.background.numpy()
     )
     say("Exporting")
     # The exporter and the quantiser talk at length about their own workings.

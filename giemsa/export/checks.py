@@ -21,12 +21,16 @@ def require_agreement(
 ) -> dict[str, float]:
     """The largest differences from the checkpoint's probabilities, at batch 1 and 7."""
     size = pixels.shape[1]
+    # The least settled images, since a probability near 0 or 1 would hide a difference.
+    with torch.no_grad():
+        confidence = torch.cat([subject(to_images(image[None])).softmax(dim=1).amax(dim=1) for image in pixels])
+    pixels = pixels[np.resize(confidence.argsort().numpy(), 7)]
     larger = np.stack(
-        [np.asarray(Image.fromarray(image).resize((size * 3 // 2 + 1, size * 4 // 3))) for image in pixels[:7]]
+        [np.asarray(Image.fromarray(image).resize((size * 3 // 2 + 1, size * 4 // 3))) for image in pixels]
     )
     gaps = {}
     for name, images, tolerance in (
-        ("at its own size", pixels[:7], TOLERANCE_AT_SIZE),
+        ("at its own size", pixels, TOLERANCE_AT_SIZE),
         ("resized", larger, TOLERANCE_RESIZED),
     ):
         with torch.no_grad():

@@ -60,9 +60,9 @@ def to_onnx(subject: Subject, size: int) -> onnx.ModelProto:
 
 
 def quantised(model: onnx.ModelProto, pixels: np.ndarray) -> onnx.ModelProto:
-    """Weights and activations in 8 bits, with ranges from `pixels`. The first and the last layer stay in fp32."""
+    """Weights and activations in 8 bits, with ranges from `pixels`. Resizing and the last layer stay in fp32."""
     weighted = [index for index, node in enumerate(model.graph.node) if node.op_type in ("Conv", "Gemm", "MatMul")]
-    nodes = [node.name for node in model.graph.node[weighted[0] + 1 : weighted[-1]]]
+    nodes = [node.name for node in model.graph.node[weighted[0] : weighted[-1]]]
 
     class Reader(quantization.CalibrationDataReader):
         batches = iter(np.array_split(pixels, max(1, len(pixels) // 8)))
