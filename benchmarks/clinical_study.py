@@ -21,8 +21,9 @@ from giemsa.lightning_modules.table_pipelines import Recipe
 from giemsa.lightning_modules.table_search import Folds, tuned
 
 
-
-def one_split(data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candidates: int, spearman: float) -> list[dict]:
+def one_split(
+    data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candidates: int, spearman: float
+) -> list[dict]:
     values, labels = data.values, data.class_indices()
     labels = np.random.default_rng(seed).permutation(labels) if shuffled else labels
     rows = np.arange(len(labels))
@@ -64,7 +65,9 @@ def main() -> None:
     data = ClinicalTable(options.table)
     data.load(ClinicalEnsembles(), "fit")
     runs = Parallel(options.jobs)(
-        delayed(one_split)(data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits), options.spearman)
+        delayed(one_split)(
+            data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits), options.spearman
+        )
         for seed in range(options.splits)
         for leak in (True, False)
         for shuffled in (False, True)
