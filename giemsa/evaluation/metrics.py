@@ -42,12 +42,6 @@ def measure_splits(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any
     return {name: measure(part, classes) for name in ("test", "val") if len(part := table[table["split"] == name])}
 
 
-def beats_chance(metrics: dict[str, Any]) -> bool | None:
-    """Whether the AUC's interval lies above 0.5; None where there is no interval."""
-    low = metrics["roc_auc"]["low"]
-    return None if low is None else low > 0.5
-
-
 def statistics_of(table: pd.DataFrame, classes: Sequence[str]) -> Statistics:
     n_classes = len(classes)
     labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
