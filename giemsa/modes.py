@@ -1,9 +1,16 @@
-"""Running a module in eval mode for a moment, in the middle of staged training."""
+"""Running a network without training it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import reduce
+from typing import Any
 
-from torch import nn
+import torch
+from timm.layers import to_2tuple
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
 
 
 @contextmanager
@@ -16,3 +23,39 @@ def evaluating(module: nn.Module) -> Iterator[None]:
     finally:
         for part, training in modes:
             part.training = training
+
+
+@contextmanager
+def forward_only(device: torch.device) -> Iterator[None]:
+    """Without gradients, and on a CPU with two slow operators computed another way."""
+    with torch.no_grad(), _FasterOnCpu() if device.type == "cpu" else nullcontext():
+        yield
+
+
+class _FasterOnCpu(TorchFunctionMode):
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is functional.max_pool2d and args[0].dtype == torch.bfloat16:
+            if not kwargs["ceil_mode"] and to_2tuple(kwargs["dilation"]) == (1, 1):
+                values, window = args
+                return _max_pooled(values, *map(to_2tuple, (window, kwargs["stride"] or window, kwargs["padding"])))
+        elif function is functional.linear and args and args[0].dim() == 3 and not torch.is_autocast_enabled("cpu"):
+            return _linear_on_tokens(*args, **kwargs)
+        return function(*args, **kwargs)
+
+
+def _max_pooled(values: Tensor, window: Sequence[int], stride: Sequence[int], padding: Sequence[int]) -> Tensor:
+    """torch's own always records indices for the backward pass; in bf16 that is a fifth of a ResNet's time."""
+    down, across = padding[0], padding[-1]
+    if down or across:
+        values = functional.pad(values, (across, across, down, down), value=-math.inf)
+    for axis, side in ((-2, 0), (-1, -1)):
+        values = reduce(torch.maximum, values.unfold(axis, window[side], stride[side]).unbind(-1))
+    return values
+
+
+def _linear_on_tokens(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As a convolution, since torch gives fp32 matrix products to MKL, which runs at half speed on AMD."""
+    return functional.conv2d(tokens[:, :, None].permute(0, 3, 1, 2), weight[:, :, None, None], bias)[..., 0].mT

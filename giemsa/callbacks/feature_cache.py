@@ -18,7 +18,7 @@ from giemsa.datamodules.feature_store import FeatureStore
 from giemsa.lightning_modules import ImageClassifier
 from giemsa.lightning_modules.augmentation import flipped
 from giemsa.lightning_modules.cut import IMAGES, Steps
-from giemsa.modes import evaluating
+from giemsa.modes import evaluating, forward_only
 
 # Raise it when the same key would stand for other features.
 _FEATURES_VERSION = 1
@@ -79,7 +79,7 @@ class Plan:
             else:
                 start, value = source[0], source[1].read(rows, np.full(len(rows), view)).to(model.device)
             autocast = hardware.autocast(model.device, hardware.autocast_dtype(self.precision))
-            with torch.no_grad(), evaluating(self.steps.backbone), autocast:
+            with forward_only(model.device), evaluating(self.steps.backbone), autocast:
                 return self.steps.run(value, start, cut).cpu()
 
         return compute

@@ -32,18 +32,24 @@ def unusual_traits(measured: pd.DataFrame, ranges: Ranges) -> list[str]:
 
 
 def _traits(pixels: np.ndarray) -> pd.DataFrame:
-    red, green, blue = (pixels[..., channel].astype(np.float32) / 255 for channel in range(3))
-    lit = np.maximum(np.maximum(red, green), blue) > BLACK / 255
+    # In whole bytes and separate planes, which is several times faster than in floats.
+    red, green, blue = np.ascontiguousarray(np.moveaxis(pixels, 3, 0))
+    lit = np.maximum(np.maximum(red, green), blue) > BLACK
 
     def mean(values: np.ndarray, where: np.ndarray = lit) -> np.ndarray:
-        return (values * where).sum(axis=(1, 2)) / np.maximum(where.sum(axis=(1, 2)), 1)
+        return total(values * where) / np.maximum(total(where), 1) / 255
 
+    def total(values: np.ndarray) -> np.ndarray:
+        return values.sum(axis=(1, 2), dtype=np.uint32)
+
+    left, right = green[:, :, :-1], green[:, :, 1:]
+    redness, greenness, blueness = mean(red), mean(green), mean(blue)
     return pd.DataFrame(
         {
-            "background": 1 - lit.mean(axis=(1, 2)),
-            "brightness": mean(red + green + blue) / 3,
-            "red stain": mean(red - green),
-            "blue stain": mean(blue - green),
-            "texture": mean(np.abs(np.diff(green, axis=2)), lit[:, :, 1:] & lit[:, :, :-1]),
+            "background": 1 - total(lit) / lit[0].size,
+            "brightness": (redness + greenness + blueness) / 3,
+            "red stain": redness - greenness,
+            "blue stain": blueness - greenness,
+            "texture": mean(np.maximum(left, right) - np.minimum(left, right), lit[:, :, 1:] & lit[:, :, :-1]),
         }
     )

@@ -9,6 +9,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor, nn
 
 from giemsa import hardware
+from giemsa.modes import forward_only
 
 # A fraction of the image's side: wide enough to wipe out a parasite.
 BLUR_SIGMA = 0.1
@@ -40,14 +41,18 @@ class Subject(nn.Module):
         logits = self(images)
         return logits[:, target] - torch.cat([logits[:, :target], logits[:, target + 1 :]], dim=1).logsumexp(dim=1)
 
-    @torch.no_grad()
     def probability_with(self, image: Tensor, baseline: Tensor, kept: Tensor, parts: Tensor, target: int) -> np.ndarray:
         """For each row of `kept`, the probability with only those `parts` (H x W indices) left off `baseline`."""
+        # Hiding a black surround in black changes nothing, and few parts allow few mixtures: each is scored once.
+        matters = torch.zeros(kept.shape[1], dtype=torch.bool)
+        matters[parts[(image != baseline).any(dim=0)].cpu()] = True
+        mixtures, mixture_of = (kept & matters).unique(dim=0, return_inverse=True)
         probabilities = []
-        for rows in kept.to(image.device).split(batch_size_for(image)):
-            mixed = torch.where(rows[:, parts].unsqueeze(1), image, baseline)
-            probabilities.append(self(mixed).softmax(dim=1)[:, target])
-        return torch.cat(probabilities).cpu().numpy()
+        with forward_only(image.device):
+            for rows in mixtures.to(image.device).split(batch_size_for(image)):
+                mixed = torch.where(rows[:, parts].unsqueeze(1), image, baseline)
+                probabilities.append(self(mixed).softmax(dim=1)[:, target])
+        return torch.cat(probabilities).cpu()[mixture_of].numpy()
 
 
 @dataclass

@@ -11,6 +11,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from giemsa.errors import UserError, some
+from giemsa.lightning_modules.class_token import skip_unread_tokens
 
 PRETRAINED = "pretrained"
 
@@ -50,6 +51,7 @@ def create_backbone(name: str, weights: str | None, image_size: int, drop_layers
     for layer in drop_layers:
         require_module(backbone, layer, "--model.drop_layers")
         backbone.set_submodule(layer, nn.Identity())
+    skip_unread_tokens(backbone)
     return backbone
 
 

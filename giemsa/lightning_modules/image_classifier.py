@@ -20,6 +20,7 @@ from giemsa.lightning_modules.backbones import PRETRAINED, create_backbone, norm
 from giemsa.lightning_modules.base import Classifier
 from giemsa.lightning_modules.batch_norm import FrozenBatchNormAsAffine, SyncKeepingActivations
 from giemsa.lightning_modules.network import Network
+from giemsa.modes import forward_only
 
 BACKGROUND_IMAGES = 50
 MAX_IMAGE_SIZE = 2048
@@ -150,7 +151,7 @@ class ImageClassifier(Classifier):
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> Batch:
         # Always fp32, so that a checkpoint's results do not depend on the hardware that it runs on.
-        with hardware.autocast(self.device, None):
+        with forward_only(self.device), hardware.autocast(self.device, None):
             return self._outputs(to_images(batch["pixels"]))
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
