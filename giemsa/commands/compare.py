@@ -10,11 +10,12 @@ from giemsa.commands.arguments import Arguments
 from giemsa.commands.run_folder import RunFolder
 from giemsa.console import say
 from giemsa.evaluation.comparison import compare, headline_of
+from giemsa.evaluation.metrics import HEADLINE_METRICS
 from giemsa.evaluation.pooling import pooled_runs
 from giemsa.files import write_csv, write_json
 from giemsa.report import plots, style
 from giemsa.report.page import render
-from giemsa.report.verdict import HEADLINE_METRICS, METRIC_TITLES, with_interval
+from giemsa.report.verdict import METRIC_TITLES, with_interval
 from giemsa.run_files import RunFiles
 
 _ROWS_ON_THE_PAGE = 20

@@ -9,10 +9,8 @@ import pandas as pd
 
 from giemsa.errors import some
 from giemsa.evaluation.intervals import Estimate, resampled, units_of
-from giemsa.evaluation.metrics import measure, statistics_of
+from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, statistics_of
 from giemsa.evaluation.pooling import Pooled
-
-PAIRED_METRICS = ("accuracy", "sensitivity", "specificity", "roc_auc")
 
 
 def compare(models: Sequence[Pooled]) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -33,7 +31,7 @@ def compare(models: Sequence[Pooled]) -> tuple[dict[str, Any], pd.DataFrame]:
                 f"Their paired difference uses the {len(one):,} samples that they share."
             )
         differences.append(
-            {"first": first.name, "second": second.name, "n": len(one), **_paired(one, other, first.classes)}
+            {"first": first.name, "second": second.name, "n": len(one), **paired_differences(one, other, first.classes)}
         )
     comparable = not any(_why_not_comparable(models[0], model) for model in models)
     aligned = _on_shared_samples(models)
@@ -83,12 +81,12 @@ def _on_shared_samples(models: Sequence[Pooled]) -> list[pd.DataFrame]:
     return [model.table.set_index("id").loc[shared].reset_index() for model in models]
 
 
-def _paired(first: pd.DataFrame, second: pd.DataFrame, classes: Sequence[str]) -> dict[str, Estimate]:
+def paired_differences(first: pd.DataFrame, second: pd.DataFrame, classes: Sequence[str]) -> dict[str, Estimate]:
     """First minus second, with both resampled on the same patients."""
     of_first, of_second = statistics_of(first, classes), statistics_of(second, classes)
 
     def differences(weights: np.ndarray) -> dict[str, np.ndarray]:
         one, other = of_first(weights), of_second(weights)
-        return {name: one[name] - other[name] for name in PAIRED_METRICS}
+        return {name: one[name] - other[name] for name in HEADLINE_METRICS}
 
     return resampled(differences, units_of(first["patient"]))

@@ -11,6 +11,7 @@ from giemsa.evaluation.intervals import Estimate, Statistics, estimate, resample
 from giemsa.evaluation.predictions import indices_of, probabilities_of
 
 CALIBRATION_BINS = 10
+HEADLINE_METRICS = ("accuracy", "sensitivity", "specificity", "roc_auc")
 PER_CLASS = ("precision", "recall", "f1")
 
 

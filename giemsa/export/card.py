@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from giemsa.evaluation.decision import Decision
-from giemsa.report.verdict import HEADLINE_METRICS, METRIC_TITLES, with_interval
+from giemsa.evaluation.metrics import HEADLINE_METRICS
+from giemsa.report.verdict import METRIC_TITLES, with_interval
 
 
 def model_card(title: str, classes: list[str], decision: Decision, card: dict[str, Any], checks: list[str]) -> str:

@@ -4,11 +4,12 @@ from typing import Any
 
 import pandas as pd
 
+from giemsa.evaluation.metrics import HEADLINE_METRICS
 from giemsa.files import read_json
 from giemsa.report.figures import SPLIT_TITLES, draw_figures, figures_of
 from giemsa.report.page import picture_uri, render
 from giemsa.report.pictures import SIGNED_COLORMAP, colour_stops
-from giemsa.report.verdict import HEADLINE_METRICS, verdict_of
+from giemsa.report.verdict import verdict_of
 from giemsa.run_files import RunFiles, csv_if_there, json_if_there
 
 # The page stays under 15 MB whatever the number of cases; the run folder has them all.

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from giemsa.evaluation.intervals import Estimate
+from giemsa.evaluation.metrics import HEADLINE_METRICS
 from giemsa.files import read_csv, read_json
 from giemsa.run_files import RunFiles, json_if_there
 
@@ -23,7 +24,6 @@ METRIC_TITLES = {
     "coverage": "Not referred",
     "accuracy_not_referred": "Accuracy, of those not referred",
 }
-HEADLINE_METRICS = ("accuracy", "sensitivity", "specificity", "roc_auc")
 _SHARES = (
     "accuracy",
     "balanced_accuracy",
