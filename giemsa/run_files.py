@@ -39,6 +39,11 @@ class RunFiles:
         self.report = root / "report.html"
         self.wandb = root / "wandb"
 
+    def pictures_of(self, case: str) -> dict[str, Path]:
+        """An explained image's pictures by method, or under an empty name the one of a table's row."""
+        paths = (*self.explanations.glob(f"{case}-*.png"), *self.explanations.glob(f"{case}.png"))
+        return {path.stem.removeprefix(case).lstrip("-"): path for path in paths}
+
     def existing(self) -> list[Path]:
         """Those that are there, directly in the folder."""
         return [

@@ -17,6 +17,7 @@ from lightning.pytorch.plugins.io import TorchCheckpointIO, XLACheckpointIO
 from giemsa import checkpoint as checkpoints
 from giemsa.callbacks.context import files_of, gathered
 from giemsa.interruption import Interrupted, handle_stop_signals, stop_now
+from giemsa.lightning_modules import ClinicalEnsembles
 
 # Agreeing makes the host wait for the device, so ranks on accelerators do it only now and then.
 _STEPS_BETWEEN_AGREEMENTS = 20
@@ -51,11 +52,9 @@ class Checkpoints(Checkpoint):
         self._saved_at, self._signal = time.monotonic(), 0
         self._seconds_a_save = sum(weights.nbytes for weights in pl_module.parameters()) / _ASSUMED_BYTES_A_SECOND
         # The trees train in one long step with nothing to save, so a signal stops them at once.
-        if trainer.num_training_batches > 1 or trainer.max_epochs != 1:
-            # This also replaces Lightning's handlers, which save or communicate from inside the handler.
-            self._restore_handlers = handle_stop_signals(self._note_signal)
-        else:
-            self._restore_handlers = handle_stop_signals(stop_now)
+        handler = stop_now if isinstance(pl_module, ClinicalEnsembles) else self._note_signal
+        # This also replaces Lightning's handlers, which save or communicate from inside the handler.
+        self._restore_handlers = handle_stop_signals(handler)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int

@@ -10,8 +10,9 @@ from lightning import Callback, LightningModule, Trainer
 
 from giemsa import checkpoint as checkpoints
 from giemsa.callbacks.context import data_of, device_of, files_of, hardware_of, is_first
-from giemsa.callbacks.details import add_image_details, add_table_details
+from giemsa.callbacks.image_details import add_image_details
 from giemsa.callbacks.scoring import Scores
+from giemsa.callbacks.table_details import add_table_details
 from giemsa.errors import UserError
 from giemsa.evaluation.decision import Decision, calibration_of, threshold_for
 from giemsa.evaluation.metrics import measure_splits
@@ -125,8 +126,10 @@ class Evaluation(Callback):
             return
         predictions = predictions_table(samples, logits, model.classes, model.decision)
         summary = _summary(trainer, model, purpose)
-        add_details = add_table_details if isinstance(model, ClinicalEnsembles) else add_image_details
-        add_details(files, model, data, scores, predictions, summary)
+        if isinstance(model, ClinicalEnsembles):
+            add_table_details(files, model, data, predictions, summary)
+        else:
+            add_image_details(files, model, data, scores, predictions, summary)
         if len(patients := per_patient(predictions, model.classes)):
             write_csv(files.patients, patients)
             summary["healthy_patients"] = healthy_false_positive_rates(patients[patients["split"] != "val"])

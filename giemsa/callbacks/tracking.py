@@ -1,4 +1,4 @@
-"""The one module that talks to Weights & Biases. It logs the run folder's files, less what identifies anyone."""
+"""The one module that talks to Weights & Biases."""
 
 import os
 import secrets
@@ -13,14 +13,10 @@ from lightning import Callback, LightningModule, Trainer
 from giemsa import checkpoint as checkpoints
 from giemsa.callbacks.context import callbacks_of, files_of, is_first
 from giemsa.callbacks.history import History
+from giemsa.callbacks.shared_results import MOST_ROWS, SharedResults
 from giemsa.console import say
 from giemsa.files import write_text
-from giemsa.run_files import RunFiles, csv_if_there, json_if_there
-
-# Of predictions.csv; a table's rows and an image's name or patient stay out.
-_ANONYMOUS_COLUMNS = r"^(split|label|probability.*|prediction|refer)$"
-_MOST_ROWS = 10_000
-_MOST_CASES = 32
+from giemsa.run_files import RunFiles, json_if_there
 
 
 class Wandb(Callback):
@@ -111,7 +107,7 @@ class Wandb(Callback):
 
             logged: dict[str, Any] = {name: wandb.Image(str(path)) for name, path in plots.items()}
             logged |= {
-                name: wandb.Table(dataframe=table.head(_MOST_ROWS)) for name, table in tables.items() if len(table)
+                name: wandb.Table(dataframe=table.head(MOST_ROWS)) for name, table in tables.items() if len(table)
             }
             self._run.log(logged)
 
@@ -172,60 +168,23 @@ class Wandb(Callback):
     def _log_results(self, files: RunFiles) -> None:
         import wandb
 
-        from giemsa.report.figures import figures_of
-
-        metrics, faithfulness = json_if_there(files.metrics), json_if_there(files.faithfulness)
-        estimates = [
-            {"split": split, "metric": name, **estimate}
-            for split, values in metrics.items()
-            for name, estimate in values.items()
-            if isinstance(estimate, dict) and set(estimate) == {"value", "low", "high"}
-        ]
-        self._run.log({f"{row['split']}/{row['metric']}": row["value"] for row in estimates})
-        self._run.summary.update({"faithfulness": faithfulness})
-        predictions = csv_if_there(files.predictions)
-        models = [
-            {"model": row["model"], "variant": row["variant"], "roc_auc": row["test"]["roc_auc"]["value"]}
-            for row in json_if_there(files.models)
-        ]
-        tables = {
-            "metrics": pd.DataFrame(estimates),
-            "models": pd.DataFrame(models),
-            "importance": csv_if_there(files.importance),
-            "faithfulness_table": pd.json_normalize([{"method": name, **row} for name, row in faithfulness.items()]),
-        }
-        if self.include_private:
-            tables["predictions"] = predictions
-        elif json_if_there(files.summary)["unit"] == "image":
-            # Sorted, since the order of the files could identify a row.
-            anonymous = predictions.filter(regex=_ANONYMOUS_COLUMNS)
-            tables["predictions"] = anonymous.sample(min(len(anonymous), _MOST_ROWS), random_state=0).sort_values(
-                list(anonymous)
+        results = SharedResults(files, self.include_private)
+        self._run.log({f"{row['split']}/{row['metric']}": row["value"] for row in results.estimates()})
+        self._run.summary.update({"faithfulness": json_if_there(files.faithfulness)})
+        self.log_tables_and_plots(results.tables(), results.plots())
+        if cases := results.cases():
+            self._run.log(
+                {
+                    name: [wandb.Image(str(path), caption=caption) for path, caption in pictures]
+                    for name, pictures in cases.items()
+                }
             )
-        figures = [figure for figure in figures_of(files) if self.include_private or not figure.private]
-        self.log_tables_and_plots(tables, {f"plots/{figure.path.stem}": figure.path for figure in figures})
-        self._log_cases(files)
         if files.best.exists():
-            best = checkpoints.load(files.best)
             shared = files.wandb / "staging" / "model.ckpt"
-            checkpoints.save(best if self.include_private else checkpoints.public(best), shared)
+            checkpoints.save(results.checkpoint(), shared)
             artifact = wandb.Artifact(f"model-{self._run.id}", type="model")
             artifact.add_file(str(shared), policy="immutable", skip_cache=True)
             self._run.log_artifact(artifact)
-
-    def _log_cases(self, files: RunFiles) -> None:
-        import wandb
-
-        cases = csv_if_there(files.cases)
-        pictures: dict[str, list[Any]] = {}
-        if cases.empty or not (files.methods.exists() or self.include_private):
-            return
-        for case in cases.groupby("outcome").head(_MOST_CASES // cases["outcome"].nunique()).itertuples():
-            caption = f"{case.case}: {case.outcome}" + (f", {case.id}" if self.include_private else "")
-            for path in files.explanations.glob(f"{case.case}*.png"):
-                kind = path.stem.removeprefix(str(case.case)).lstrip("-") or "patient"
-                pictures.setdefault(f"explanations/{kind}", []).append(wandb.Image(str(path), caption=caption))
-        self._run.log(pictures)
 
     @contextmanager
     def _never_failing(self) -> Iterator[None]:

@@ -9,6 +9,7 @@ import torch
 from giemsa.callbacks.context import hardware_of
 from giemsa.checkpoint import Checkpoint, fingerprint_of
 from giemsa.commands import presets
+from giemsa.commands.arguments import take
 from giemsa.commands.run_folder import RunFolder
 from giemsa.commands.session import Session
 from giemsa.commands.stored_settings import checkpoint_in, flat, refuse_changes, settings_from, shared_and_private
@@ -65,11 +66,11 @@ def run(command: str, flags: list[str]) -> None:
 def open_session(command: str, flags: list[str]) -> tuple[Session, Checkpoint | None]:
     """The session, and the trained model that it starts from, if any."""
     start = checkpoint_in(flags)
-    configs = presets.take(flags, "--config", "-c")[0]
+    configs = take(flags, "--config", "-c")[0]
     if not configs and not any(
         flag.startswith(("--model", "--help", "--print_config", "--ckpt_path")) or ".help" in flag for flag in flags
     ):
-        raise UserError(f"Start with a preset, as in --config cells. The presets are: {', '.join(presets.presets())}.")
+        raise presets.none_given()
     stored = settings_from(start) if start else {}
     if start:
         stored["data"]["init_args"] |= {"folds": None, "fold": 0}

@@ -29,9 +29,7 @@ class Parser(LightningArgumentParser):
         if not self.exit_on_error:
             super().error(message, ex)
         if _NO_PRESET.search(message):
-            raise UserError(
-                f"Start with a preset, as in --config cells. The presets are: {', '.join(presets.presets())}."
-            )
+            raise presets.none_given()
         if unknown := _UNKNOWN.search(message):
             raise UserError(self._about_unknown(next(filter(None, unknown.groups()))))
         lines = dict.fromkeys(line.strip(" -") for line in message.splitlines())

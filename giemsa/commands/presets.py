@@ -20,6 +20,10 @@ def overlays() -> dict[str, str]:
     return described(FOLDER / "overlays")
 
 
+def none_given() -> UserError:
+    return UserError(f"Start with a preset, as in --config cells. The presets are: {', '.join(presets())}.")
+
+
 def resolve(config: str) -> list[Path]:
     """The files that a `--config` stands for. The study's presets build on the recipe that they share."""
     if config in presets():
@@ -33,18 +37,3 @@ def resolve(config: str) -> list[Path]:
             f"  Presets: {', '.join(presets())}\n  Overlays: {', '.join(overlays())}"
         )
     return [Path(config).expanduser()]
-
-
-def take(flags: list[str], *names: str) -> tuple[list[str], list[str]]:
-    """The values of a flag, however often it is given, and the other flags."""
-    values, others = [], []
-    remaining = iter(flags)
-    for flag in remaining:
-        name, equals, value = flag.partition("=")
-        if name not in names:
-            others.append(flag)
-            continue
-        values.append(value if equals else next(remaining, ""))
-        if not values[-1] or values[-1].startswith("--"):
-            raise UserError(f"{name} needs a value.")
-    return values, others

@@ -5,7 +5,7 @@ from typing import Any
 
 from giemsa.cache import key_of
 from giemsa.checkpoint import Checkpoint, fingerprint_of
-from giemsa.commands import presets
+from giemsa.commands.arguments import take
 from giemsa.commands.run_folder import RunFolder
 from giemsa.commands.session import Session
 from giemsa.commands.stored_settings import checkpoint_in, refuse_changes, settings_from, shared_and_private
@@ -63,7 +63,7 @@ def open_session(command: str, flags: list[str]) -> tuple[Session, Checkpoint]:
             arguments |= {"thorough": True, "samples": arguments.get("samples") or None}
         elif command == "predict":
             arguments["samples"] = 0
-    if presets.take(flags, "--data.local_patients")[0] and base["evaluation"]["threshold"] == 0.5:
+    if take(flags, "--data.local_patients")[0] and base["evaluation"]["threshold"] == 0.5:
         # Calibrated to a laboratory's low share of infected cells, 0.5 would miss many of them.
         base["evaluation"]["threshold"] = "balanced"
     session = Session(command, flags, base)

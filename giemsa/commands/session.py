@@ -1,26 +1,24 @@
-"""LightningCLI with our callbacks as named groups, and with settings that suit the hardware."""
+"""LightningCLI with our callbacks as named groups."""
 
 import json
 from pathlib import Path
 from typing import Any
 
-import torch
 import yaml
 from lightning import Trainer
-from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator, XLAAccelerator
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
-from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from giemsa import console, hardware
 from giemsa.callbacks import Checkpoints, Evaluation, Explanations, History, Report, StagedFinetuning, Wandb
 from giemsa.commands import presets, slurm
+from giemsa.commands.arguments import take
 from giemsa.commands.parser import Parser
+from giemsa.commands.trainer_hardware import hardware_settings
 from giemsa.datamodules import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.files import write_text
-from giemsa.lightning_modules import Classifier, ClinicalEnsembles
-from giemsa.lightning_modules.clinical_ensembles import ONE_CPU
+from giemsa.lightning_modules import Classifier
 
 _TRAINER_DEFAULTS = {
     "devices": 1,
@@ -43,7 +41,7 @@ class Session(LightningCLI):
 
     def __init__(self, command: str, flags: list[str], base: dict[str, Any]) -> None:
         self.command = command
-        configs, flags = presets.take(flags, "--config", "-c")
+        configs, flags = take(flags, "--config", "-c")
         files = [f"--config={path}" for config in configs for path in presets.resolve(config)]
         flags = ["--help" if flag == "--help_all" else flag for flag in flags]
         console.mute(not slurm.is_first_process())
@@ -100,7 +98,7 @@ class Session(LightningCLI):
                 default_root_dir=self.run_dir,
                 # The stages say how long to train.
                 max_epochs=-1 if groups.trainer.max_epochs is None else groups.trainer.max_epochs,
-                **self._hardware(),
+                **hardware_settings(groups.trainer, self.model, on_login_node=self.command == "check"),
             )
         except (ValueError, RuntimeError, ImportError, MisconfigurationException) as error:
             raise UserError(f"The trainer cannot start: {error}") from error
@@ -115,58 +113,3 @@ class Session(LightningCLI):
         explanations = self.config_init.get("explanations")
         if explanations is not None and explanations.samples != 0:
             explanations.check(self.model, self.datamodule)
-
-    def _hardware(self) -> dict[str, Any]:
-        asked = self.config_init.trainer
-        if isinstance(self.model, ClinicalEnsembles):
-            if (
-                asked.accelerator not in ("auto", "cpu")
-                or str(asked.devices) not in ("1", "auto")
-                or asked.num_nodes != 1
-            ):
-                raise UserError(ONE_CPU)
-            if slurm.tasks() > 1:
-                raise UserError(f"{ONE_CPU} Ask SLURM for one task with several CPUs.")
-            return {"accelerator": "cpu", "devices": 1, "precision": "32-true", "plugins": [LightningEnvironment()]}
-        device_type = _device_type(asked.accelerator)
-        precision = asked.precision or hardware.best_precision(device_type)
-        if str(precision) not in ("32", "32-true", "16", "16-mixed", "bf16", "bf16-mixed"):
-            raise UserError(f"--trainer.precision {precision} is not supported. Use 32-true, bf16-mixed or 16-mixed.")
-        if self.command == "check":
-            # A login node lacks the job's devices.
-            login_node = {
-                "accelerator": "cpu",
-                "devices": 1,
-                "num_nodes": 1,
-                "strategy": "auto",
-                "sync_batchnorm": False,
-            }
-            return {**login_node, "precision": "32-true", "plugins": [LightningEnvironment()]}
-        plugins = asked.plugins if isinstance(asked.plugins, list) else [asked.plugins] * bool(asked.plugins)
-        if (
-            device_type != "xla"
-            and slurm.in_job()
-            and not any(isinstance(plugin, ClusterEnvironment) for plugin in plugins)
-        ):
-            slurm.fill_in_tasks_per_node()
-            plugins = [*plugins, SLURMEnvironment(auto_requeue=False) if slurm.tasks() > 1 else LightningEnvironment()]
-        if device_type == "xla":
-            # XLA forks its ranks, and OpenMP hangs in the child of a process that has used its threads.
-            torch.set_num_threads(1)
-        if device_type == "cuda":
-            # Scoring is in true fp32, so that it agrees with a CPU; training has mixed precision for speed.
-            torch.backends.cudnn.allow_tf32 = False
-        return {
-            "precision": precision,
-            "plugins": plugins,
-            "benchmark": asked.benchmark or (device_type == "cuda" and not asked.deterministic),
-        }
-
-
-def _device_type(accelerator: object) -> str:
-    if accelerator in ("auto", "gpu"):
-        available: dict[str, Any] = {"xla": XLAAccelerator, "cuda": CUDAAccelerator, "mps": MPSAccelerator}
-        return next((name for name, kind in available.items() if kind.is_available()), "cpu")
-    if isinstance(accelerator, str):
-        return "xla" if accelerator == "tpu" else accelerator
-    return "xla" if isinstance(accelerator, XLAAccelerator) else "other"

@@ -9,6 +9,7 @@ import yaml
 from giemsa import checkpoint as checkpoints
 from giemsa.checkpoint import Checkpoint
 from giemsa.commands import presets
+from giemsa.commands.arguments import take
 from giemsa.errors import UserError
 
 Settings = dict[str, Any]
@@ -36,8 +37,8 @@ def shared_and_private(settings: Settings) -> tuple[Settings, Settings]:
 
 def checkpoint_in(flags: list[str]) -> Checkpoint | None:
     """The checkpoint that the flags or their config files name. Its settings must be known before parsing."""
-    paths = presets.take(flags, "--ckpt_path")[0]
-    for config in reversed(presets.take(flags, "--config", "-c")[0]):
+    paths = take(flags, "--ckpt_path")[0]
+    for config in reversed(take(flags, "--config", "-c")[0]):
         try:
             content = yaml.safe_load(presets.resolve(config)[-1].read_bytes())
         except yaml.YAMLError as error:

@@ -12,18 +12,15 @@ from scipy.stats import poisson
 
 from giemsa.batches import Batch
 from giemsa.datamodules.base import Purpose, SampleDataModule
-from giemsa.datamodules.labels import means_infected, one_spelling
+from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.sheets import find_column, read_sheet
-from giemsa.datamodules.splits import deal, linked_groups, split_name
-from giemsa.datamodules.table_checks import chance_of_equal_rows, gives_away, why_not_a_feature
-from giemsa.datamodules.table_values import folded, infer_column, table_decimal_mark, truth_of, values_of
+from giemsa.datamodules.splits import deal, linked_groups, named_splits
+from giemsa.datamodules.table_checks import chance_of_equal_rows, refuse_giveaways
+from giemsa.datamodules.table_columns import feature_columns, labels_in, patient_column, target_column
+from giemsa.datamodules.table_values import table_decimal_mark, values_of
 from giemsa.errors import UserError, some
 from giemsa.schema import Column
-from giemsa.spelling import plain
 
-MAX_FEATURES = 300
-_USUAL_TARGETS = ("severe_maleria", "severe_malaria")
-_USUAL_PATIENT_COLUMNS = ("patient", "patient_id", "patientid", "patient_no", "patient_number", "subject_id", "mrn")
 # Symptoms go together, so people agree more often than independent columns would.
 _DEPENDENCE_MARGIN = 10
 
@@ -81,25 +78,26 @@ class ClinicalTable(SampleDataModule):
             raise UserError(f"{type(model).__name__} does not take a table. Use one preset, such as clinical.")
         sheet = read_sheet(self.locate())
         mark = {"point": ".", "comma": ",", None: table_decimal_mark(sheet) or sheet.attrs["decimal"]}[self.decimal]
-        target = self._target_column(sheet, required=purpose != "predict")
-        patient = self._patient_column(sheet, required=purpose == "fit")
+        target = target_column(sheet, self.target, required=purpose != "predict")
+        patient = patient_column(sheet, self.patient_column, required=purpose == "fit")
         split = find_column(sheet, "split") if purpose == "fit" else None
         samples = pd.DataFrame(
             {
                 "id": [str(number) for number in range(1, len(sheet) + 1)],
                 "patient": one_spelling(sheet[patient]).to_numpy() if patient else "",
-                "label": _labels(sheet, target, purpose) if target else "",
-                "split": _ready_made_splits(sheet[split]) if split else "",
+                "label": labels_in(sheet, target, purpose) if target else "",
+                "split": named_splits(sheet[split]).to_numpy() if split else "",
             }
         )
         if purpose == "fit":
             self.target = target
-            self.columns = self._feature_columns(sheet, {target, patient, split})
+            self.columns, notes = feature_columns(sheet, self.named, {target, patient, split}, patient is not None)
+            self.notes += notes
         else:
             self.columns = model.columns
         self.values = self._read_values(sheet, mark)
         if purpose == "fit":
-            self._refuse_giveaways(samples["label"].to_numpy())
+            refuse_giveaways(self.columns, self.values, samples["label"].to_numpy(), str(target), self.named["keep"])
         return samples.assign(digest=self._digests(samples, model, purpose))
 
     def chance_matches(self, n_seen: int) -> int:
@@ -130,48 +128,6 @@ class ClinicalTable(SampleDataModule):
             )
         return fold_of
 
-    def _target_column(self, sheet: pd.DataFrame, required: bool) -> str | None:
-        target = find_column(sheet, *([self.target] if self.target else _USUAL_TARGETS))
-        if target is None and required:
-            cause = f"The table has no column '{self.target}'." if self.target else "Which column is the target?"
-            raise UserError(f"{cause} Name it with --data.target. The columns are: {some(sheet.columns, 100)}.")
-        return target
-
-    def _patient_column(self, sheet: pd.DataFrame, required: bool) -> str | None:
-        column = find_column(sheet, *([self.patient_column] if self.patient_column else _USUAL_PATIENT_COLUMNS))
-        if column is None and self.patient_column and required:
-            raise UserError(f"The table has no column '{self.patient_column}'. It has: {some(sheet.columns, 100)}.")
-        if column and required and len(blank := sheet.index.difference(folded(sheet[column]).index)):
-            raise UserError(f"Column '{column}' names no patient in row {some(blank)}. Fill it in.")
-        return column
-
-    def _feature_columns(self, sheet: pd.DataFrame, reserved: set[str | None]) -> list[Column]:
-        named: dict[str, set[str | None]] = {}
-        for option, names in self.named.items():
-            if unknown := [name for name in names if find_column(sheet, name) is None]:
-                raise UserError(
-                    f"--data.{option} names {some(unknown)}, but the columns are: {some(sheet.columns, 100)}."
-                )
-            named[option] = {find_column(sheet, name) for name in names}
-        columns = []
-        for name in sheet.columns:
-            if name in reserved | named["drop"]:
-                continue
-            reason = None if name in named["keep"] else why_not_a_feature(name, sheet[name])
-            if reason is None:
-                columns.append(infer_column(name, sheet[name], name in named["categorical"]))
-                continue
-            self.notes.append(f"Column '{name}' is not learned from: {reason}.")
-            repeats = folded(sheet[name]).duplicated().any()
-            if reason == "it is an id" and repeats and not self._patient_column(sheet, required=False):
-                raise UserError(
-                    f"Column '{name}' looks like an id and repeats. If it is the patient, give --data.patient_column "
-                    f"'{name}'; if not, give --data.drop '{name}' or --data.keep '{name}'."
-                )
-        if not 0 < len(columns) <= MAX_FEATURES:
-            raise UserError(f"The table has {len(columns)} columns to learn from; it needs 1 to {MAX_FEATURES}.")
-        return columns
-
     def _read_values(self, sheet: pd.DataFrame, mark: str | None) -> np.ndarray:
         if missing := [column.name for column in self.columns if find_column(sheet, column.name) is None]:
             raise UserError(f"The table lacks columns that the model needs: {some(missing, 20)}.")
@@ -187,22 +143,6 @@ class ClinicalTable(SampleDataModule):
                 )
         self.unseen = unseen.str.removesuffix("; ").tolist()
         return np.column_stack(values)
-
-    def _refuse_giveaways(self, labels: np.ndarray) -> None:
-        kept = set(map(plain, self.named["keep"]))
-        telling = [
-            column.name
-            for column, values in zip(self.columns, self.values.T, strict=True)
-            if plain(column.name) not in kept and gives_away(column, values, labels == labels[0])
-        ]
-        if telling:
-            listed = ", ".join(telling)
-            raise UserError(
-                f"By itself, {' and '.join(map(repr, telling))} gives the target '{self.target}' away. "
-                "If it is recorded after the diagnosis,"
-                f" leave it out with --data.drop '[{listed}]'. If it is known beforehand, "
-                f"learn from it with --data.keep '[{listed}]'."
-            )
 
     def _digests(self, samples: pd.DataFrame, model: Any, purpose: Purpose) -> list[str]:
         """Equal rows are copies, unless the columns are so few that different people often agree."""
@@ -231,32 +171,3 @@ class _OneBatch:
 
     def __len__(self) -> int:
         return 1
-
-
-def _labels(sheet: pd.DataFrame, target: str, purpose: Purpose) -> np.ndarray:
-    text = folded(sheet[target])
-    if purpose != "predict" and len(blank := sheet.index.difference(text.index)):
-        raise UserError(f"Row {some(blank)}, column '{target}': the target is missing. Fill it in, or remove the row.")
-    labels = one_spelling(sheet[target][text.index])
-    truth = text.map({cell: truth_of(cell) for cell in set(text)})
-    # Every spelling of yes and no gives the same classes, and so the same result.
-    labels = labels.mask(truth.notna(), truth.map({1.0: "1", 0.0: "0"}))
-    counts = labels.value_counts()
-    if purpose == "fit" and len(counts) == 1:
-        raise UserError(f"Column '{target}' is '{counts.index[0]}' in every row; training needs two classes.")
-    if purpose != "predict" and len(counts) > 2:
-        usual = sorted(counts.index, key=lambda name: means_infected(name) is None)[:2]
-        strays = sheet[target][labels.index[~labels.isin(usual)]]
-        raise UserError(
-            f"Row {strays.index[0]}, column '{target}' holds '{strays.iloc[0]}', but the target must have two "
-            f"classes ({' and '.join(usual)}); {len(strays):,} rows hold something else."
-        )
-    return labels.reindex(sheet.index, fill_value="").to_numpy()
-
-
-def _ready_made_splits(cells: pd.Series) -> np.ndarray:
-    names = cells.map(split_name)
-    if names.isna().any():
-        row = names.index[names.isna()][0]
-        raise UserError(f"Row {row}, column '{cells.name}': '{cells[row]}' is not train, val or test.")
-    return names.to_numpy()

@@ -10,7 +10,7 @@ from giemsa.datamodules.image_files import IMAGE_SUFFIXES, UnreadableImage
 from giemsa.datamodules.image_sources import Folder, Source, Zip
 from giemsa.datamodules.labels import means_infected, one_spelling
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
-from giemsa.datamodules.splits import split_name
+from giemsa.datamodules.splits import named_splits, split_name
 from giemsa.errors import UserError, some
 
 # The leading number alone: one patient was imaged on two microscopes, under two longer prefixes.
@@ -83,11 +83,7 @@ def _from_manifest(path: Path, labelled: bool) -> pd.DataFrame:
         blank = samples.index[samples[name] == ""]
         if len(blank) and (name in ("file", "label") or len(blank) < len(samples)):
             raise UserError(f"{path.name}: column '{columns[name]}' is empty in row {some(blank)}.")
-    splits = samples["split"].map(lambda text: split_name(text) or "")
-    if labelled and len(unknown := samples[(splits == "") & (samples["split"] != "")]):
-        raise UserError(
-            f"{path.name}, row {unknown.index[0]}: split '{unknown['split'].iloc[0]}' is not train, val or test."
-        )
+    splits = named_splits(sheet[columns["split"]]) if labelled and samples["split"].ne("").any() else ""
     files = samples["file"].map(lambda name: str(PurePosixPath(name.replace("\\", "/"))))
     if len(repeated := files[files.duplicated()]):
         raise UserError(f"{path.name}, row {repeated.index[0]}: '{repeated.iloc[0]}' is listed more than once.")
@@ -104,7 +100,8 @@ def _from_folders(path: Path, source: Source, labelled: bool) -> Listing:
     if misnamed := [ascii(name) for name in files.values() if re.search("[\ud800-\udfff]", name)]:
         raise UserError(f"These file names are not valid UTF-8. Rename {some(misnamed, 3)}.")
     folders = {PurePosixPath(name).parts for name in entries if name.endswith("/")}
-    wrapper = _wrapper(list(files), folders)
+    all_files = list(files)
+    wrapper = _wrapper(all_files, folders)
     files = _without_nested_copy({parts[len(wrapper) :]: name for parts, name in files.items()}, source)
     depth = 1 if all(split_name(parts[0]) and len(parts) > 2 for parts in files) else 0
     if labelled and (loose := sorted(name for parts, name in files.items() if len(parts) < depth + 2)):
@@ -124,8 +121,7 @@ def _from_folders(path: Path, source: Source, labelled: bool) -> Listing:
         ]
         for parts, name in files.items()
     ]
-    holding_images = {PurePosixPath(name).parts[: len(wrapper) + depth + 1] for name in entries if
-                      name.lower().endswith(IMAGE_SUFFIXES)}  # fmt: skip
+    holding_images = {parts[: len(wrapper) + depth + 1] for parts in all_files}
     empty = [
         "/".join(parts)
         for parts in sorted(folders - holding_images)

@@ -26,6 +26,16 @@ def split_name(text: str) -> str | None:
     return _SPLIT_NAMES.get(plain(text))
 
 
+def named_splits(cells: pd.Series) -> pd.Series:
+    """A sheet's column of ready-made splits, in our spelling."""
+    names = cells.map(split_name)
+    if len(unknown := cells[names.isna()]):
+        raise UserError(
+            f"Row {unknown.index[0]}, column '{cells.name}': '{unknown.iloc[0]}' is not train, val or test."
+        )
+    return names
+
+
 def linked_groups(samples: pd.DataFrame, by_patient: bool = True) -> np.ndarray:
     """Number the sets of samples that must stay together: a patient's, and those with the same content."""
     rows = np.arange(len(samples))

@@ -10,11 +10,13 @@ from sklearn.tree import DecisionTreeClassifier
 
 from giemsa.datamodules.sheets import UNNAMED
 from giemsa.datamodules.table_values import folded, holds_dates, holds_numbers
+from giemsa.errors import UserError
 from giemsa.schema import Column
 from giemsa.spelling import plain
 
 # The best single measurement in scikit-learn's breast-cancer table reaches 0.975, and is no giveaway.
 GIVEAWAY_AUC = 0.99
+AN_ID = "it is an id"
 _ID_NAME = re.compile(
     r"(.*_)?(id|uuid|mrn)|id_.*|index|idx|unnamed:?_\d+|s/?_?n|s/?_?no|serial(_.*)?|#|no|nr|row(_.*)?"
 )
@@ -32,7 +34,7 @@ def why_not_a_feature(name: str, cells: pd.Series) -> str | None:
     if holds_dates(cells) or (distinct > 2 and {"date", "datetime", "timestamp", "dob"} & set(word.split("_"))):
         return "it holds dates"
     if distinct > 2 and (_ID_NAME.fullmatch(word) or name.startswith(UNNAMED)):
-        return "it is an id"
+        return AN_ID
     if len(text) < 10 or distinct < 0.9 * len(text):
         return None
     if _NUMBERED_NAME.fullmatch(word) or not holds_numbers(cells):
@@ -43,6 +45,23 @@ def why_not_a_feature(name: str, cells: pd.Series) -> str | None:
         if (steps > 0).all() or (steps < 0).all() or np.ptp(numbers) < 1.25 * len(numbers):
             return "it numbers the rows"
     return None
+
+
+def refuse_giveaways(
+    columns: list[Column], values: np.ndarray, labels: np.ndarray, target: str, keep: list[str]
+) -> None:
+    telling = [
+        column.name
+        for column, column_values in zip(columns, values.T, strict=True)
+        if plain(column.name) not in map(plain, keep) and gives_away(column, column_values, labels == labels[0])
+    ]
+    if telling:
+        listed = ", ".join(telling)
+        raise UserError(
+            f"By itself, {' and '.join(map(repr, telling))} gives the target '{target}' away. "
+            f"If it is recorded after the diagnosis, leave it out with --data.drop '[{listed}]'. "
+            f"If it is known beforehand, learn from it with --data.keep '[{listed}]'."
+        )
 
 
 def gives_away(column: Column, values: np.ndarray, positive: np.ndarray) -> bool:

@@ -23,7 +23,7 @@ _MOST_CLASSES = 12
 def history(epochs: pd.DataFrame) -> Figure:
     figure, (loss, accuracy) = panels(2)
     for axes, column, label, colour in (
-        (loss, "train_loss", "training (augmented)", GREY),
+        (loss, "train_loss", "training", GREY),
         (loss, "val_loss", "validation", BLUE),
         (accuracy, "val_accuracy", "validation", BLUE),
     ):

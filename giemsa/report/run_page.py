@@ -59,10 +59,7 @@ def _gallery(files: RunFiles, cases: pd.DataFrame, scores: pd.DataFrame) -> list
     for position in cases.groupby("outcome").cumcount().sort_values(kind="stable").index:
         case = cases.loc[position].to_dict()
         stem = case["case"]
-        case["pictures"] = {
-            path.stem.removeprefix(stem).lstrip("-"): picture_uri(path, small=path.stem != stem)
-            for path in (*files.explanations.glob(f"{stem}-*.png"), *files.explanations.glob(f"{stem}.png"))
-        }
+        case["pictures"] = {kind: picture_uri(path, small=bool(kind)) for kind, path in files.pictures_of(stem).items()}
         case["scores"] = scores[scores["case"] == stem].set_index("method").to_dict("index") if len(scores) else {}
         size += sum(map(len, case["pictures"].values()))
         if size > _GALLERY_BYTES:
