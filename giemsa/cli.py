@@ -7,7 +7,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from giemsa.commands import slurm, usage
+from giemsa.commands import presets, slurm, usage
+from giemsa.commands.arguments import take
 from giemsa.errors import UserError
 from giemsa.interruption import Interrupted, handle_stop_signals, stop_now
 
@@ -44,6 +45,9 @@ def main(args: Sequence[str] | None = None) -> None:
         if (text := usage.help_for(command, flags)) is not None:
             print(text)
             return
+        # Before the libraries load, which takes seconds.
+        for config in take(flags, "--config", "-c")[0]:
+            presets.resolve(config)
         with _quiet_libraries():
             importlib.import_module(f"giemsa.commands.{_MODULES[command]}").run(command, flags)
     except Interrupted as interruption:

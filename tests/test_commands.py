@@ -1,6 +1,9 @@
 """fit, test, predict, explain and check on images, as a user runs them."""
 
+import os
 import shutil
+import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -13,6 +16,7 @@ from sklearn import metrics as sk
 from giemsa import checkpoint
 from giemsa.lightning_modules import ImageClassifier
 from tests.helpers import (
+    COMMAND,
     TINY,
     assert_same_run,
     best,
@@ -242,6 +246,9 @@ def test_an_override_that_cannot_take_effect_is_refused(tiny_run, flags, message
         (("fit", "--config", "demo", "--model.weights", "absent.pt"), "no file absent.pt"),
         (("fit", "--config", "demo", "--trainer.accelerator", "tpu"), "The trainer cannot start"),
         (("fit", "--config", "demo", "--data.path", "absent"), "The data is not there"),
+        (("fit", "--config", "demo", "--data.path", "File/cells"), "/file/cells?"),
+        (("fit", "--config", "demo", "--data.path", "my", "cells"), "'cells' follows no flag. Put quotes"),
+        (("export", "--ckpt_path", "file", "--output", "my", "a.onnx"), "'a.onnx' follows no flag. Put quotes"),
         (("fit", "--config", "demo", "--run_dir", "file/run"), "Cannot write to file/run"),
         (("fit", "--config", "file"), "not valid YAML"),
         (("fit", "--config", "clinical"), "Give --data.path"),
@@ -256,6 +263,17 @@ def test_a_mistake_gets_one_short_message(args, message):
     text = refusal(*args)
     assert message in text
     assert len(text) < 450
+    assert list(Path().glob("runs/*")) == []
+
+
+def test_without_a_network_missing_weights_get_one_message_and_no_retries(cells):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{closed.getsockname()[1]}", "HF_HUB_CACHE": "hub", "no_proxy": "*"}
+        command = [*COMMAND, "fit", "--config", "cells", "--data.path", cells / "manifest.csv"]
+        done = subprocess.run(command, env=os.environ | hub, capture_output=True, text=True, check=False)
+    (message,) = done.stderr.splitlines()
+    assert "resnet18.a1_in1k could not be downloaded" in message
 
 
 @pytest.mark.parametrize("command", ["fit", "test", "predict", "explain", "export", "compare", "check"])

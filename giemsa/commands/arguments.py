@@ -1,6 +1,7 @@
 """Reading the command line without LightningCLI."""
 
 import argparse
+import re
 from typing import NoReturn
 
 from giemsa.errors import UserError
@@ -13,7 +14,15 @@ class Arguments(argparse.ArgumentParser):
         super().__init__(f"giemsa {command}", add_help=False, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        raise UserError(f"{message}. See {self.prog} --help.")
+        raise UserError(about_stray_words(message) or f"{message}. See {self.prog} --help.")
+
+
+def about_stray_words(message: str) -> str | None:
+    """What to say if a parser's message is about words that follow no flag."""
+    stray = re.search(r"[Uu]nrecognized arguments?: ([^-].*)", message)
+    if stray is None:
+        return None
+    return f"'{stray[1]}' follows no flag. Put quotes around a path with spaces, or see --help for the flags."
 
 
 def take(flags: list[str], *names: str) -> tuple[list[str], list[str]]:

@@ -9,6 +9,7 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from giemsa.callbacks import Explanations
 from giemsa.commands import presets
+from giemsa.commands.arguments import about_stray_words
 from giemsa.datamodules import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.lightning_modules import Classifier
@@ -32,6 +33,8 @@ class Parser(LightningArgumentParser):
             raise presets.none_given()
         if unknown := _UNKNOWN.search(message):
             raise UserError(self._about_unknown(next(filter(None, unknown.groups()))))
+        if stray := about_stray_words(message):
+            raise UserError(stray)
         lines = dict.fromkeys(line.strip(" -") for line in message.splitlines())
         raise UserError(" ".join(line for line in lines if line and not line.startswith(_NOISE))[:600])
 

@@ -33,9 +33,10 @@ class RunFolder:
     def held(self) -> Iterator[None]:
         """The lock dies with its process, so a killed job never blocks the folder."""
         self.require_usable()
+        is_new, lock_file = not self.files.root.exists(), self.files.root / ".lock"
         try:
             self.files.root.mkdir(parents=True, exist_ok=True)
-            lock = FileLock(self.files.root / ".lock").acquire(timeout=_LOCK_SECONDS)
+            lock = FileLock(lock_file).acquire(timeout=_LOCK_SECONDS)
         except Timeout as error:
             raise UserError(
                 f"Another job is running in {self.files.root}. Wait for it, or give another --run_dir."
@@ -43,7 +44,12 @@ class RunFolder:
         except OSError as error:
             raise UserError(f"Cannot write to {self.files.root}: {error.strerror}. Give another --run_dir.") from error
         with lock:
-            yield
+            try:
+                yield
+            finally:
+                # A command that was refused leaves no folder behind.
+                if is_new and list(self.files.root.glob("*")) == [lock_file]:
+                    shutil.rmtree(self.files.root, ignore_errors=True)
 
     def require_usable(self) -> None:
         root, state = self.files.root, self.state

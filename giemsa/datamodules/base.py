@@ -14,7 +14,7 @@ from giemsa.batches import Batch
 from giemsa.cache import key_of
 from giemsa.datamodules.labels import as_model_classes, ordered_classes
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split
-from giemsa.errors import UserError, some
+from giemsa.errors import UserError, similar_path, some
 from giemsa.provenance import Provenance
 
 Purpose = Literal["fit", "test", "predict"]
@@ -93,7 +93,9 @@ class SampleDataModule(LightningDataModule, ABC):
             self.own_split = True
         if self.path is not None and not self.path.exists():
             moved = " If the run's data has moved, give --data.path and --data.own_split true."
-            raise UserError(f"The data is not there: {self.path}.{moved if self.own_split else ''}")
+            raise UserError(
+                f"The data is not there: {self.path}.{moved if self.own_split else similar_path(self.path)}"
+            )
         # The run's own data is read as it was then, so that ids and labels come out the same.
         samples = self.read(model, "test" if self.own_split else purpose)
         if self.synthetic:

@@ -10,10 +10,12 @@ import timm
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
+from giemsa.console import say
 from giemsa.errors import UserError, some
 from giemsa.lightning_modules.class_token import skip_unread_tokens
 
 PRETRAINED = "pretrained"
+_HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def require_known(name: str) -> None:
@@ -36,8 +38,14 @@ def create_backbone(name: str, weights: str | None, image_size: int, drop_layers
     if weights is None:
         backbone = timm.create_model(name, **arguments)
     else:
-        file = _cached_weights(config) if weights == PRETRAINED else _local_weights(weights)
+        # Weights that lie elsewhere, or under another name, are left to timm.
+        repository = config.hf_hub_id if config and not config.hf_hub_filename else None
+        file = _local_weights(weights) if weights != PRETRAINED else repository and _cached_weights(repository)
         try:
+            if repository and not file:
+                # Without a network this fails at once, where the download would retry for most of a minute.
+                huggingface_hub.file_exists(repository, _HUB_FILES[0])
+                say(f"Downloading the weights of {name}")
             overlay = {"file": file, "custom_load": file.endswith(".npz")} if file else None
             backbone = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **arguments)
         except Exception as error:  # Hub, HTTP and file readers each raise their own.
@@ -68,12 +76,10 @@ def require_module(backbone: nn.Module, name: str, setting: str) -> nn.Module:
         raise UserError(f"{setting} names '{name}', which the backbone lacks. It has: {children}.") from error
 
 
-def _cached_weights(config: Any) -> str | None:
-    """Looked up first, since asking the hub from an offline compute node can take minutes to fail."""
-    if config is None or not config.hf_hub_id:
-        return None
-    file = huggingface_hub.try_to_load_from_cache(config.hf_hub_id, "model.safetensors")
-    return file if isinstance(file, str) else None
+def _cached_weights(repository: str) -> str | None:
+    """Looked up first, so that an offline compute node need not ask the hub."""
+    files = (huggingface_hub.try_to_load_from_cache(repository, name) for name in _HUB_FILES)
+    return next((file for file in files if isinstance(file, str)), None)
 
 
 def _local_weights(weights: str) -> str:
