@@ -3,6 +3,8 @@
 import shutil
 import tempfile
 
+from huggingface_hub.constants import HF_HUB_CACHE
+
 from giemsa import cache
 from giemsa.callbacks.feature_cache import Plan, Unavailable
 from giemsa.commands.fit import describe, identity_of, open_session, prepare_model
@@ -11,6 +13,7 @@ from giemsa.commands.session import Session
 from giemsa.console import say
 from giemsa.errors import UserError
 from giemsa.lightning_modules import ImageClassifier
+from giemsa.lightning_modules.backbones import PRETRAINED
 from giemsa.run_files import RunFiles
 
 # best.ckpt, its copy for W&B, and last.ckpt with Adam's two moments, twice while it is replaced.
@@ -36,7 +39,10 @@ def run(command: str, flags: list[str]) -> None:
         raise UserError(f"The checkpoints need {needed / 1e9:.1f} GB, and {nearest} has {free / 1e9:.1f} GB free.")
     _check_feature_cache(session)
     state = "is finished" if folder.finished else "will resume" if folder.files.last.exists() else "will start"
-    say(f"Ready: the run in {session.run_dir} {state}.\nIt needs no network where it can read {cache.cache_root()}.")
+    say(f"Ready: the run in {session.run_dir} {state}.")
+    pretrained = isinstance(session.model, ImageClassifier) and session.model.weights == PRETRAINED
+    weights = f" and the weights in {HF_HUB_CACHE}" if pretrained and start is None else ""
+    say(f"It needs no network where it can read {cache.cache_root()}{weights}.")
 
 
 def _check_feature_cache(session: Session) -> None:
@@ -51,8 +57,5 @@ def _check_feature_cache(session: Session) -> None:
         say(f"Feature cache: off, since {reason}.")
         return
     cache.require_room(size, "The feature cache")
-    say(
-        f"Feature cache: {size / 1e6:,.0f} MB to build in mixed precision, and twice that in fp32."
-        if precision != "32-true"
-        else f"Feature cache: {size / 1e6:,.0f} MB to build."
-    )
+    in_fp32 = "" if precision == "32-true" else " in mixed precision, and up to twice that in fp32"
+    say(f"Feature cache: {size / 1e6:,.0f} MB to build{in_fp32}.")
