@@ -1,5 +1,6 @@
 """One timed piece of work for speed.py, in a process of its own. It prints its figures as JSON."""
 
+import copy
 import json
 import os
 import sys
@@ -24,6 +25,7 @@ from giemsa.lightning_modules import ImageClassifier
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PRECISION = hardware.best_precision(DEVICE.type)
 WARM_UP_STEPS = 5
+STEPS_A_TURN = 5
 
 
 def now() -> float:
@@ -113,24 +115,42 @@ def baseline(preset: str, data: str, out: str, kind: str, most_epochs: str) -> d
     return figures
 
 
-def bare_step(preset: str, data: str, out: str, steps: str) -> dict:
-    """The same network, optimiser and precision, on one batch that is already on the device."""
-    session = session_of(preset, data, out)
-    model, batch_size = session.model, session.datamodule.batch_size
-    model.build(2, model.weights)
-    network = model.network.to(DEVICE).train()
-    optimiser = torch.optim.AdamW(network.parameters(), 1e-4, fused=True)
-    images = network.normalised(torch.rand(batch_size, 3, model.image_size, model.image_size, device=DEVICE))
-    labels = torch.randint(2, (batch_size,), device=DEVICE)
-    for step in range(int(steps)):
-        if step == WARM_UP_STEPS:
-            start = now()
-        with hardware.autocast(DEVICE, hardware.autocast_dtype(PRECISION)):
-            loss = torch.nn.functional.cross_entropy(network.classify(network.backbone(images)), labels)
-        optimiser.zero_grad()
-        loss.backward()
-        optimiser.step()
-    return {"cells_a_second": batch_size * (int(steps) - WARM_UP_STEPS) / (now() - start)}
+class BareSteps(Callback):
+    """The same network, optimiser and precision, on one batch that is already on the device.
+
+    They take turns with the real steps, since a shared machine's speed drifts by more than the two differ.
+    """
+
+    def on_train_start(self, trainer: Trainer, model: ImageClassifier) -> None:
+        self.network, side = copy.deepcopy(model.network), model.image_size
+        self.optimiser = torch.optim.AdamW(self.network.parameters(), 1e-4, fused=True)
+        self.labels = torch.randint(2, (trainer.datamodule.batch_size,), device=DEVICE)
+        self.images = self.network.normalised(torch.rand(len(self.labels), 3, side, side, device=DEVICE))
+        self.turns: list[tuple[float, float]] = []
+        self.start = now()
+
+    def on_train_batch_end(self, trainer: Trainer, module: object, outputs: object, batch: object, index: int) -> None:
+        if (index + 1) % STEPS_A_TURN:
+            return
+        middle = now()
+        for _ in range(STEPS_A_TURN):
+            with hardware.autocast(DEVICE, hardware.autocast_dtype(PRECISION)):
+                logits = self.network.classify(self.network.backbone(self.images))
+                loss = torch.nn.functional.cross_entropy(logits, self.labels)
+            self.optimiser.zero_grad()
+            loss.backward()
+            self.optimiser.step()
+        self.turns.append((middle - self.start, now() - middle))
+        self.start = now()
+
+
+def beside_bare_steps(preset: str, data: str, out: str, *flags: str) -> dict:
+    session, bare = session_of(preset, data, out, *flags), BareSteps()
+    session.trainer.callbacks.append(bare)
+    session.trainer.fit(session.model, datamodule=session.datamodule)
+    # The first turn warms both up.
+    ours, theirs = STEPS_A_TURN * session.datamodule.batch_size / np.mean(bare.turns[1:], axis=0)
+    return {"cells_a_second": ours, "bare_cells_a_second": theirs}
 
 
 def lime(checkpoint: str, data: str) -> dict:

@@ -100,9 +100,11 @@ def main() -> None:
             data = cells(6000)
             rows = {"giemsa": contend(work, "giemsa", "cells", data, "{out}", *ONE_EPOCH)}
             if "cells" in options.parts:
-                rows["bare step"] = contend(work, "bare_step", "cells", data, "{out}", 66)
                 rows["(b)"] = contend(work, "baseline", "cells", data, "{out}", "tuned", 1)
                 show("One epoch of cells", rows, "cells_a_second", higher_is_better=True)
+                turns = contend(work, "beside_bare_steps", "cells", data, "{out}", *ONE_EPOCH)
+                ours, bare = turns["cells_a_second"], turns["bare_cells_a_second"]
+                print(f"Taking turns with the bare step: {ours:.0f} and {bare:.0f} cells a second, {ours / bare:.1%}")
             if "lime" in options.parts:
                 lime = contend(work, "lime", rows["giemsa"]["run"] / "checkpoints/best.ckpt", data)
                 print(f"\nLIME: {lime['seconds']:.2f} s a cell, {lime['stock_seconds'] / lime['seconds']:.2f} × stock")
