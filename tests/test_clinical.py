@@ -28,6 +28,7 @@ def test_it_finds_the_signal_in_the_breast_cancer_table():
     output = fit(load_breast_cancer(as_frame=True).frame, "--data.target", "target")
     assert read_json("run/metrics.json")["test"]["roc_auc"]["value"] > 0.97
     assert "beat chance" not in output
+    assert "Predicting 'target' from 30 columns: mean radius, mean texture" in output
     assert sorted(path.name for path in Path().iterdir()) == ["run", "table.csv"]
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from giemsa.datamodules import SyntheticCells
 from giemsa.errors import UserError
 from giemsa.export import checks
-from tests.helpers import best, giemsa, predictions, refusal
+from tests.helpers import TINY, best, giemsa, predictions, refusal
 
 
 @pytest.fixture(scope="module")
@@ -70,6 +70,20 @@ def test_a_file_that_fails_its_check_is_not_written(tiny_run, monkeypatch):
     monkeypatch.setattr("giemsa.export.graph.Runner.__call__", lambda self, pixels: np.zeros((len(pixels), 2)))
     assert "differs from the checkpoint" in refusal("export", "--ckpt_path", best(tiny_run), "--output", "model.onnx")
     assert list(Path().iterdir()) == []
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_vit_trains_from_the_cache_and_exports(cells):
+    vit = ("--model.backbone", "vit_tiny_patch16_224", "--model.augmentation.flips", "false")
+    vit += ("--model.drop_layers", json.dumps([f"blocks.{index}" for index in range(10)]))
+    stages = '[{"epochs": 1, "lr": 0.001}, {"epochs": 1, "lr": 0.001, "unfreeze": ["blocks.11", "norm"]}]'
+    flags = ("--data.path", cells / "manifest.csv", "--finetuning.stages", stages, "--run_dir", "run")
+    assert giemsa("fit", *TINY, *vit, *flags).count("Feature cache: on") == 2
+    giemsa("export", "--ckpt_path", best("run"), "--output", "vit.onnx")
+    table = predictions("run")[:3]
+    batch = np.stack([Image.open(cells / name).resize((32, 32), Image.Resampling.BILINEAR) for name in table["id"]])
+    exported = onnxruntime.InferenceSession("vit.onnx").run(None, {"images": batch})[0][:, 1]
+    assert exported == pytest.approx(table["probability"].to_numpy(), abs=1e-4)
 
 
 def test_a_clinical_model_gets_a_clear_answer(tiny_table_run):

@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from giemsa import cache
-from tests.helpers import TINY, callback, giemsa, largest_gap, refusal, weights
+from tests.helpers import TINY, callback, giemsa, largest_gap, loaded_images, refusal, weights
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -128,6 +128,24 @@ def test_what_hits_and_misses_the_feature_cache(cells):
     Image.new("RGB", (50, 50), "red").save(next(Path("copy/Uninfected").iterdir()))
     others = [folder("copy"), folder(seed=1), folder(size=40), folder(layer="layer3"), folder(precision="bf16-mixed")]
     assert len({folder(), *others}) == 6
+
+
+def test_the_same_weights_with_features_of_another_shape_miss_the_cache(cells, monkeypatch):
+    from giemsa.callbacks.feature_cache import Plan
+    from giemsa.lightning_modules import ImageClassifier, backbones
+
+    def store():
+        model = ImageClassifier("vit_tiny_patch16_224", None, 32)
+        torch.manual_seed(0)
+        model.build(2, None)
+        plan = Plan(model, loaded_images(cells / "manifest.csv"), [[model.network.backbone.norm]], "32-true")
+        return plan.store(plan.cuts[0])
+
+    one_token = store()
+    monkeypatch.setattr(backbones, "skip_unread_tokens", lambda backbone: None)
+    all_tokens = store()
+    assert (one_token.shape, all_tokens.shape) == ((1, 192), (5, 192))
+    assert one_token.folder != all_tokens.folder
 
 
 def test_a_killed_build_is_never_read():

@@ -60,9 +60,10 @@ class Plan:
         # The pixel cache's own key stands for the images' content, their order and their size.
         images = self.data.pixels.path.parent.name
         architecture = (self.model.backbone_name, self.model.drop_layers, self.steps.names_up_to(cut))
-        computed_in = (self.precision, self.model.device.type)
-        key = cache.key_of(_FEATURES_VERSION, images, self.views, architecture, weights.hexdigest(), computed_in)
         example = self.computer(cut)(np.zeros(1, dtype=int), 0)[0]
+        # The steps' names do not say what their code does, and a shard of another shape would be read askew.
+        form = (self.precision, self.model.device.type, tuple(example.shape), example.stride(), str(example.dtype))
+        key = cache.key_of(_FEATURES_VERSION, images, self.views, architecture, weights.hexdigest(), form)
         return FeatureStore(key, len(self.data.samples), self.views, example)
 
     def computer(self, cut: int, source: tuple[int, FeatureStore] | None = None) -> Callable[[np.ndarray, int], Tensor]:
