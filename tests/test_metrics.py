@@ -77,6 +77,18 @@ def test_a_test_without_errors_does_not_claim_certainty():
     assert accuracy["low"] == pytest.approx(binomtest(20, 20).proportion_ci(method="wilson").low)
 
 
+@given(st.lists(st.integers(2, 30), min_size=2, max_size=4))
+def test_no_score_of_a_test_without_errors_claims_certainty(sizes):
+    classes, labels = list("abcd")[: len(sizes)], np.repeat(np.arange(len(sizes)), sizes)
+    result = measure(table_of(labels, 9 * np.eye(len(sizes))[labels], np.arange(len(labels)), classes), classes)
+    scores = [*result.values(), *(score for figures in result["per_class"].values() for score in figures.values())]
+    perfect = [score for score in scores if isinstance(score, dict) and score.get("value") == pytest.approx(1)]
+    assert len(perfect) == 12 + 3 * len(sizes)
+    assert all(-1 <= score["low"] < 0.999 for score in perfect)
+    lows = [binomtest(size, size).proportion_ci(method="wilson").low for size in sizes]
+    assert result["balanced_accuracy"]["low"] == pytest.approx(np.mean(lows))
+
+
 def test_one_class_has_no_auc():
     result = measure(table_of([0, 0, 0, 0], binary([-1, -2, 3, -1]), range(4)), TWO)
     assert (result["roc_auc"]["value"], result["sensitivity"]["value"], result["specificity"]["value"]) == (

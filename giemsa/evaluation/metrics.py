@@ -20,7 +20,7 @@ def measure(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     estimates = resampled(statistics_of(table, classes), units_of(table["patient"]))
     labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
     confusion = np.bincount(labels * len(classes) + calls, minlength=len(classes) ** 2).reshape(len(classes), -1)
-    shares = {"accuracy": len(table)}
+    shares = {"accuracy": len(table), "coverage": len(table), "accuracy_not_referred": int((~table["refer"]).sum())}
     for index in range(len(classes)):
         shares |= {f"recall/{index}": confusion[index].sum(), f"precision/{index}": confusion[:, index].sum()}
     if len(classes) == 2:
@@ -31,6 +31,9 @@ def measure(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
         }
     for name, total in shares.items():
         estimates[name] = _no_narrower_than_wilson(estimates[name], total)
+    for name, low in _lows_without_errors(confusion.sum(axis=1)).items():
+        if estimates[name]["low"] is not None and np.isclose(estimates[name]["low"], 1):
+            estimates[name]["low"] = low
     per_class = {
         name: {"n": int(confusion[index].sum())} | {metric: estimates.pop(f"{metric}/{index}") for metric in PER_CLASS}
         for index, name in enumerate(classes)
@@ -139,3 +142,17 @@ def _no_narrower_than_wilson(share: Estimate, total: int) -> Estimate:
         return share
     floor, ceiling = wilson(np.array(round(value * total)), np.array(total))
     return estimate(value, min(low, float(floor)), max(high, float(ceiling)))
+
+
+def _lows_without_errors(class_sizes: np.ndarray) -> dict[str, float]:
+    """For scores that are perfect in every resample: those of a model whose every recall is Wilson's lowest."""
+    hits = class_sizes * wilson(class_sizes, np.maximum(class_sizes, 1))[0]
+    others = 1 - np.eye(len(class_sizes))
+    confusion = np.diag(hits) + others * (class_sizes - hits)[:, None] / others.sum(axis=1)
+    scored = [1] if len(class_sizes) == 2 else np.flatnonzero(class_sizes).tolist()
+    with np.errstate(divide="ignore", invalid="ignore"):
+        lows = {name: float(values[0]) for name, values in _from_confusion(confusion[None], scored).items()}
+    # The areas under curves that have that model as their only point.
+    lows["roc_auc"] = (lows["sensitivity"] + lows["specificity"]) / 2
+    lows["average_precision"] = lows["precision"] * lows["sensitivity"]
+    return lows
