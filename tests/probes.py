@@ -101,7 +101,8 @@ class Trouble(Method):
 
 class ImpatientDDP(DDPStrategy):
     def __init__(self):
-        super().__init__(timeout=timedelta(seconds=10))
+        # Long enough for the second rank to start on a busy machine.
+        super().__init__(timeout=timedelta(seconds=30))
 
 
 class Compilations(Callback):

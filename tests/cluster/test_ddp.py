@@ -44,7 +44,7 @@ def test_two_ranks_with_a_cache_and_a_resume_match_one_process_without(command):
     assert stopped.stdout.count("Feature cache: on") == 2
 
     # Explaining outlasts the process group's timeout.
-    Path("sleep").write_text("12")
+    Path("sleep").write_text("32")
     strategy = {"class_path": "tests.probes.ImpatientDDP"}
     slow = ("--explanations.samples", 1, "--explanations.methods", '[{"class_path": "tests.probes.Trouble"}]')
     spawn(*two, *slow, "--trainer.strategy", json.dumps(strategy))
