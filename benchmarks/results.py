@@ -41,15 +41,15 @@ def commands(nih: Path, lahore: Path, runs: Path) -> dict[str, list[object]]:
         **{preset: study(preset) for preset in STUDY},
         "by-image": study("inception_resnet_v2", "--data.split_by", "image"),
         "one-stage": study("inception_resnet_v2", "--config", "one_stage"),
-        "frozen-batchnorm": study("mobilenetv2", "--finetuning.freeze_batchnorm", "true"),
+        "frozen-batchnorm": study("inception_resnet_v2", "--finetuning.freeze_batchnorm", "true"),
         "deeper": study("mobilenetv2", "--finetuning.stages", json.dumps(deeper_stages)),
-        HALF: study("mobilenetv2", data=runs / f"{HALF}.csv"),
+        HALF: study("inception_resnet_v2", data=runs / f"{HALF}.csv"),
     }
 
 
 def write_half_manifest(nih: Path, runs: Path) -> None:
-    """The split of the mobilenetv2 run, less every other training patient by size."""
-    samples = read_csv(RunFiles(runs / "mobilenetv2").splits)
+    """The split of the inception_resnet_v2 run, less every other training patient by size."""
+    samples = read_csv(RunFiles(runs / "inception_resnet_v2").splits)
     sizes = samples.query("split == 'train'").groupby("patient").size()
     kept = samples[~samples["patient"].isin(sizes.sort_values(kind="stable").index[1::2])]
     kept.assign(path=[nih / name for name in kept["id"]]).drop(columns="id").to_csv(runs / f"{HALF}.csv", index=False)

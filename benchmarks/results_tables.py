@@ -16,6 +16,7 @@ Table = list[list[str]]
 
 CLASSES = ["Uninfected", "Parasitized"]
 UNMEASURED = "unmeasured"
+_BESIDE = ("Accuracy", "Without the flagged cells", "Errors on flagged cells", "Change in accuracy, points")
 # What the image study reports for each preset's backbone.
 STUDY = {
     "inception_resnet_v2": "accuracy 97.6 to 97.8%",
@@ -113,31 +114,35 @@ class Results:
         return _filled(table)
 
     def ablations(self) -> Table:
-        table = [["`inception_resnet_v2`", "Published", "Accuracy", "Without the flagged cells", "Change, in points"]]
+        table = [["`inception_resnet_v2`", "Published", *_BESIDE]]
         for title, name, published in (
             ("Two stages, split by patient", "inception_resnet_v2", "–"),
             ("Two stages, split by image", "by-image", "97.7%"),
             ("One stage, split by patient", "one-stage", "96.5%, by image"),
         ):
-            table.append([title, published])
-            if (cells := self._cells(name)) is not None:
-                table[-1] += [percent(measure(cells, CLASSES)["accuracy"]), self._unflagged_accuracy(cells)]
-                table[-1].append(self._change(name, "inception_resnet_v2"))
+            table.append([title, published, *self._beside(name, "inception_resnet_v2")])
         return _filled(table)
 
     def reasons(self) -> Table:
-        table = [["`mobilenetv2`", "Validation accuracy", "Test accuracy", "Change, in points", "Best epoch"]]
-        for title, name in (
-            ("The recipe", "mobilenetv2"),
-            ("BatchNorm's statistics frozen in stage 2", "frozen-batchnorm"),
-            ("The last 7 of 17 blocks unfrozen, not 2", "deeper"),
-            ("Half the training patients", "half-the-patients"),
+        table = [["Preset", "Changed", *_BESIDE]]
+        for preset, title, name in (
+            ("inception_resnet_v2", "Half the training patients", "half-the-patients"),
+            ("inception_resnet_v2", "BatchNorm's statistics frozen in stage 2", "frozen-batchnorm"),
+            ("mobilenetv2", "The last 7 of 17 blocks unfrozen, not 2", "deeper"),
         ):
-            table.append([title])
-            if metrics := self._metrics(name):
-                table[-1] += [percent(metrics[split]["accuracy"]) for split in ("val", "test")]
-                table[-1] += [self._change(name, "mobilenetv2"), self._best_epoch(name)]
+            table.append([f"`{preset}`", title, *self._beside(name, preset)])
         return _filled(table)
+
+    def _beside(self, name: str, reference: str) -> list[str]:
+        if (cells := self._cells(name)) is None:
+            return []
+        errors = cells[cells["label"] != cells["prediction"]]
+        return [
+            percent(measure(cells, CLASSES)["accuracy"]),
+            self._unflagged_accuracy(cells),
+            f"{errors['flagged'].sum()} of {len(errors)}",
+            self._change(name, reference),
+        ]
 
     def _metrics(self, name: str) -> dict:
         return json_if_there(RunFiles(self.runs / name).metrics)
