@@ -32,7 +32,7 @@ def measure(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     for name, total in shares.items():
         estimates[name] = _no_narrower_than_wilson(estimates[name], total)
     for name, low in _lows_without_errors(confusion.sum(axis=1)).items():
-        if estimates[name]["low"] is not None and np.isclose(estimates[name]["low"], 1):
+        if np.isclose(estimates[name]["low"] or 0, 1):
             estimates[name]["low"] = low
     per_class = {
         name: {"n": int(confusion[index].sum())} | {metric: estimates.pop(f"{metric}/{index}") for metric in PER_CLASS}
