@@ -38,9 +38,10 @@ class _FasterOnCpu(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if function is functional.max_pool2d and args[0].dtype == torch.bfloat16:
-            if not kwargs["ceil_mode"] and to_2tuple(kwargs["dilation"]) == (1, 1):
-                values, window = args
-                return _max_pooled(values, *map(to_2tuple, (window, kwargs["stride"] or window, kwargs["padding"])))
+            values, window = args[0], to_2tuple(args[1])
+            # A window of one would give a view of the input, which a later step might change in place.
+            if max(window) > 1 and not kwargs["ceil_mode"] and to_2tuple(kwargs["dilation"]) == (1, 1):
+                return _max_pooled(values, window, to_2tuple(kwargs["stride"] or window), to_2tuple(kwargs["padding"]))
         elif function is functional.linear and args and args[0].dim() == 3 and not torch.is_autocast_enabled("cpu"):
             return _linear_on_tokens(*args, **kwargs)
         return function(*args, **kwargs)
@@ -58,4 +59,5 @@ def _max_pooled(values: Tensor, window: Sequence[int], stride: Sequence[int], pa
 
 def _linear_on_tokens(tokens: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As a convolution, since torch gives fp32 matrix products to MKL, which runs at half speed on AMD."""
-    return functional.conv2d(tokens[:, :, None].permute(0, 3, 1, 2), weight[:, :, None, None], bias)[..., 0].mT
+    planes = functional.conv2d(tokens[:, :, None].permute(0, 3, 1, 2), weight[:, :, None, None], bias)
+    return planes[..., 0].mT.contiguous()

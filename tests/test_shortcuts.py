@@ -26,6 +26,14 @@ def test_pooling_without_indices_is_exact(window, stride, padded, ceil_mode, dil
     with forward_only(CPU):
         pooled = pool(values)
     assert pooled.equal(pool(values))
+    assert pooled.data_ptr() != values.data_ptr()
+
+
+def test_a_linear_layer_on_transposed_tokens_gives_what_a_model_can_view():
+    layer, tokens = nn.Linear(5, 4), torch.randn(2, 5, 3).mT
+    with forward_only(CPU):
+        outputs = layer(tokens)
+    torch.testing.assert_close(outputs.view(6, 4), layer(tokens).view(6, 4))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from filelock import FileLock, Timeout
@@ -49,7 +49,9 @@ class RunFolder:
             finally:
                 # A command that was refused leaves no folder behind.
                 if is_new and list(self.files.root.glob("*")) == [lock_file]:
-                    shutil.rmtree(self.files.root, ignore_errors=True)
+                    with suppress(OSError):
+                        lock_file.unlink()
+                        self.files.root.rmdir()
 
     def require_usable(self) -> None:
         root, state = self.files.root, self.state
