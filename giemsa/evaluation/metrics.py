@@ -51,7 +51,7 @@ def statistics_of(table: pd.DataFrame, classes: Sequence[str]) -> Statistics:
     labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
     probabilities = probabilities_of(table, classes)
     truth = np.eye(n_classes)[labels]
-    scored = [1] if n_classes == 2 else np.unique(labels).tolist()
+    scored = _scored_classes(np.bincount(labels, minlength=n_classes))
     cells = _summing(labels * n_classes + calls, n_classes**2)
     rankings = [_Ranking(probabilities[:, index], truth[:, index]) for index in scored]
     confidence, hit = confidence_and_hit(probabilities, labels)
@@ -84,6 +84,11 @@ def confidence_and_hit(probabilities: np.ndarray, labels: np.ndarray) -> tuple[n
 
 def calibration_bin(confidence: np.ndarray) -> np.ndarray:
     return np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
+
+
+def _scored_classes(class_sizes: np.ndarray) -> list[int]:
+    """The infected class of two, or else every class that has samples."""
+    return [1] if len(class_sizes) == 2 else np.flatnonzero(class_sizes).tolist()
 
 
 def _from_confusion(confusion: np.ndarray, scored: list[int]) -> dict[str, np.ndarray]:
@@ -149,7 +154,7 @@ def _lows_without_errors(class_sizes: np.ndarray) -> dict[str, float]:
     hits = class_sizes * wilson(class_sizes, np.maximum(class_sizes, 1))[0]
     others = 1 - np.eye(len(class_sizes))
     confusion = np.diag(hits) + others * (class_sizes - hits)[:, None] / others.sum(axis=1)
-    scored = [1] if len(class_sizes) == 2 else np.flatnonzero(class_sizes).tolist()
+    scored = _scored_classes(class_sizes)
     with np.errstate(divide="ignore", invalid="ignore"):
         lows = {name: float(values[0]) for name, values in _from_confusion(confusion[None], scored).items()}
     # The areas under curves that have that model as their only point.
