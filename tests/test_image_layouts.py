@@ -173,3 +173,11 @@ def test_the_nih_set_is_downloaded_once_and_checked(folder, monkeypatch):
         assert "Downloading" not in giemsa(*flags)
         server.shutdown()
     assert len(requests) == 2
+
+
+def test_the_upright_size_of_each_image_is_kept(folder):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (30, 70), "red").save(folder / "Uninfected" / "S003_turned.jpg", exif=exif)
+    data = loaded_images(folder, patient_pattern=PATTERN)
+    assert data.sizes[data.samples["id"] == "Uninfected/S003_turned.jpg"].tolist() == [[70, 30]]

@@ -52,6 +52,8 @@ class CellImages(SampleDataModule):
         self.batch_size, self.num_workers, self.download = batch_size, num_workers, download
         self.position = Position()
         self.pixels: Pixels
+        # Each sample's upright width and height before resizing.
+        self.sizes = np.empty((0, 2), dtype=np.int64)
         # Set by the fine-tuning callback while cached features stand in for the pixels.
         self.features: Inputs | None = None
 
@@ -82,9 +84,9 @@ class CellImages(SampleDataModule):
                 f"No patient is known for {unknown:,} images. Each counts as its own patient, so the intervals "
                 "may be too narrow, and only identical images could be checked against the training data."
             )
-        path, digests = cached_pixels(listing.source, samples["file"].tolist(), model.image_size)
-        self.pixels = Pixels(path)
-        samples["digest"] = digests
+        images = cached_pixels(listing.source, samples["file"].tolist(), model.image_size)
+        self.pixels, self.sizes = Pixels(images.pixels), images.sizes
+        samples["digest"] = images.digests
         if disputed := int((samples.groupby("digest")["label"].transform("nunique") > 1).sum()):
             self.notes.append(f"{disputed:,} images have an identical copy in another class.")
         return samples.drop(columns="file")

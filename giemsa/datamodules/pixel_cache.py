@@ -4,6 +4,7 @@ import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -17,40 +18,50 @@ from giemsa.errors import UserError, some
 
 T = TypeVar("T")
 
-# Raise it when `decode` or `resized` gives other pixels.
-_DECODER_VERSION = 1
+# Raise it when `decode` or `resized` gives other pixels, or an entry holds other files.
+_DECODER_VERSION = 2
 _FILES_A_TASK = 16
 _TASKS_IN_FLIGHT = 16
 
 
-def cached_pixels(source: Source, files: Sequence[str], size: int) -> tuple[Path, list[str]]:
-    """The .npy file of all images (N x size x size x 3), and a digest of each one's full-size pixels."""
+@dataclass(frozen=True)
+class CachedImages:
+    pixels: Path  # A .npy file, N x size x size x 3.
+    digests: list[str]  # Of the full-size pixels.
+    sizes: np.ndarray  # The upright width and height before resizing, N x 2.
+
+
+def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImages:
+    """Decode the files, unless an earlier job has."""
 
     def checked_hash(content: bytes) -> bytes:
         open_image(content)
         return hashlib.sha256(content).digest()
 
-    def prepared(content: bytes) -> tuple[np.ndarray, str]:
+    def prepared(content: bytes) -> tuple[np.ndarray, str, tuple[int, int]]:
         image = decode(content)
-        return resized(image, size), hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+        digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+        return resized(image, size), digest, image.size
 
     def build(folder: Path) -> None:
         shape = (len(files), size, size, 3)
         cache.require_room(int(np.prod(shape)), "The cache of resized images")
-        digests = []
+        digests, sizes = [], []
         # Written as a stream, so that memory does not grow with the data.
         with (folder / "pixels.npy").open("wb") as output:
             np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
-            for pixels, digest in _each_file(source, files, prepared, "Decoding images"):
+            for pixels, digest, full_size in _each_file(source, files, prepared, "Decoding images"):
                 output.write(pixels.tobytes())
                 digests.append(digest)
+                sizes.append(full_size)
             output.flush()
             os.fsync(output.fileno())
         (folder / "digests.txt").write_text("\n".join(digests))
+        np.save(folder / "sizes.npy", np.array(sizes, dtype=np.int64))
 
     contents = hashlib.sha256(b"".join(_each_file(source, files, checked_hash, "Checking images"))).hexdigest()
     entry = cache.built_once("pixels", cache.key_of(_DECODER_VERSION, contents, size), build)
-    return entry / "pixels.npy", (entry / "digests.txt").read_text().split()
+    return CachedImages(entry / "pixels.npy", (entry / "digests.txt").read_text().split(), np.load(entry / "sizes.npy"))
 
 
 def _each_file(source: Source, files: Sequence[str], work: Callable[[bytes], T], step: str) -> Iterator[T]:
