@@ -13,7 +13,7 @@ import pandas as pd
 # What a spreadsheet would run as a formula, and text that already looks escaped. Negative numbers are safe.
 _NEEDS_ESCAPE = re.compile(r"^(?!-\d+(\.\d+)?$)(?='*[=+\-@\t\r])")
 _ESCAPED = re.compile(r"^'(?='*[=+\-@\t\r])")
-_TEXT_COLUMNS = ("id", "patient", "label", "prediction", "split", "digest")
+_TEXT_COLUMNS = ("id", "patient", "label", "prediction", "split", "digest", "reason")
 
 
 @contextmanager

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from giemsa.spelling import word
 
@@ -20,15 +22,21 @@ class Provenance:
     seen_patients: list[str] = field(default_factory=list)
     seen_contents: list[str] = field(default_factory=list)
     contents_by_split: dict[str, list[str]] = field(default_factory=dict)
+    # One row for each sample that was seen, in the data module's own terms. Format 1 has none.
+    signatures: Tensor | None = None
 
-    def after_learning_from(self, samples: pd.DataFrame, data_path: str | None) -> "Provenance":
+    def after_learning_from(
+        self, samples: pd.DataFrame, signatures: Tensor | None, data_path: str | None
+    ) -> "Provenance":
         seen = samples[samples["split"] != "test"]
+        known = [part for part in (self.signatures, signatures) if part is not None]
         return Provenance(
             self.salt,
             data_path,
             sorted({*self.seen_patients, *self._hashes(seen["patient"][seen["patient"] != ""])}),
             sorted({*self.seen_contents, *self._hashes(seen["digest"])}),
             {str(name): sorted(self._hashes(part["digest"])) for name, part in samples.groupby("split")},
+            torch.cat(known) if known else None,
         )
 
     def saw_patient(self, samples: pd.DataFrame) -> np.ndarray:

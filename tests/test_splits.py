@@ -19,7 +19,7 @@ def cohort(seed, patients=60, copies=4):
     infected = (random.random(len(patient)) < 0.6) & (patient % 4 > 0)
     digest = np.arange(len(patient))
     digest[random.choice(len(digest), copies)] = random.choice(len(digest), copies)
-    columns = {"id": np.arange(len(patient)), "patient": patient, "label": infected, "digest": digest}
+    columns = {"id": np.arange(len(patient)), "patient": patient, "label": infected, "copies": digest}
     return pd.DataFrame(columns).astype(str).assign(split="")
 
 
@@ -28,7 +28,7 @@ def test_patients_and_copies_stay_together_and_classes_balance(seed):
     samples = cohort(seed)
     samples["split"] = assign_splits(samples, SHARES, seed)
     assert samples.groupby("patient")["split"].nunique().max() == 1
-    assert samples.groupby("digest")["split"].nunique().max() == 1
+    assert samples.groupby("copies")["split"].nunique().max() == 1
     shares = pd.crosstab(samples["split"], samples["label"], normalize="columns")
     assert shares.sub(pd.Series(SHARES), axis=0).abs().to_numpy().max() < 0.02
 
@@ -53,7 +53,7 @@ def test_a_split_by_image_still_keeps_copies_together():
     samples = cohort(3, copies=500)
     samples["split"] = assign_splits(samples, SHARES, 3, by_patient=False)
     assert samples.groupby("patient")["split"].nunique().max() == 3
-    assert samples.groupby("digest")["split"].nunique().max() == 1
+    assert samples.groupby("copies")["split"].nunique().max() == 1
 
 
 @given(seeds)
@@ -75,7 +75,7 @@ def test_a_missing_ready_made_split_is_taken_from_train():
     assert set(split) == set(SHARES)
 
 
-@pytest.mark.parametrize(("column", "message"), [("patient", "Patients cross"), ("digest", "Identical samples")])
+@pytest.mark.parametrize(("column", "message"), [("patient", "Patients cross"), ("copies", "Copies of one sample")])
 def test_ready_made_splits_that_leak_are_refused(column, message):
     samples = cohort(1, copies=0)
     samples["split"] = np.where(samples["patient"].astype(int) < 10, "test", "train")

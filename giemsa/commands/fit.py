@@ -15,7 +15,7 @@ from giemsa.commands.session import Session
 from giemsa.commands.stored_settings import checkpoint_in, flat, refuse_changes, settings_from, shared_and_private
 from giemsa.console import say
 from giemsa.datamodules import ClinicalTable
-from giemsa.errors import UserError, some
+from giemsa.errors import UserError
 from giemsa.lightning_modules import ClinicalEnsembles, ImageClassifier
 from giemsa.report.verdict import closing_lines
 from giemsa.run_files import RunFiles
@@ -130,10 +130,7 @@ def describe(session: Session, identity: dict[str, Any]) -> None:
         + (f"; the positive class is “{data.classes[1]}”" * (len(data.classes) == 2))
     )
     say((counts if counts.iloc[:, 0].any() else counts.iloc[:, 1:]).to_string())
-    if isinstance(data, ClinicalTable):
-        features = some((column.name for column in data.columns), 25)
-        say(f"Predicting '{data.target}' from {len(data.columns)} columns: {features}.")
-    for line in (*data.notes, *data.caveats):
+    for line in (*data.describe(), *data.notes, *data.caveats):
         say(line)
     if "global batch size" in identity:
         hardware = "" if session.command == "check" else f" on {hardware_of(trainer)}"

@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 from lightning import LightningDataModule
+from torch import Tensor
 
 from giemsa.batches import Batch
 from giemsa.cache import key_of
@@ -16,6 +17,7 @@ from giemsa.datamodules.labels import as_model_classes, ordered_classes
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split
 from giemsa.errors import UserError, similar_path, some
 from giemsa.provenance import Provenance
+from giemsa.spelling import patient_key
 
 Purpose = Literal["fit", "test", "predict"]
 
@@ -66,15 +68,27 @@ class SampleDataModule(LightningDataModule, ABC):
 
     @abstractmethod
     def read(self, model: Any, purpose: Purpose) -> pd.DataFrame:
-        """The samples table. `patient`, `label` and `split` are empty where the data does not give them."""
+        """The samples table. `patient`, `label` and `split` are empty where the data does not give them.
+
+        Samples with one value in the optional column `copies` stay on one side of every split; by default, those
+        with one `digest` do.
+        """
 
     @abstractmethod
     def loader(self, rows: np.ndarray) -> Iterable[Batch]:
         """This rank's batches of the given rows, for scoring."""
 
-    def chance_matches(self, n_seen: int) -> int:
-        """How many samples may equal one of `n_seen` others without being a copy of it."""
-        return 0
+    def signatures(self, rows: np.ndarray) -> Tensor | None:
+        """A few bytes for each sample, which the model keeps to recognise copies that the digest would miss."""
+        return None
+
+    def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
+        """Which of the samples are copies of those that the model learned from."""
+        return provenance.saw_content(samples)
+
+    def describe(self) -> list[str]:
+        """Lines for the console on how the data was understood."""
+        return []
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
@@ -98,6 +112,9 @@ class SampleDataModule(LightningDataModule, ABC):
             )
         # The run's own data is read as it was then, so that ids and labels come out the same.
         samples = self.read(model, "test" if self.own_split else purpose)
+        samples["patient"] = samples["patient"].groupby(samples["patient"].map(patient_key)).transform("first")
+        if "copies" not in samples:
+            samples["copies"] = samples["digest"]
         if self.synthetic:
             self.caveats.insert(0, f"These {self.unit}s are synthetic. The figures say nothing about real patients.")
         if purpose == "fit":
@@ -180,8 +197,7 @@ class SampleDataModule(LightningDataModule, ABC):
             self.caveats.append("This shared checkpoint keeps no record of its data, so overlap was not checked.")
             return
         way_on = "Remove them, or leave out --data.path to score the run's own test split."
-        copies = samples["id"][provenance.saw_content(samples)]
-        if len(copies) > self.chance_matches(len(provenance.seen_contents)):
+        if len(copies := samples["id"][self.copies_of_seen(samples, provenance)]):
             raise UserError(
                 f"The model was trained or tuned on {len(copies):,} of these {self.unit}s ({some(copies, 3)}), "
                 f"so its score would be too high. {way_on}"

@@ -14,11 +14,13 @@ from giemsa.batches import Batch
 from giemsa.datamodules.base import Purpose, SampleDataModule
 from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.sheets import find_column, read_sheet
-from giemsa.datamodules.splits import deal, linked_groups, named_splits
+from giemsa.datamodules.split_names import named_splits
+from giemsa.datamodules.splits import deal, linked_groups
 from giemsa.datamodules.table_checks import chance_of_equal_rows, refuse_giveaways
 from giemsa.datamodules.table_columns import feature_columns, labels_in, patient_column, target_column
 from giemsa.datamodules.table_values import table_decimal_mark, values_of
 from giemsa.errors import UserError, some
+from giemsa.provenance import Provenance
 from giemsa.schema import Column
 
 # Symptoms go together, so people agree more often than independent columns would.
@@ -100,9 +102,14 @@ class ClinicalTable(SampleDataModule):
             refuse_giveaways(self.columns, self.values, samples["label"].to_numpy(), str(target), self.named["keep"])
         return samples.assign(digest=self._digests(samples, model, purpose))
 
-    def chance_matches(self, n_seen: int) -> int:
+    def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
+        equal, n_seen = super().copies_of_seen(samples, provenance), len(provenance.seen_contents)
         expected = len(self.values) * n_seen * chance_of_equal_rows(self.values) * _DEPENDENCE_MARGIN
-        return int(min(poisson.ppf(0.999, expected), 0.1 * len(self.values)))
+        return equal & (equal.sum() > min(poisson.ppf(0.999, expected), 0.1 * len(self.values)))
+
+    def describe(self) -> list[str]:
+        features = some((column.name for column in self.columns), 25)
+        return [f"Predicting '{self.target}' from {len(self.columns)} columns: {features}."]
 
     def loader(self, rows: np.ndarray) -> "_OneBatch":
         batch = {

@@ -10,7 +10,7 @@ from giemsa.datamodules.image_files import IMAGE_SUFFIXES, UnreadableImage
 from giemsa.datamodules.image_sources import Folder, Source, Zip
 from giemsa.datamodules.labels import means_infected, one_spelling
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
-from giemsa.datamodules.splits import named_splits, split_name
+from giemsa.datamodules.split_names import named_splits, split_name
 from giemsa.errors import UserError, some
 
 # The leading number alone: one patient was imaged on two microscopes, under two longer prefixes.

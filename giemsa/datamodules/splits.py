@@ -1,4 +1,4 @@
-"""Splits, folds and leak checks on the samples table (`id, patient, label`, and `digest` for content)."""
+"""Splits, folds and leak checks on the samples table (`id, patient, label`, and `copies` for what repeats)."""
 
 from collections.abc import Sequence
 
@@ -8,39 +8,20 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from giemsa.errors import UserError, some
-from giemsa.spelling import plain, word
+from giemsa.spelling import patient_key
 
 SPLITS = ("train", "val", "test")
-_SPLIT_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
-    **dict.fromkeys(("test", "testing"), "test"),
-}
 _REFINEMENTS = 4000
 _FEW_GROUPS = 30
 # Cells and classes are what must balance; patient counts only keep a split from resting on a few slides.
 _PATIENT_COUNT_WEIGHT = 0.05
 
 
-def split_name(text: str) -> str | None:
-    return _SPLIT_NAMES.get(plain(text))
-
-
-def named_splits(cells: pd.Series) -> pd.Series:
-    """A sheet's column of ready-made splits, in our spelling."""
-    names = cells.map(split_name)
-    if len(unknown := cells[names.isna()]):
-        raise UserError(
-            f"Row {unknown.index[0]}, column '{cells.name}': '{unknown.iloc[0]}' is not train, val or test."
-        )
-    return names
-
-
 def linked_groups(samples: pd.DataFrame, by_patient: bool = True) -> np.ndarray:
-    """Number the sets of samples that must stay together: a patient's, and those with the same content."""
+    """Number the sets of samples that must stay together: a patient's, and copies of one another."""
     rows = np.arange(len(samples))
     first_of_kind = []
-    for column in ("patient", "digest") if by_patient else ("digest",):
+    for column in ("patient", "copies") if by_patient else ("copies",):
         first = pd.Series(rows).groupby(samples[column].to_numpy()).transform("min").to_numpy()
         first_of_kind.append(np.where(samples[column].to_numpy() == "", rows, first))
     targets = np.concatenate(first_of_kind)
@@ -127,7 +108,7 @@ def local_split(samples: pd.DataFrame, chosen: int | Sequence[str | int], seed: 
     """Set a few local patients apart to adapt a model: to `train` it, or only to calibrate it."""
     if samples["patient"].eq("").any():
         raise UserError("--data.local_patients needs the patient of every sample.")
-    patients = samples["patient"].map(word)
+    patients = samples["patient"].map(patient_key)
     groups = linked_groups(samples)
 
     def with_their_copies(names: Sequence[str]) -> np.ndarray:
@@ -142,7 +123,7 @@ def local_split(samples: pd.DataFrame, chosen: int | Sequence[str | int], seed: 
         draws = (random.permutation(sorted(set(patients)))[:chosen].tolist() for _ in range(200))
         candidates = map(with_their_copies, draws)
     else:
-        names = [word(str(name)) for name in chosen]
+        names = [patient_key(str(name)) for name in chosen]
         if unknown := set(names) - set(patients):
             raise UserError(f"--data.local_patients names patients who are not in the data: {some(unknown)}.")
         candidates = map(with_their_copies, [names])
@@ -156,7 +137,7 @@ def local_split(samples: pd.DataFrame, chosen: int | Sequence[str | int], seed: 
 
 
 def _refuse_crossing(samples: pd.DataFrame, by_patient: bool) -> None:
-    for column in ("patient", "digest") if by_patient else ("digest",):
+    for column in ("patient", "copies") if by_patient else ("copies",):
         known = samples[samples[column] != ""]
         crossing = known[known.groupby(column)["split"].transform("nunique") > 1]
         if crossing.empty:
@@ -165,8 +146,8 @@ def _refuse_crossing(samples: pd.DataFrame, by_patient: bool) -> None:
             splits_of = crossing.groupby("patient")["split"].agg(lambda names: " and ".join(sorted(set(names))))
             cause = "Patients cross the ready-made splits: " + some(f"{p} ({s})" for p, s in splits_of.items())
         else:
-            copies = crossing.groupby("digest")["id"].agg(" = ".join)
-            cause = f"Identical samples lie in different ready-made splits: {some(copies, 3, '; ')}"
+            copies = crossing.groupby("copies")["id"].agg(lambda ids: some(ids, 3, " = "))
+            cause = f"Copies of one sample lie in different ready-made splits: {some(copies, 3, '; ')}"
         raise UserError(
             f"{cause}. The test score would be too high. Move each into one split, or let giemsa split the data."
         )
@@ -178,5 +159,5 @@ def _require_every_class(labels: np.ndarray, groups: np.ndarray, split: np.ndarr
             raise UserError(
                 f"Too few patients: class '{label}' comes from {len(set(groups[labels == label]))}, which leaves "
                 f"{' and '.join(absent)} without it. Each of {', '.join(names)} needs its own patients of every "
-                "class, and patients who share an identical sample count as one."
+                "class, and patients who share a copied sample count as one."
             )

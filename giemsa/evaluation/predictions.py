@@ -1,11 +1,23 @@
-"""The predictions table: `id, patient, split, label, probability, prediction, refer`."""
+"""The predictions table: `id, patient, split, label, probability, prediction, refer, reason`."""
 
 from collections.abc import Sequence
+from enum import StrEnum
 
 import numpy as np
 import pandas as pd
 
 from giemsa.evaluation.decision import Decision
+
+
+class Reason(StrEnum):
+    """Why a sample is referred to a person. Each completes the sentence "It is ..."."""
+
+    UNCERTAIN = "too uncertain"
+    UNLIKE = "unlike the training data"
+    OUT_OF_RANGE = "far outside the training range"
+    UNSEEN_CATEGORY = "of a category that the model never saw"
+    NOT_A_CELL = "not a single cell"
+    NOT_A_FIELD = "not a microscope field"
 
 
 def probability_columns(classes: Sequence[str]) -> list[str]:
@@ -21,7 +33,29 @@ def predictions_table(
     table[columns] = probabilities[:, -len(columns) :]
     table["prediction"] = np.array(classes, dtype=object)[decision.calls(probabilities)]
     table["refer"] = decision.refers(probabilities)
+    table["reason"] = np.where(table["refer"], Reason.UNCERTAIN.value, "")
     return table
+
+
+def refer(table: pd.DataFrame, reason: Reason, details: Sequence[str] | np.ndarray) -> None:
+    """Refer the rows whose entry in `details` is not empty, and add `reason (details)` to their reasons."""
+    said = pd.Series(list(details), index=table.index, dtype=str)
+    earlier = table["reason"].where(table["reason"] == "", table["reason"] + "; ")
+    table["reason"] = table["reason"].mask(said != "", earlier + f"{reason} (" + said + ")")
+    table["refer"] |= said != ""
+
+
+def withhold(table: pd.DataFrame, reason: Reason, details: Sequence[str] | np.ndarray) -> None:
+    """As `refer`, but the rows also lose their call and its probability, and keep this reason only."""
+    rows = np.asarray(details, dtype=object) != ""
+    table.loc[rows, table.columns.str.startswith("probability")] = np.nan
+    table.loc[rows, ["prediction", "reason"]] = ""
+    refer(table, reason, details)
+
+
+def called(table: pd.DataFrame) -> pd.DataFrame:
+    """The rows whose call was not withheld."""
+    return table[table["prediction"] != ""]
 
 
 def probabilities_of(table: pd.DataFrame, classes: Sequence[str]) -> np.ndarray:

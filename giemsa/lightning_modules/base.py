@@ -62,7 +62,8 @@ class Classifier(LightningModule, ABC):
     def remember(self, data: Any) -> None:
         """Add the data's training and validation samples to those that the model may not be tested on."""
         path = str(data.path) if data.path else None
-        self.provenance = (self.provenance or Provenance()).after_learning_from(data.samples, path)
+        signatures = data.signatures(data.rows("train", "val"))
+        self.provenance = (self.provenance or Provenance()).after_learning_from(data.samples, signatures, path)
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.on_load_checkpoint(checkpoint)
