@@ -2,6 +2,8 @@
 
 import hashlib
 import pickle
+import zipfile
+import zlib
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -10,8 +12,10 @@ import torch
 
 from giemsa.errors import UserError
 from giemsa.files import replacing
+from giemsa.ledger import Ledger
+from giemsa.provenance import Provenance
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 KEY = "giemsa"
 _MODEL_ENTRIES = ("state_dict", "hyper_parameters", "pytorch-lightning_version")
 
@@ -19,8 +23,8 @@ Checkpoint = dict[str, Any]
 
 
 def load(path: Path) -> Checkpoint:
-    if not path.is_file():
-        raise UserError(f"There is no checkpoint at {path}. A run keeps its model in checkpoints/best.ckpt.")
+    """The checkpoint, checked for damage. A model that restores an earlier format migrates it."""
+    require_whole(path)
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
@@ -32,8 +36,28 @@ def load(path: Path) -> Checkpoint:
     return checkpoint
 
 
-def save(checkpoint: Checkpoint, path: Path) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+def require_whole(path: Path) -> None:
+    """torch writes a CRC for each tensor, and does not check it when it reads."""
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint at {path}. A run keeps its model in checkpoints/best.ckpt.")
+    with path.open("rb") as file:
+        try:
+            whole = zipfile.ZipFile(file).testzip() is None
+        except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError):
+            whole = False
+    if not whole:
+        raise UserError(f"{path} is damaged, or is not a giemsa checkpoint. Restore it from a copy, or train again.")
+
+
+def provenance_of(checkpoint: Checkpoint) -> Provenance | None:
+    entry = checkpoint[KEY]
+    if not (fields := entry["private"].get("provenance")):
+        return None
+    return Provenance(**{"holds_typed_ids": entry["format_version"] == 1, **fields})
+
+
+def save(checkpoint: Checkpoint, path: Path, ledger: Ledger | None = None) -> None:
+    with replacing(path, ledger) as partial, partial.open("wb") as file:
         try:
             torch.save(checkpoint, file)
         except RuntimeError as error:

@@ -10,6 +10,9 @@ from typing import Any
 
 import pandas as pd
 
+from giemsa.errors import UserError
+from giemsa.ledger import Ledger
+
 # What a spreadsheet would run as a formula, and text that already looks escaped. Negative numbers are safe.
 _NEEDS_ESCAPE = re.compile(r"^(?!-\d+(\.\d+)?$)(?='*[=+\-@\t\r])")
 _ESCAPED = re.compile(r"^'(?='*[=+\-@\t\r])")
@@ -17,7 +20,7 @@ _TEXT_COLUMNS = ("id", "patient", "label", "prediction", "split", "digest", "rea
 
 
 @contextmanager
-def replacing(target: Path) -> Iterator[Path]:
+def replacing(target: Path, ledger: Ledger | None = None) -> Iterator[Path]:
     """Yield a path beside `target`, which replaces it once it is whole and on disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.partial")
@@ -25,25 +28,28 @@ def replacing(target: Path) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
+        if ledger is not None:
+            ledger.before_replacing(target, partial)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as partial:
+def write_text(path: Path, text: str, ledger: Ledger | None = None) -> None:
+    with replacing(path, ledger) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
-def write_json(path: Path, content: Any) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+def write_json(path: Path, content: Any, ledger: Ledger | None = None) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n", ledger)
 
 
 def read_json(path: Path) -> Any:
-    return json.loads(path.read_text(encoding="utf-8"))
+    with _naming_damage(path):
+        return json.loads(path.read_text(encoding="utf-8"))
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: pd.DataFrame, ledger: Ledger | None = None) -> None:
     """Write a table whose text stays text in a spreadsheet: a would-be formula gets a leading apostrophe."""
 
     def escape(value: object) -> object:
@@ -51,18 +57,31 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     safe = table.assign(**{name: table[name].map(escape) for name in text_columns}).rename(columns=escape)
-    write_text(path, safe.to_csv(index=False, lineterminator="\n"))
+    write_text(path, safe.to_csv(index=False, lineterminator="\n"), ledger)
 
 
 def read_csv(path: Path) -> pd.DataFrame:
     """Read a table of `write_csv`. Ids and class names such as `007` or `NA` stay as they are."""
-    names = pd.read_csv(path, nrows=0).columns
-    table = pd.read_csv(
-        path,
-        dtype={name: str for name in names if name in _TEXT_COLUMNS},
-        keep_default_na=False,
-        na_values={name: [""] for name in names if name not in _TEXT_COLUMNS},
-    )
+    with _naming_damage(path):
+        names = pd.read_csv(path, nrows=0).columns
+        table = pd.read_csv(
+            path,
+            dtype={name: str for name in names if name in _TEXT_COLUMNS},
+            keep_default_na=False,
+            na_values={name: [""] for name in names if name not in _TEXT_COLUMNS},
+        )
     for name in table.select_dtypes(exclude=["number", "bool"]).columns:
-        table[name] = table[name].str.replace(_ESCAPED, "", regex=True)
+        table[name] = unescape_formulas(table[name])
     return table.rename(columns=lambda name: _ESCAPED.sub("", name))
+
+
+def unescape_formulas(cells: pd.Series) -> pd.Series:
+    return cells.str.replace(_ESCAPED, "", regex=True)
+
+
+@contextmanager
+def _naming_damage(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise UserError(f"{path} is damaged. Restore it from a copy, or run again in a new --run_dir.") from error

@@ -205,7 +205,7 @@ def test_three_classes(cells):
 def test_checkpoints_need_no_pickle_and_their_public_part_names_nothing(tiny_run, cells):
     for name in ("best", "last"):
         content = torch.load(tiny_run / "checkpoints" / f"{name}.ckpt", weights_only=True)
-        assert content["giemsa"]["format_version"] == 1
+        assert content["giemsa"]["format_version"] == 2
         assert "S00" not in repr(content["giemsa"])
         assert str(cells) not in repr(checkpoint.public(content))
     assert ImageClassifier.load_from_checkpoint(best(tiny_run)).classes == ["Uninfected", "Parasitized"]

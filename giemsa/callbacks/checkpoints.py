@@ -126,6 +126,10 @@ class _WholeFileIO(TorchCheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         checkpoints.save(move_data_to_device(checkpoint, "cpu"), Path(path))
 
+    def load_checkpoint(self, path: Any, map_location: Any = None, weights_only: bool | None = None) -> dict[str, Any]:
+        checkpoints.require_whole(Path(path))
+        return super().load_checkpoint(path, "cpu", weights_only)
+
 
 class _WholeFileXlaIO(_WholeFileIO, XLACheckpointIO):
     """The XLA strategies accept only their own kind."""

@@ -17,7 +17,7 @@ from giemsa.errors import UserError
 from giemsa.evaluation.decision import Decision, calibration_of, threshold_for
 from giemsa.evaluation.metrics import measure_splits
 from giemsa.evaluation.patients import healthy_false_positive_rates, per_patient
-from giemsa.evaluation.predictions import predictions_table
+from giemsa.evaluation.predictions import called, predictions_table
 from giemsa.files import write_csv, write_json
 from giemsa.lightning_modules import ClinicalEnsembles
 
@@ -53,7 +53,7 @@ class Evaluation(Callback):
         if len(data.classes) > 2 and (self.target_sensitivity is not None or self.threshold not in (0.5, "balanced")):
             raise UserError("A threshold or target sensitivity needs two classes; with more, the likeliest is called.")
         if is_first(trainer):
-            write_csv(files_of(trainer).splits, data.samples[["id", "patient", "label", "split"]])
+            write_csv(files_of(trainer).splits, data.samples[["id", "patient", "label", "split", "digest"]])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if is_first(trainer):
@@ -130,14 +130,13 @@ class Evaluation(Callback):
             add_table_details(files, model, data, predictions, summary)
         else:
             add_image_details(files, model, data, scores, predictions, summary)
-        if len(patients := per_patient(predictions, model.classes)):
+        if len(patients := per_patient(called(predictions), model.classes)):
             write_csv(files.patients, patients)
             summary["healthy_patients"] = healthy_false_positive_rates(patients[patients["split"] != "val"])
         write_csv(files.predictions, predictions)
         write_json(files.summary, summary)
-        if purpose == "predict":
+        if purpose == "predict" or "test" not in (metrics := measure_splits(called(predictions), model.classes)):
             return
-        metrics = measure_splits(predictions, model.classes)
         if validation.any():
             if purpose == "test":
                 model.remember(data)

@@ -11,6 +11,7 @@ from lightning import Callback, LightningModule, Trainer
 from giemsa.callbacks.context import data_of, files_of, is_first
 from giemsa.console import say
 from giemsa.errors import UserError
+from giemsa.evaluation.predictions import called
 from giemsa.files import read_csv, write_text
 
 MAX_SAMPLES = 5000
@@ -46,8 +47,10 @@ class Explanations(Callback, ABC):
             return
         predictions = read_csv(files.predictions)
         predictions.index = pd.Index(data_of(trainer).samples["id"]).get_indexer(predictions["id"])
+        if (explainable := called(predictions[predictions["split"] != "val"])).empty:
+            return
         try:
-            self.explain(trainer, pl_module, predictions[predictions["split"] != "val"])
+            self.explain(trainer, pl_module, explainable)
         except Exception as error:
             if self.thorough:
                 raise

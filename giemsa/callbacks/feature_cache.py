@@ -90,7 +90,10 @@ class Plan:
         if self.cuts[stage] == IMAGES:
             raise Unavailable("the first layer trains")
         earliest = min(cut for cut in self.cuts if cut != IMAGES)
-        return {cut: self.store(cut) for cut in sorted({earliest, self.cuts[stage]})}
+        stores = {cut: self.store(cut) for cut in sorted({earliest, self.cuts[stage]})}
+        if any(store.missing_bytes() and not cache.is_writable(store.folder) for store in stores.values()):
+            raise Unavailable(f"{cache.cache_root()} cannot be written to; GIEMSA_CACHE moves it")
+        return stores
 
 
 class FeatureCache:

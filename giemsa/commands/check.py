@@ -1,7 +1,6 @@
 """`giemsa check`: all of `fit` that can fail before training, on a machine without the job's devices."""
 
 import shutil
-import tempfile
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
@@ -24,11 +23,9 @@ def run(command: str, flags: list[str]) -> None:
     session, start = open_session(command, flags)
     folder = RunFolder(RunFiles(session.run_dir), "fit")
     folder.require_usable()
-    nearest = next(path for path in (session.run_dir.absolute(), *session.run_dir.absolute().parents) if path.exists())
-    try:
-        tempfile.TemporaryFile(dir=nearest).close()
-    except OSError as error:
-        raise UserError(f"Cannot write to {session.run_dir}: {error.strerror}. Give another --run_dir.") from error
+    if not cache.is_writable(session.run_dir):
+        raise UserError(f"Cannot write to {session.run_dir}. Give another --run_dir.")
+    nearest = cache.nearest_existing(session.run_dir)
     session.datamodule.load(session.model, "fit")
     identity = identity_of(session, start)
     folder.require_same(identity)

@@ -14,7 +14,7 @@ from giemsa.lightning_modules import ImageClassifier
 
 def run(command: str, flags: list[str]) -> None:
     parser = Arguments(command)
-    parser.add_argument("--ckpt_path", required=True)
+    parser.add_argument("--ckpt_path", required=True, action="append")
     parser.add_argument("--output", required=True, type=lambda text: Path(text).expanduser())
     parser.add_argument("--int8", action="store_true")
     parser.add_argument("--data.path", dest="data")
@@ -24,7 +24,9 @@ def run(command: str, flags: list[str]) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise UserError("Export needs the export extra. In the checkout: pip install '.[export]'.")
     moved = [f"--data.path={options.data}", "--data.own_split=true"] if options.data else []
-    session, _ = open_session(command, [f"--ckpt_path={options.ckpt_path}", "--trainer.accelerator=cpu", *moved])
+    session, _ = open_session(
+        command, [*(f"--ckpt_path={path}" for path in options.ckpt_path), "--trainer.accelerator=cpu", *moved]
+    )
     model, data = session.model, session.datamodule
     if not isinstance(model, ImageClassifier):
         raise UserError("Only image models export to ONNX. Use a clinical model with giemsa predict.")

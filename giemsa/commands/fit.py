@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from giemsa import cache
 from giemsa.callbacks.context import hardware_of
 from giemsa.checkpoint import Checkpoint, fingerprint_of
 from giemsa.commands import presets
@@ -102,6 +103,8 @@ def prepare_model(session: Session) -> None:
         session.config_init.finetuning.trained_modules(model)
     elif isinstance(model, ClinicalEnsembles) and isinstance(data, ClinicalTable):
         data.training_folds(model.cv_folds)
+        if "catboost" in model.models:  # It can save its model only as a file.
+            cache.require_writable(cache.cache_root())
     session.check_explanations()
 
 

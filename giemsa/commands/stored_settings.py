@@ -14,10 +14,11 @@ from giemsa.errors import UserError
 
 Settings = dict[str, Any]
 
+ONE_CHECKPOINT = "--ckpt_path is given more than once. Run the command for each model, then use giemsa compare."
 _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
 # Paths and patients: kept in the private section, and away from W&B.
-_PRIVATE = {"data": ("path", "patient_pattern", "local_patients"), "explanations": ("patients",)}
-_OF_ONE_COMMAND = {"data": ("path", "local_patients", "own_split"), "explanations": ("patients", "thorough")}
+_PRIVATE = {"data": ("path", "patient_pattern", "local_patients", "splits"), "explanations": ("patients",)}
+_OF_ONE_COMMAND = {"data": ("path", "local_patients", "own_split", "splits"), "explanations": ("patients", "thorough")}
 # All else about a model is fixed by its weights.
 _TRAINING_ONLY = ("dropout", "lr", "weight_decay", "class_weights", "augmentation", "test_time_flips")
 
@@ -38,6 +39,8 @@ def shared_and_private(settings: Settings) -> tuple[Settings, Settings]:
 def checkpoint_in(flags: list[str]) -> Checkpoint | None:
     """The checkpoint that the flags or their config files name. Its settings must be known before parsing."""
     paths = take(flags, "--ckpt_path")[0]
+    if len(set(paths)) > 1:
+        raise UserError(ONE_CHECKPOINT)
     for config in reversed(take(flags, "--config", "-c")[0]):
         try:
             content = yaml.safe_load(presets.resolve(config)[-1].read_bytes())

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from giemsa.batches import Batch
 from giemsa.cache import key_of
+from giemsa.datamodules.earlier_split import changed_labels, kept_splits, match_earlier, read_splits
 from giemsa.datamodules.labels import as_model_classes, ordered_classes
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split
 from giemsa.errors import UserError, similar_path, some
@@ -31,12 +32,15 @@ class SampleDataModule(LightningDataModule, ABC):
         folds: Cross-validate over this many folds of patients.
         fold: Which fold is the test set, from 0.
         split_seed: Seed of the split alone, to keep it while `seed_everything` varies.
+        splits: An earlier run's splits.csv, to keep its split although labels were corrected or samples added.
         local_patients: Adapt a trained model on these patients (names, or how many), and test on the others.
         own_split: `path` is the data that the checkpoint was trained on, moved: use its test split.
     """
 
     unit = "sample"
     synthetic = False
+    # Whether an id is only a sample's place in the file, as a table's row number is.
+    ids_are_positions = property(lambda self: self.unit == "row")
     shares: dict[str, float]
     # The columns that say whether two runs scored the same samples.
     identifying = ("id", "label", "digest")
@@ -50,10 +54,14 @@ class SampleDataModule(LightningDataModule, ABC):
         split_seed: int | None = None,
         local_patients: int | list[str | int] | None = None,
         own_split: bool = False,
+        splits: str | None = None,
     ) -> None:
         super().__init__()
         if folds is None and fold:
             raise UserError("--data.fold needs --data.folds, the number of folds.")
+        if splits is not None and (folds is not None or local_patients):
+            raise UserError("--data.splits says who is tested, so it cannot go with --data.folds or local_patients.")
+        self.splits = Path(splits).expanduser() if splits is not None else None
         self.path = Path(path).expanduser().absolute() if path is not None else None
         self.positive_class = None if positive_class is None else str(positive_class)
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 42))  # As `seed_everything` left it.
@@ -154,10 +162,31 @@ class SampleDataModule(LightningDataModule, ABC):
             self.classes = ordered_classes(samples["label"], self.positive_class)
         if self.local_patients:
             samples["split"] = local_split(samples, self.local_patients, self.split_seed, train=True)
+        if self.splits is not None:
+            samples["split"] = self._earlier_splits(samples, read_splits(self.splits))
         samples["split"] = assign_splits(samples, self.shares, self.split_seed, self.by_patient, self.folds, self.fold)
         if model.classes:
             self._refuse_seen(samples[samples["split"] == "test"], model.provenance)
         return samples
+
+    def _earlier_splits(self, samples: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
+        matched = match_earlier(samples, earlier, self.ids_are_positions)
+        split = kept_splits(samples, matched["split"], earlier, self.by_patient)
+        self._report_relabelled(samples["id"][(split == "test") & changed_labels(samples["label"], matched["label"])])
+        self.notes.append("The split is that of an earlier run.")
+        if new := int(matched["split"].eq("").sum()):
+            self.notes.append(f"{new:,} new {self.unit}s stay with their patient, or are trained on.")
+        was, now = int(earlier["split"].eq("test").sum()), int(split.eq("test").sum())
+        if not was == now == matched["split"].eq("test").sum():
+            self.caveats.append(f"The test set has changed: it had {was:,} {self.unit}s, and now has {now:,}.")
+        return split
+
+    def _report_relabelled(self, ids: pd.Series) -> None:
+        if len(ids):
+            self.caveats.append(
+                f"{len(ids):,} of the test labels have changed since the split was made ({self.unit} {some(ids, 3)}). "
+                "If they were corrected after seeing the model's calls, the score is too high."
+            )
 
     def _fits(self, labels: pd.Series, classes: list[str]) -> bool:
         mapping = as_model_classes(labels, classes, self.positive_class)
@@ -172,6 +201,8 @@ class SampleDataModule(LightningDataModule, ABC):
         return samples.assign(label=samples["label"].map(lambda label: mapping.get(label, "")))
 
     def _vetted(self, samples: pd.DataFrame, provenance: Provenance | None, purpose: Purpose) -> pd.DataFrame:
+        if self.splits is not None:
+            raise UserError("--data.splits is for fit. Without --data.path, a model is scored on its own test split.")
         if self.own_split:
             if provenance is None:
                 raise UserError("This shared checkpoint does not know its split. Leave out --data.own_split.")
@@ -182,6 +213,9 @@ class SampleDataModule(LightningDataModule, ABC):
                     f"The data has changed since training: {found:,} {self.unit}s match the test split of "
                     f"{expected:,}. Restore it, or give other data with --data.path."
                 )
+            test = samples[samples["split"] == "test"]
+            if provenance.test_labels:
+                self._report_relabelled(test["id"][provenance.relabelled(test)])
             if self.local_patients:
                 raise UserError("--data.local_patients needs another laboratory's data in --data.path.")
         elif purpose == "predict":

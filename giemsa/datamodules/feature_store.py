@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from giemsa import cache
 from giemsa.batches import Batch, drawn_view
+from giemsa.checksums import checksum_of
 from giemsa.console import Progress
 from giemsa.files import replacing
 
@@ -32,6 +34,7 @@ class FeatureStore:
         self.total_bytes = n_rows * views * self.row_bytes
         self.shard_rows = max(_FEWEST_ROWS_A_SHARD, math.ceil(n_rows / _MOST_SHARDS))
         self._mapped: dict[int, np.ndarray] = {}
+        self._verified: set[int] = set()
 
     def missing_bytes(self) -> int:
         return sum(len(self._rows_of(shard)) for shard in self._missing()) * self.views * self.row_bytes
@@ -46,7 +49,7 @@ class FeatureStore:
                 for shard in missing[first:] + missing[:first]:
                     try:
                         with FileLock(self._path(shard).with_suffix(".lock"), timeout=timeout):
-                            if not self._path(shard).exists():
+                            if not self._is_whole(shard):
                                 self._write(shard, compute, batch_size)
                                 progress.advance()
                     except Timeout:
@@ -77,7 +80,15 @@ class FeatureStore:
         return np.arange(shard * self.shard_rows, min((shard + 1) * self.shard_rows, self.n_rows))
 
     def _missing(self) -> list[int]:
-        return [shard for shard in range(math.ceil(self.n_rows / self.shard_rows)) if not self._path(shard).exists()]
+        return [shard for shard in range(math.ceil(self.n_rows / self.shard_rows)) if not self._is_whole(shard)]
+
+    def _is_whole(self, shard: int) -> bool:
+        """A damaged shard counts as missing, and is computed again."""
+        path = self._path(shard)
+        with suppress(FileNotFoundError):
+            if shard not in self._verified and path.with_suffix(".sum").read_bytes() == checksum_of(path).encode():
+                self._verified.add(shard)
+        return shard in self._verified
 
     def _write(self, shard: int, compute: Callable[[np.ndarray, int], Tensor], batch_size: int) -> None:
         rows = self._rows_of(shard)
@@ -87,3 +98,6 @@ class FeatureStore:
                     features = compute(chunk, view)
                     features = features.permute(0, 2, 3, 1) if self.channels_last else features
                     output.write(features.contiguous().view(torch.uint8).numpy().data)
+            output.flush()
+            self._path(shard).with_suffix(".sum").write_text(checksum_of(partial))
+        self._verified.add(shard)

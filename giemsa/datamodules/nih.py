@@ -29,7 +29,10 @@ def fetch() -> Path:
             except ValueError as error:
                 raise UserError(f"The download's checksum is wrong, so it was deleted. {way_on}") from error
 
-    return cache.built_once("downloads", SHA256[:32], download) / _NAME
+    def is_whole(folder: Path) -> bool:
+        return pooch.file_hash(str(folder / _NAME)) == SHA256
+
+    return cache.built_once("downloads", SHA256[:32], download, is_whole) / _NAME
 
 
 class _Bar(Progress):

@@ -10,6 +10,7 @@ import pandas as pd
 import yaml
 
 from giemsa.errors import UserError, some
+from giemsa.evaluation.predictions import called
 from giemsa.files import read_csv, read_json
 from giemsa.run_files import RunFiles
 
@@ -44,7 +45,7 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
     for folds in groups.values():
         runs = [folds[fold] for fold in sorted(folds)]
         tables = [read_csv(RunFiles(run).predictions) for run in runs]
-        table = pd.concat([table[table["split"] == "test"] for table in tables], ignore_index=True)
+        table = pd.concat([called(table[table["split"] == "test"]) for table in tables], ignore_index=True)
         if table["id"].duplicated().any():
             raise UserError(f"The folds in {some(runs)} share test samples, so they cannot be pooled.")
         name = _name_of(runs)
@@ -67,7 +68,7 @@ def _name_of(runs: list[Path]) -> str:
 
 
 def _runs_in(path: Path) -> list[Path]:
-    folders = [path] if RunFiles(path).state.exists() else [state.parent for state in sorted(path.glob("*/run.json"))]
+    folders = [path] if RunFiles(path).state.exists() else [state.parent for state in sorted(path.rglob("run.json"))]
     if folders != [path]:
         folders = [folder for folder in folders if read_json(RunFiles(folder).state)["command"] in ("fit", "test")]
     if not folders:

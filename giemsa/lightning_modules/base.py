@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 from lightning import LightningModule
 
@@ -49,6 +50,12 @@ class Classifier(LightningModule, ABC):
     @abstractmethod
     def restore_own_state(self, state: dict[str, Any]) -> None: ...
 
+    @classmethod
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+        if isinstance(checkpoint_path, str | Path) and "://" not in str(checkpoint_path):
+            checkpoints.require_whole(Path(checkpoint_path).expanduser())
+        return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
+
     def test_step(self, batch: Batch, batch_idx: int) -> Batch:
         return self.predict_step(batch, batch_idx)
 
@@ -88,7 +95,7 @@ class Classifier(LightningModule, ABC):
         entry = checkpoint[checkpoints.KEY]
         private = entry["private"]
         self.classes, self.decision, self.card = entry["classes"], Decision(**entry["decision"]), entry["card"]
-        self.provenance = Provenance(**private["provenance"]) if private.get("provenance") else None
+        self.provenance = checkpoints.provenance_of(checkpoint)
         self.background = private.get("background")
         if not self.run_config:
             self.run_config, self.private_config = entry["config"], private.get("config", {})
