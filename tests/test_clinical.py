@@ -9,11 +9,13 @@ from scipy.stats import spearmanr
 from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import roc_auc_score
 
+from giemsa.errors import UserError
 from giemsa.lightning_modules import ClinicalEnsembles
 from giemsa.lightning_modules.table_models import TITLES
 from giemsa.lightning_modules.table_pipelines import Recipe, SpearmanSelector
 from giemsa.lightning_modules.table_search import Folds
-from giemsa.lightning_modules.table_storage import restored, stored
+from giemsa.lightning_modules.table_storage import dump_pipeline, load_pipeline
+from giemsa.schema import Column
 from tests.helpers import TINY_TABLE, best, giemsa, loaded_table, predictions, read_json, refusal, spawn
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -139,15 +141,66 @@ def test_test_takes_its_own_split_or_new_patients_but_not_training_rows(tiny_tab
     assert "trained or tuned on" in refusal(*flags, "--data.path", "mixed.csv")
 
 
-@pytest.mark.parametrize(("name", "balancing"), list(zip(TITLES, ["smote", "class_weights", "none"] * 2, strict=True)))
-def test_a_stored_pipeline_predicts_the_same_and_writes_nothing(table, name, balancing):
-    data = loaded_table(table)
+def recipe_of(name, columns, balancing="none", spearman_threshold=0.0):
     parameters = {} if name == "logistic_regression" else {"n_estimators": 5}
-    pipeline = Recipe(name, parameters, data.columns, balancing, 0.05, 0).fit(data.values, data.class_indices())
-    assert np.array_equal(
-        restored(name, stored(name, pipeline)).probability(data.values), pipeline.probability(data.values)
-    )
+    return Recipe(name, parameters, columns, balancing, spearman_threshold, 0)
+
+
+def assert_predicts_as_scikit_learn(recipe, values, labels, new_values):
+    pipeline = load_pipeline(recipe.model, dump_pipeline(recipe.fit(values, labels)), len(recipe.columns))
+    expected = recipe.build_pipeline().fit(values, labels).predict_proba(new_values)[:, 1]
+    np.testing.assert_allclose(pipeline.probability(new_values), expected, rtol=0, atol=1e-14)
+
+
+@pytest.mark.parametrize(("name", "balancing"), list(zip(TITLES, ["smote", "class_weights", "none"] * 2, strict=True)))
+def test_a_stored_pipeline_predicts_as_scikit_learn_does_and_writes_nothing(table, name, balancing):
+    data = loaded_table(table)
+    values = np.where(np.random.default_rng(0).random(data.values.shape) < 0.1, np.nan, data.values)
+    recipe = recipe_of(name, data.columns, balancing, 0.02)
+    assert_predicts_as_scikit_learn(recipe, values[:300], data.class_indices()[:300], values)
     assert os.listdir() == []  # noqa: PTH208
+
+
+@pytest.mark.parametrize("name", ["random_forest", "adaboost", "gradient_boosting"])
+def test_a_value_at_a_threshold_goes_the_way_that_it_went_in_training(name):
+    values = np.repeat([[0.0], [1.0], [2.0]], [30, 10, 20], axis=0)
+    # In float64 the threshold between 0 and 1 would cut through these; in float32 several round across it.
+    near = 0.5 + np.linspace(-1e-7, 1e-7, 201)[:, None]
+    assert_predicts_as_scikit_learn(recipe_of(name, [Column("x", "number")]), values, 1 * (values[:, 0] > 0), near)
+
+
+def test_a_table_of_categories_alone_is_stored():
+    values, columns = np.resize([0, 1, 2, np.nan], (40, 1)), [Column("district", "category", ["a", "b", "c"])]
+    assert_predicts_as_scikit_learn(recipe_of("logistic_regression", columns), values, 1 * (values[:, 0] == 1), values)
+
+
+@pytest.mark.parametrize(
+    ("name", "part", "array", "damage"),
+    [
+        ("random_forest", "predictor", "left", torch.zeros_like),
+        ("random_forest", "predictor", "right", lambda right: right + 10**6),
+        ("random_forest", "predictor", "feature", lambda feature: feature + 99),
+        ("random_forest", "predictor", "roots", lambda roots: roots - 1),
+        ("random_forest", "predictor", "value", lambda value: value + 1),
+        ("adaboost", "predictor", "threshold", lambda threshold: threshold[:-1]),
+        ("adaboost", "predictor", "left", torch.Tensor.double),
+        ("adaboost", "predictor", "value", lambda value: value * np.nan),
+        ("adaboost", "predictor", "divisor", lambda divisor: 0.0),
+        ("adaboost", "preparation", "column", lambda column: column - 1),
+        ("adaboost", "preparation", "scale", torch.zeros_like),
+        ("logistic_regression", "predictor", "weights", lambda weights: weights[:1]),
+        ("logistic_regression", "predictor", "weights", lambda weights: None),
+        ("xgboost", "predictor", "content", torch.zeros_like),
+        ("catboost", "predictor", "content", lambda content: content[:100]),
+    ],
+)
+def test_malformed_arrays_are_refused(name, part, array, damage):
+    values = np.random.default_rng(0).random((40, 2))
+    recipe = recipe_of(name, [Column("x", "number"), Column("y", "number")])
+    state = dump_pipeline(recipe.fit(values, 1 * (values.sum(axis=1) > 1)))
+    state[part][array] = damage(state[part][array])
+    with pytest.raises(UserError, match=f"damaged.*{name}"):
+        load_pipeline(name, state, 2).probability(values)
 
 
 @pytest.mark.parametrize("balancing", ["oversample", "smote", "class_weights"])

@@ -1,7 +1,7 @@
 """The LightningModule for clinical tables: no optimiser and no loss; one epoch of one batch."""
 
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +12,9 @@ from giemsa.console import Progress, say
 from giemsa.errors import UserError
 from giemsa.lightning_modules.base import Classifier
 from giemsa.lightning_modules.table_models import TITLES, Balancing, ModelName, Variant
+from giemsa.lightning_modules.table_predictors import FittedPipeline
+from giemsa.lightning_modules.table_storage import dump_pipeline, load_pipeline
 from giemsa.schema import Column
-
-# The pipelines are imported where they are used, so that the image path loads no tree library.
-if TYPE_CHECKING:
-    from giemsa.lightning_modules.table_pipelines import FittedPipeline
 
 BACKGROUND_ROWS = 300
 ONE_CPU = (
@@ -62,8 +60,7 @@ class ClinicalEnsembles(Classifier):
         # For each model: `parameters`, and `cv_auc`, its mean AUC over the folds.
         self.search: dict[ModelName, dict[str, Any]] = {}
         self.out_of_fold_logits = torch.empty(0, 2)
-        self._stored: dict[ModelName, dict[Variant, dict[str, torch.Tensor]]] = {}
-        self._opened: dict[tuple[ModelName, Variant], FittedPipeline] = {}
+        self.pipelines: dict[ModelName, dict[Variant, FittedPipeline]] = {}
 
     @property
     def title(self) -> str:
@@ -71,17 +68,13 @@ class ClinicalEnsembles(Classifier):
 
     @property
     def variants(self) -> list[tuple[ModelName, Variant]]:
-        return [(name, variant) for name, variants in self._stored.items() for variant in variants]
+        return [(name, variant) for name, variants in self.pipelines.items() for variant in variants]
 
     def probability(self, values: np.ndarray, name: ModelName | None = None, variant: Variant = "tuned") -> np.ndarray:
         """One model's own probability of the positive class, before calibration. By default, the winner's."""
-        from giemsa.lightning_modules.table_storage import restored
-
         name = name or self.winner
         assert name is not None, "The models are not fitted yet."
-        if (name, variant) not in self._opened:
-            self._opened[name, variant] = restored(name, self._stored[name][variant])
-        return self._opened[name, variant].probability(values)
+        return self.pipelines[name][variant].probability(values)
 
     def calibrated_probability(self, values: np.ndarray) -> np.ndarray:
         return self.decision.probabilities(_logits(self.probability(values)))[:, 1]
@@ -98,29 +91,27 @@ class ClinicalEnsembles(Classifier):
         self.background = torch.from_numpy(data.values[rows[:BACKGROUND_ROWS]])
 
     def training_step(self, batch: Batch, batch_idx: int) -> None:
+        # Imported here, so that the image path and prediction load no library that they do not use.
         from giemsa.lightning_modules.table_pipelines import Recipe
-        from giemsa.lightning_modules.table_search import Folds, tuned
-        from giemsa.lightning_modules.table_storage import stored
+        from giemsa.lightning_modules.table_search import Folds, search_parameters
 
         values, labels = batch["values"].numpy(), batch["label"].numpy()
         data = self.trainer.datamodule  # type: ignore[attr-defined]
         folds = Folds(values, labels, data.training_folds(self.cv_folds))
-        search_folds = folds.thinned(self.search_rows, data.seed)
+        search_folds = folds.subsample(self.search_rows, data.seed)
         best = {}
         with Progress("Tuning", len(self.models)) as progress:
             for name in self.models:
                 plain = Recipe(name, {}, self.columns, self.balancing, self.spearman_threshold, data.seed)
-                best[name], cv_auc = tuned(plain, search_folds, self.candidates, progress.advance)
+                best[name], cv_auc = search_parameters(plain, search_folds, self.candidates, progress.advance)
                 self.search[name] = {"parameters": best[name].parameters, "cv_auc": cv_auc}
                 recipes: dict[Variant, Recipe] = {"unbalanced": replace(plain, balancing="none")}
                 if self.balancing != "none":
                     recipes["balanced"] = plain
                 recipes["tuned"] = best[name]
-                fitted = {variant: recipe.fit(values, labels) for variant, recipe in recipes.items()}
-                self._stored[name] = {variant: stored(name, pipeline) for variant, pipeline in fitted.items()}
+                self.pipelines[name] = {variant: recipe.fit(values, labels) for variant, recipe in recipes.items()}
                 say(f"{TITLES[name]}: cross-validated AUC {cv_auc:.3f}")
         self.winner = max(self.models, key=lambda name: self.search[name]["cv_auc"])
-        self._opened.clear()
         self.out_of_fold_logits = torch.from_numpy(_logits(folds.out_of_fold(best[self.winner])))
 
     def predict_step(self, batch: Batch, batch_idx: int = 0) -> Batch:
@@ -135,13 +126,20 @@ class ClinicalEnsembles(Classifier):
             "rows_are_distinctive": self.rows_are_distinctive,
             "winner": self.winner,
             "search": self.search,
-            "pipelines": self._stored,
+            "pipelines": {
+                name: {variant: dump_pipeline(pipeline) for variant, pipeline in variants.items()}
+                for name, variants in self.pipelines.items()
+            },
         }
 
     def restore_own_state(self, state: dict[str, Any]) -> None:
         self.columns = [Column(**column) for column in state["columns"]]
         self.rows_are_distinctive, self.winner = state["rows_are_distinctive"], state["winner"]
-        self.search, self._stored, self._opened = state["search"], state["pipelines"], {}
+        self.search = state["search"]
+        self.pipelines = {
+            name: {variant: load_pipeline(name, parts, len(self.columns)) for variant, parts in variants.items()}
+            for name, variants in state["pipelines"].items()
+        }
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)

@@ -1,4 +1,4 @@
-"""The clinical models, each behind the same preparation."""
+"""Fitting the clinical models, each behind the same preparation."""
 
 from dataclasses import dataclass
 from typing import Any, Self
@@ -7,19 +7,22 @@ import catboost
 import numpy as np
 import torch
 import xgboost
+from imblearn import FunctionSampler
 from imblearn.over_sampling import SMOTE, RandomOverSampler
+from imblearn.pipeline import Pipeline
 from scipy.stats import rankdata
 from sklearn import ensemble
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
+from giemsa.lightning_modules.table_extraction import extract_predictor, extract_preparation
 from giemsa.lightning_modules.table_models import Balancing, ModelName
+from giemsa.lightning_modules.table_predictors import FittedPipeline
 from giemsa.schema import Column
 
 # These keep a large table's forest to tens of megabytes; a small table never reaches them.
@@ -47,15 +50,26 @@ class SpearmanSelector(SelectorMixin, BaseEstimator):
         return self.support_
 
 
-@dataclass
-class FittedPipeline:
-    """Balancing shapes the fit only, so it is not kept; SMOTE would hold patients' rows."""
+class NamedModel(ClassifierMixin, BaseEstimator):
+    """One of the six models. It is built in `fit`, since its limits and class weights depend on the rows it gets."""
 
-    preparation: Pipeline
-    model: Any
+    def __init__(self, name: ModelName, parameters: dict[str, Any], weigh_classes: bool, seed: int) -> None:
+        self.name, self.parameters, self.weigh_classes, self.seed = name, parameters, weigh_classes, seed
 
-    def probability(self, values: np.ndarray) -> np.ndarray:
-        return self.model.predict_proba(self.preparation.transform(values))[:, 1].astype(float)
+    def fit(self, features: np.ndarray, labels: np.ndarray) -> Self:
+        weights = compute_sample_weight("balanced", labels) if self.weigh_classes else None
+        self.classes_ = np.unique(labels)
+        self.estimator_ = _estimator(self.name, self.parameters, self.seed, len(labels))
+        self.estimator_.fit(features, labels, sample_weight=weights)
+        if self.name == "random_forest":
+            self.estimator_.set_params(n_jobs=1)  # Threads would add the trees up in a varying order.
+        return self
+
+    def predict(self, features: np.ndarray) -> np.ndarray:
+        return self.estimator_.predict(features)
+
+    def predict_proba(self, features: np.ndarray) -> np.ndarray:
+        return self.estimator_.predict_proba(features).astype(float)
 
 
 @dataclass(frozen=True)
@@ -69,24 +83,29 @@ class Recipe:
     spearman_threshold: float
     seed: int
 
+    def build_pipeline(self) -> Pipeline:
+        return Pipeline(
+            [
+                ("encode", _encoder(self.columns)),
+                ("select", SpearmanSelector(self.spearman_threshold)),
+                ("scale", StandardScaler()),
+                ("balance", FunctionSampler(func=_resample, kw_args={"balancing": self.balancing, "seed": self.seed})),
+                ("model", NamedModel(self.model, self.parameters, self.balancing == "class_weights", self.seed)),
+            ]
+        )
+
     def fit(self, values: np.ndarray, labels: np.ndarray) -> FittedPipeline:
-        steps = [("encode", _encoder(self.columns)), ("select", SpearmanSelector(self.spearman_threshold))]
-        preparation = Pipeline([*steps, ("scale", StandardScaler())])
-        prepared, weights = preparation.fit_transform(values, labels), None
-        fewest = int(np.bincount(labels).min())
-        if self.balancing == "smote" and fewest > 1:
-            prepared, labels = SMOTE(random_state=self.seed, k_neighbors=min(5, fewest - 1)).fit_resample(
-                prepared, labels
-            )
-        elif self.balancing in ("oversample", "smote"):
-            prepared, labels = RandomOverSampler(random_state=self.seed).fit_resample(prepared, labels)
-        elif self.balancing == "class_weights":
-            weights = compute_sample_weight("balanced", labels)
-        model = _estimator(self.model, self.parameters, self.seed, len(labels))
-        model.fit(prepared, labels, sample_weight=weights)
-        if self.model == "random_forest":
-            model.set_params(n_jobs=1)  # Threads would add the trees up in a varying order.
-        return FittedPipeline(preparation, model)
+        steps = self.build_pipeline().fit(values, labels).named_steps
+        return FittedPipeline(extract_preparation(steps), extract_predictor(self.model, steps["model"].estimator_))
+
+
+def _resample(features: np.ndarray, labels: np.ndarray, balancing: Balancing, seed: int) -> tuple[np.ndarray, ...]:
+    fewest = int(np.bincount(labels).min())
+    if balancing == "smote" and fewest > 1:
+        return SMOTE(random_state=seed, k_neighbors=min(5, fewest - 1)).fit_resample(features, labels)
+    if balancing in ("oversample", "smote"):
+        return RandomOverSampler(random_state=seed).fit_resample(features, labels)
+    return features, labels
 
 
 def _encoder(columns: list[Column]) -> ColumnTransformer:

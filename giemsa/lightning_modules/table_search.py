@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
+from imblearn.pipeline import Pipeline
 from sklearn.metrics import roc_auc_score
-from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.model_selection import ParameterGrid, PredefinedSplit, RandomizedSearchCV, cross_val_predict
 
 from giemsa.lightning_modules.table_models import SEARCH_SPACES
 from giemsa.lightning_modules.table_pipelines import Recipe
@@ -19,17 +20,10 @@ class Folds:
 
     def out_of_fold(self, recipe: Recipe) -> np.ndarray:
         """Each row's probability from a pipeline that was fitted without its fold."""
-        probability = np.empty(len(self.labels))
-        for fold in np.unique(self.fold_of):
-            held = self.fold_of == fold
-            probability[held] = recipe.fit(self.values[~held], self.labels[~held]).probability(self.values[held])
-        return probability
+        pipeline, folds = recipe.build_pipeline(), PredefinedSplit(self.fold_of)
+        return cross_val_predict(pipeline, self.values, self.labels, cv=folds, method="predict_proba")[:, 1]
 
-    def mean_auc(self, probability: np.ndarray) -> float:
-        folds = (self.fold_of == fold for fold in np.unique(self.fold_of))
-        return float(np.mean([roc_auc_score(self.labels[held], probability[held]) for held in folds]))
-
-    def thinned(self, most: int, seed: int) -> "Folds":
+    def subsample(self, most: int, seed: int) -> "Folds":
         """About `most` rows in the same folds. A rare class keeps up to its even share of them."""
         if len(self.labels) <= most:
             return self
@@ -39,13 +33,25 @@ class Folds:
         return Folds(self.values[kept], self.labels[kept], self.fold_of[kept])
 
 
-def tuned(recipe: Recipe, folds: Folds, candidates: int, on_candidate: Callable[[float], None]) -> tuple[Recipe, float]:
+def search_parameters(
+    recipe: Recipe, folds: Folds, candidates: int, on_progress: Callable[[float], None]
+) -> tuple[Recipe, float]:
     """The recipe with the best of `candidates` random settings, and its mean AUC over the folds."""
-    space = SEARCH_SPACES[recipe.model]
-    settings = ParameterSampler(space, min(candidates, len(ParameterGrid(space))), random_state=recipe.seed)
-    scored = []
-    for parameters in settings:
-        candidate = replace(recipe, parameters=parameters)
-        scored.append((candidate, folds.mean_auc(folds.out_of_fold(candidate))))
-        on_candidate(1 / len(settings))
-    return max(scored, key=lambda pair: pair[1])
+    grid, splitter = list(ParameterGrid(SEARCH_SPACES[recipe.model])), PredefinedSplit(folds.fold_of)
+    candidates = min(candidates, len(grid))
+
+    def score(pipeline: Pipeline, values: np.ndarray, labels: np.ndarray) -> float:
+        on_progress(1 / (candidates * splitter.get_n_splits()))
+        return roc_auc_score(labels, pipeline.predict_proba(values)[:, 1])
+
+    search = RandomizedSearchCV(
+        recipe.build_pipeline(),
+        {"model__parameters": grid},
+        n_iter=candidates,
+        scoring=score,
+        cv=splitter,
+        refit=False,
+        error_score="raise",
+        random_state=recipe.seed,
+    ).fit(folds.values, folds.labels)
+    return replace(recipe, parameters=search.best_params_["model__parameters"]), float(search.best_score_)

@@ -1,61 +1,48 @@
-"""Fitted pipelines as byte tensors, without pickle: skops, and the boosters' own formats."""
+"""Fitted pipelines in a checkpoint: tensors and plain values, with nothing of scikit-learn's."""
 
-import tempfile
 import zipfile
-from pathlib import Path
+import zlib
+from dataclasses import fields
 from typing import Any
 
-import catboost
-import skops.io
+import numpy as np
 import torch
-import xgboost
 from torch import Tensor
 
-from giemsa.cache import cache_root
-from giemsa.errors import UserError, some
+from giemsa.errors import UserError
+from giemsa.lightning_modules.table_migration import migrate_pipeline
 from giemsa.lightning_modules.table_models import ModelName
-from giemsa.lightning_modules.table_pipelines import FittedPipeline
+from giemsa.lightning_modules.table_predictors import Booster, FittedPipeline, Linear, Predictor, Preparation, Trees
 
-# All that our pipelines hold beyond what skops trusts by itself.
-_TRUSTED = [
-    "giemsa.lightning_modules.table_pipelines.SpearmanSelector",
-    "numpy.dtype",
-    "sklearn.tree._tree.Tree",
-]
+_PREDICTORS: dict[str, type[Predictor]] = {"linear": Linear, "trees": Trees, "booster": Booster}
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
-def stored(name: ModelName, pipeline: FittedPipeline) -> dict[str, Tensor]:
-    if name == "xgboost":
-        model = pipeline.model.get_booster().save_raw("ubj")
-    elif name == "catboost":
-        with tempfile.TemporaryDirectory(dir=cache_root()) as folder:
-            pipeline.model.save_model(f"{folder}/model")
-            model = Path(folder, "model").read_bytes()
-    else:
-        model = _to_skops(pipeline.model)
-    parts = {"preparation": _to_skops(pipeline.preparation), "model": model}
-    return {part: torch.frombuffer(bytearray(content), dtype=torch.uint8) for part, content in parts.items()}
+def dump_pipeline(pipeline: FittedPipeline) -> dict[str, Any]:
+    return {
+        "preparation": _to_tensors(pipeline.preparation),
+        "kind": next(kind for kind, cls in _PREDICTORS.items() if isinstance(pipeline.predictor, cls)),
+        "predictor": _to_tensors(pipeline.predictor),
+    }
 
 
-def restored(name: ModelName, parts: dict[str, Tensor]) -> FittedPipeline:
-    content = parts["model"].numpy().tobytes()
-    if name == "xgboost":
-        model = xgboost.XGBClassifier()
-        model.load_model(bytearray(content))
-    elif name == "catboost":
-        model = catboost.CatBoostClassifier().load_model(blob=content)
-    else:
-        model = _from_skops(content)
-    return FittedPipeline(_from_skops(parts["preparation"].numpy().tobytes()), model)
-
-
-def _to_skops(estimator: object) -> bytes:
-    return skops.io.dumps(estimator, compression=zipfile.ZIP_DEFLATED)
-
-
-def _from_skops(content: bytes) -> Any:
+def load_pipeline(name: ModelName, state: dict[str, Any], n_columns: int) -> FittedPipeline:
     try:
-        return skops.io.loads(content, trusted=_TRUSTED)
-    except skops.io.exceptions.UntrustedTypesFoundException as error:
-        foreign = set(skops.io.get_untrusted_types(data=content)) - set(_TRUSTED)
-        raise UserError(f"The checkpoint holds types that giemsa does not write ({some(foreign)}).") from error
+        if isinstance(state["preparation"], Tensor):
+            pipeline = migrate_pipeline(name, state)
+        else:
+            predictor = _PREDICTORS[state["kind"]](**_to_arrays(state["predictor"]))
+            pipeline = FittedPipeline(Preparation(**_to_arrays(state["preparation"])), predictor)
+        pipeline.check(n_columns)
+    except _MALFORMED as error:
+        raise UserError(f"The checkpoint is damaged: its {name} model cannot be read ({error}).") from error
+    return pipeline
+
+
+def _to_tensors(part: Preparation | Predictor) -> dict[str, Any]:
+    values = {field.name: getattr(part, field.name) for field in fields(part)}
+    return {name: torch.tensor(value) if isinstance(value, np.ndarray) else value for name, value in values.items()}
+
+
+def _to_arrays(state: dict[str, Any]) -> dict[str, Any]:
+    return {name: value.numpy() if isinstance(value, Tensor) else value for name, value in state.items()}
