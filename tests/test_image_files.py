@@ -2,13 +2,15 @@ import io
 import struct
 import zlib
 
+import imagecodecs
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from giemsa.datamodules.image_files import UnreadableImage, decode, resized
+from giemsa.datamodules.image_files import UnreadableImage, check_header, decode, resized
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
 GREY = COLOUR[..., 0]
@@ -89,3 +91,146 @@ def test_resizing_keeps_the_edge():
 def test_bad_files_say_what_is_wrong(content, message):
     with pytest.raises(UnreadableImage, match=message):
         decode(content)
+
+
+def smear():
+    """A lit field with a few stained cells, whose white is not reached."""
+    y, x = np.mgrid[:48, :64]
+    cells = sum(np.hypot(x - across, y - down) < 7 for across, down in [(12, 10), (40, 16), (24, 36)])
+    noise = np.random.default_rng(1).integers(-3, 4, (48, 64, 3))
+    return (np.where(cells[..., None], (170, 90, 140), (215, 195, 180)) + noise).astype(np.uint8)
+
+
+SMEAR = smear()
+PLANES = np.moveaxis(SMEAR, 2, 0)
+GREY_SMEAR = SMEAR[..., 1]
+
+
+def deep(pixels, bits):
+    return np.rint(pixels / 255 * (2**bits - 1)).astype(np.uint16)
+
+
+def tiff(*pages, file_options=None, **options):
+    """A page is an array, or an array with options of its own."""
+    buffer = io.BytesIO()
+    with tifffile.TiffWriter(buffer, **(file_options or {})) as file:
+        for page in pages:
+            values, own = page if isinstance(page, tuple) else (page, {})
+            file.write(values, **options, **own)
+    return buffer.getvalue()
+
+
+def ome(values, **metadata):
+    return tiff(values, file_options={"ome": True}, photometric="minisblack", metadata=metadata)
+
+
+def imagej(values, **metadata):
+    return tiff(values, file_options={"imagej": True}, metadata=metadata)
+
+
+def assert_shows(content, twin):
+    check_header(content)
+    picture = np.asarray(decode(content)).astype(int)
+    assert picture.shape[:2] == twin.shape[:2]
+    assert np.abs(picture - np.atleast_3d(twin)).max() <= 1
+
+
+@pytest.mark.parametrize("bits", [10, 12, 14, 16])
+@pytest.mark.parametrize("twin", [SMEAR, GREY_SMEAR], ids=["colour", "grey"])
+@pytest.mark.parametrize("write", [tiff, imagecodecs.png_encode])
+def test_deep_files_show_their_8_bit_twin(bits, twin, write):
+    assert_shows(write(deep(twin, bits)), twin)
+    assert np.array_equal(decode(write(twin.astype(np.uint16) << bits - 8)), Image.fromarray(twin).convert("RGB"))
+
+
+@pytest.mark.parametrize("twin", [SMEAR, GREY_SMEAR], ids=["colour", "grey"])
+@pytest.mark.parametrize("hot", [np.s_[5, 7], np.s_[::9, ::7], np.s_[:, 20]], ids=["one", "many", "column"])
+def test_hot_pixels_turn_white_and_darken_nothing(twin, hot):
+    values, expected = deep(twin, 12), twin.copy()
+    values[hot], expected[hot] = 65535, 255
+    assert_shows(tiff(values), expected)
+
+
+TINTS = [np.outer(np.eye(3)[channel], np.arange(256)).astype(np.uint8) for channel in (2, 1, 0)]
+THUMBNAIL = SMEAR[::4, ::4]
+COLOUR_TIFFS = {
+    "planar": tiff(deep(PLANES, 16), photometric="rgb", planarconfig="separate"),
+    "planar 8-bit": tiff(PLANES, photometric="rgb", planarconfig="separate"),
+    "samples called grey": tiff(deep(SMEAR, 16), photometric="minisblack", planarconfig="contig"),
+    "8-bit samples called grey": tiff(SMEAR, photometric="minisblack", planarconfig="contig"),
+    "pages": tiff(PLANES, photometric="minisblack", metadata=None),
+    "pages written one by one": tiff(*deep(PLANES, 12)),
+    "ome": ome(deep(PLANES, 12), axes="CYX"),
+    "ome named": ome(PLANES[[1, 2, 0]], axes="CYX", Channel={"Name": ["Green", "Blue", "Red"]}),
+    "ome tinted": ome(PLANES[::-1], axes="CYX", Channel={"Color": [65535, 16711935, -16776961]}),
+    "imagej": imagej(deep(PLANES, 12), axes="CYX"),
+    "imagej tinted": imagej(PLANES[::-1], axes="CYX", LUTs=TINTS),
+    "lzw": tiff(deep(SMEAR, 12), compression="lzw", predictor=True),
+    "zstd tiles": tiff(deep(SMEAR, 14), compression="zstd", tile=(16, 16)),
+    "jpeg 2000": tiff(SMEAR, compression="jpeg2000", compressionargs={"reversible": True}),
+    "big-endian bigtiff": tiff(deep(SMEAR, 12), file_options={"bigtiff": True, "byteorder": ">"}),
+    "float": tiff(SMEAR.astype(np.float32) / 255, photometric="rgb"),
+    "turned": tiff(np.rot90(deep(SMEAR, 12)), extratags=[(274, "H", 1, 6)]),
+    "thumbnail first": tiff((THUMBNAIL, {"subfiletype": 1}), SMEAR, metadata=None),
+    "unmarked thumbnail": tiff(deep(SMEAR, 12), THUMBNAIL),
+    "pyramid": tiff((SMEAR, {"subifds": 1}), (SMEAR[::2, ::2], {"subfiletype": 1}), file_options={"ome": True}),
+}
+
+
+@pytest.mark.parametrize("layout", COLOUR_TIFFS)
+def test_colour_tiffs_show_their_8_bit_twin(layout):
+    assert_shows(COLOUR_TIFFS[layout], SMEAR)
+
+
+def test_other_deep_files():
+    assert_shows(tiff(4095 - deep(GREY_SMEAR, 12), photometric="miniswhite"), GREY_SMEAR)
+    assert_shows(tiff(255 - GREY_SMEAR, photometric="miniswhite"), GREY_SMEAR)
+    assert_shows(b"P6 64 48 65535\n" + deep(SMEAR, 12).astype(">u2").tobytes(), SMEAR)
+
+
+def test_a_dark_picture_keeps_the_depth_that_its_file_declares():
+    assert_shows(ome(deep(PLANES // 5, 12), axes="CYX", SignificantBits=12), SMEAR // 5)
+
+
+@pytest.mark.parametrize("white", [1, 257])
+def test_tiff_palettes(white):
+    colours = np.random.default_rng(0).integers(0, 256, (3, 256), dtype=np.uint16)
+    assert_shows(tiff(GREY_SMEAR, photometric="palette", colormap=colours * white), colours.T[GREY_SMEAR])
+
+
+@pytest.mark.parametrize("write", [tiff, imagecodecs.png_encode])
+def test_deep_alpha_does_not_set_the_depth(write):
+    opaque = GREY_SMEAR < 128
+    assert_shows(write(np.dstack([deep(SMEAR, 12), opaque * np.uint16(65535)])), SMEAR * opaque[..., None])
+
+
+def animation(kind):
+    return encoded(Image.fromarray(SMEAR), kind, save_all=True, append_images=[Image.fromarray(255 - SMEAR)])
+
+
+FOCAL_PLANES = np.array([GREY_SMEAR, GREY_SMEAR + 1, GREY_SMEAR - 1])
+STACKS = {
+    "ome z": (ome(PLANES, axes="ZYX"), "z-stack of 3"),
+    "imagej time": (imagej(PLANES, axes="TYX"), "time series of 3"),
+    "channels in z": (ome(np.array([PLANES] * 2), axes="ZCYX"), "z-stack of 2"),
+    "unnamed focal planes": (tiff(FOCAL_PLANES, photometric="minisblack"), "stack of 3"),
+    "colour pages": (animation("TIFF"), "stack of 2"),
+    "two sizes": (tiff(SMEAR, SMEAR[:40, :40]), "stack of 2"),
+    "five channels": (ome(PLANES[[0, 1, 2, 0, 1]], axes="CYX"), "5 channels"),
+    "cut ome": (COLOUR_TIFFS["ome"][:9000], "damaged"),
+    "cut imagej": (COLOUR_TIFFS["imagej"][:9000], "damaged"),
+    "cut pages": (COLOUR_TIFFS["pages"][:5000], "damaged"),
+    "cut deep png": (imagecodecs.png_encode(deep(SMEAR, 12))[:2000], "damaged"),
+    **{kind: (animation(kind), "animation of 2") for kind in ("GIF", "PNG", "WEBP")},
+}
+
+
+@pytest.mark.parametrize("kind", STACKS)
+def test_what_is_not_one_whole_picture_is_refused(kind):
+    content, message = STACKS[kind]
+    with pytest.raises(UnreadableImage, match=message):
+        decode(content)
+
+
+def test_a_phones_jpeg_with_a_second_frame_is_read():
+    assert np.abs(np.asarray(decode(animation("MPO"))).astype(int) - SMEAR).mean() < 5

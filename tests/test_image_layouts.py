@@ -181,3 +181,98 @@ def test_the_upright_size_of_each_image_is_kept(folder):
     Image.new("RGB", (30, 70), "red").save(folder / "Uninfected" / "S003_turned.jpg", exif=exif)
     data = loaded_images(folder, patient_pattern=PATTERN)
     assert data.sizes[data.samples["id"] == "Uninfected/S003_turned.jpg"].tolist() == [[70, 30]]
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+def test_pictures_are_read_whatever_they_are_called(folder, zipped):
+    paths = sorted(folder.rglob("*.png"))
+    kinds = {".jfif": "JPEG", ".JPE": "JPEG", ".ppm": "PPM", ".webp": "WEBP", ".gif": "GIF", "": "PNG", ".dat": "TIFF"}
+    for path, (suffix, kind) in zip(paths, [*kinds.items(), (".jpg", "BMP"), (".txt", "PNG")], strict=False):
+        Image.open(path).save(path.with_name(f"{path.stem}_new{suffix}"), kind)
+        path.unlink()
+    (folder / "Uninfected" / "notes").write_text("BMI was not recorded")
+    (folder / "Uninfected" / "more.zip").write_bytes(b"PK\3\4")
+    shutil.copy(paths[-1], folder / "Uninfected" / ".trashed.png")
+    data = loaded_images(shutil.make_archive("all", "zip", folder) if zipped else folder, patient_pattern=PATTERN)
+    assert len(data.samples) == len(paths)
+    assert data.notes == [
+        "These files were left out, being hidden or not images: Uninfected/.trashed.png, Uninfected/more.zip."
+    ]
+
+
+@pytest.mark.parametrize("name", ["S001_photo.HEIC", "S001_photo"])
+def test_a_picture_of_another_format_is_refused_by_name(folder, name):
+    (folder / "Uninfected" / name).write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.raises(UserError, match=f"Convert or remove Uninfected/{name}"):
+        loaded_images(folder, patient_pattern=PATTERN)
+
+
+def arrange(folder, layout, train, val, test):
+    """Move S001 and S002 into the test and validation folders, and return each file's split and class."""
+    expected = {}
+    for path in list(folder.rglob("*.png")):
+        split, name = {"S001": ("test", test), "S002": ("val", val)}.get(path.name[:4], ("train", train))
+        target = Path("ready", layout.format(split=name, label=path.parent.name), path.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.rename(target)
+        expected[path.name] = (split, path.parent.name)
+    return expected
+
+
+def splits_and_classes(path):
+    samples = loaded_images(path, patient_pattern=PATTERN).samples
+    return {Path(row.id).name: (row.split, row.label) for row in samples.itertuples()}
+
+
+@pytest.mark.parametrize(
+    ("layout", "names"),
+    [
+        ("{split}/{label}", ("training_set", "validation_set", "testing_set")),
+        ("{split}/{label}", ("Train Data", "ValidationImages", "test-images")),
+        ("{split}/{label}", ("1_trainset", "malaria_val", "Hold-out")),
+        ("{split}/{label}", ("train (70%)", "eval", "TESTDATA")),
+        ("{label}/{split}", ("train", "val", "test")),
+    ],
+)
+def test_split_folders_in_their_usual_spellings(folder, layout, names):
+    expected = arrange(folder, layout, *names)
+    assert splits_and_classes("ready") == expected
+
+
+@pytest.mark.parametrize(
+    ("layout", "names", "message"),
+    [
+        ("{split}/{label}", ("A", "B", "C"), "A, B, C in .* hold class folders"),
+        ("{split}_{label}", ("train", "val", "test"), "mixes split folders"),
+    ],
+)
+def test_splits_are_never_learned_as_classes(folder, layout, names, message):
+    arrange(folder, layout, *names)
+    with pytest.raises(UserError, match=message):
+        loaded_images("ready", patient_pattern=PATTERN)
+
+
+def test_the_result_of_a_test_is_a_class(folder):
+    (folder / "Parasitized").rename(folder / "test_positive")
+    (folder / "Uninfected").rename(folder / "test_negative")
+    data = loaded_images(folder, patient_pattern=PATTERN, positive_class="test_positive")
+    assert data.classes == ["test_negative", "test_positive"]
+
+
+def test_roboflows_classes_files(folder):
+    expected = arrange(folder, "{split}", "train", "valid", "test")
+    for split in Path("ready").iterdir():
+        marks = {"Parasitized": "1, 0", "Uninfected": "0, 1"}
+        rows = [f"{path.name}, {marks[expected[path.name][1]]}\n" for path in sorted(split.iterdir())]
+        (split / "_classes.csv").write_text("filename, Parasitized, Uninfected\n" + "".join(rows))
+    Path("ready/README.roboflow.txt").write_text("Exported")
+    assert splits_and_classes("ready") == splits_and_classes(shutil.make_archive("export", "zip", "ready")) == expected
+    for path in ("ready/train", "ready/train/_classes.csv"):
+        assert all(label == expected[name][1] for name, (_, label) in splits_and_classes(path).items())
+    sheet = Path("ready/test/_classes.csv")
+    header, first, *rest = sheet.read_text().splitlines()
+    name = first.partition(",")[0]
+    for row, message in [(f"{name}, 1, 1", f"more than one, to {name}"), ("", f"no row for test/{name}")]:
+        sheet.write_text("\n".join([header, row, *rest]))
+        with pytest.raises(UserError, match=message):
+            splits_and_classes("ready")

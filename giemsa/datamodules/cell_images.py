@@ -6,14 +6,18 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 from lightning.pytorch.accelerators import CUDAAccelerator
 
 from giemsa.datamodules import nih
 from giemsa.datamodules.base import Purpose, SampleDataModule
 from giemsa.datamodules.image_listing import find_patients, list_images
 from giemsa.datamodules.loader import Batches, BatchSet, Inputs, Pixels, Position
-from giemsa.datamodules.pixel_cache import cached_pixels
+from giemsa.datamodules.named_copies import pairs_by_source, source_keys
+from giemsa.datamodules.near_copies import SIGNATURE_BYTES, group_linked, group_near_copies
+from giemsa.datamodules.pixel_cache import CachedImages, cached_pixels
 from giemsa.errors import UserError, some
+from giemsa.provenance import Provenance
 
 SPLIT_BY_IMAGE_CAVEAT = (
     "The split is by image, so one patient's cells can lie on both sides of it: the scores may be optimistic."
@@ -54,6 +58,7 @@ class CellImages(SampleDataModule):
         self.pixels: Pixels
         # Each sample's upright width and height before resizing.
         self.sizes = np.empty((0, 2), dtype=np.int64)
+        self._signatures: np.ndarray
         # Set by the fine-tuning callback while cached features stand in for the pixels.
         self.features: Inputs | None = None
 
@@ -82,14 +87,53 @@ class CellImages(SampleDataModule):
         elif purpose == "test" and (unknown := samples["patient"].eq("").sum()):
             self.caveats.append(
                 f"No patient is known for {unknown:,} images. Each counts as its own patient, so the intervals "
-                "may be too narrow, and only identical images could be checked against the training data."
+                "may be too narrow, and only copies of images could be checked against the training data."
             )
         images = cached_pixels(listing.source, samples["file"].tolist(), model.image_size)
         self.pixels, self.sizes = Pixels(images.pixels), images.sizes
         samples["digest"] = images.digests
-        if disputed := int((samples.groupby("digest")["label"].transform("nunique") > 1).sum()):
-            self.notes.append(f"{disputed:,} images have an identical copy in another class.")
+        self._signatures = images.signatures
+        samples["copies"] = self._link_copies(samples, images)
+        if listing.left_out:
+            self.notes.append(f"These files were left out, being hidden or not images: {some(listing.left_out, 20)}.")
         return samples.drop(columns="file")
+
+    def signatures(self, rows: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.hstack([self._signatures[rows], source_keys(self.samples.iloc[rows])]))
+
+    def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
+        identical = super().copies_of_seen(samples, provenance)
+        if provenance.signatures is None:
+            self.notes.append("This older checkpoint recognises exact copies of its training images, but no others.")
+            return identical
+        new = np.hstack([self._signatures[samples.index], source_keys(samples)])
+        signatures, keys = np.hsplit(np.vstack([provenance.signatures.cpu().numpy(), new]), [SIGNATURE_BYTES])
+        n_seen, rows = len(provenance.signatures), np.arange(len(keys))
+        is_new = rows >= n_seen
+        named, _ = pairs_by_source(keys, signatures, sides=is_new, patients=np.zeros_like(rows))
+        pairs = np.vstack([named, np.column_stack([rows, group_near_copies(signatures)])])
+        return identical | (group_linked(len(rows), pairs)[is_new] < n_seen)
+
+    def _link_copies(self, samples: pd.DataFrame, images: CachedImages) -> np.ndarray:
+        """For each sample, the digest of the first one that shows the same picture."""
+        rows, digests = np.arange(len(samples)), samples["digest"].to_numpy()
+        identical = pd.Series(rows).groupby(digests).transform("first")
+        named, namesakes = pairs_by_source(
+            source_keys(samples), images.signatures, samples["split"].to_numpy(), samples["patient"].to_numpy()
+        )
+        pairs = np.vstack([np.column_stack([rows, identical]), np.column_stack([rows, images.first_copies]), named])
+        firsts, ids = group_linked(len(rows), pairs), samples["id"].to_numpy()
+        if len(copies := rows[firsts != rows]):
+            example = f"{ids[copies[0]]} of {ids[firsts[copies[0]]]}"
+            self.notes.append(f"{len(copies):,} of the images are copies of others, such as {example}.")
+        if disputed := int((samples.groupby(firsts)["label"].transform("nunique") > 1).sum()):
+            self.notes.append(f"{disputed:,} images have a copy in another class.")
+        if unlinked := [f"{ids[one]} and {ids[other]}" for one, other in namesakes if firsts[one] != firsts[other]]:
+            self.notes.append(
+                "These images in different splits share a Roboflow source name, but look unlike and were taken "
+                f"for different pictures: {some(unlinked, 2, '; ')}."
+            )
+        return digests[firsts]
 
     def train_dataloader(self) -> Batches:
         rows = self.rows("train")

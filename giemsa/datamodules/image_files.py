@@ -2,46 +2,44 @@
 
 import io
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
+import imagecodecs
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
+from tifffile import TiffFile
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
-MAX_PIXELS = 120_000_000
+from giemsa.datamodules.bit_depth import to_8_bits
+from giemsa.datamodules.image_formats import FORMAT_NAMES, MAX_PIXELS, TIFF_START, TooLarge, UnreadableImage
+from giemsa.datamodules.tiff_files import TiffPicture
+
 MAX_FILE_BYTES = 512 * 2**20
-_FORMATS = ("PNG", "JPEG", "TIFF", "BMP")
+# Older builds of Pillow lack AVIF.
+_FORMATS = [
+    name
+    for name in ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "AVIF", "PPM")
+    if name in Image.registered_extensions().values()
+]
+_PNG_DEPTH_OFFSET = 24
 
 # Pillow warns below our own limit, and its filter cannot be scoped safely in reading threads.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class UnreadableImage(Exception):
-    """Its message says what is wrong with the file."""
-
-
-def open_image(content: bytes) -> Image.Image:
-    """Read the header only, which is enough to refuse an oversized image."""
-    too_large = UnreadableImage(f"larger than the limit of {MAX_PIXELS // 10**6} megapixels")
-    try:
-        image = Image.open(io.BytesIO(content), formats=_FORMATS)
-    except Image.DecompressionBombError as error:
-        raise too_large from error
-    except (OSError, ValueError) as error:
-        raise UnreadableImage("not a PNG, JPEG, TIFF or BMP image" if content else "empty") from error
-    if image.width * image.height > MAX_PIXELS:
-        raise too_large
-    return image
+def check_header(content: bytes) -> None:
+    """Refuse what the header alone shows to be no picture, a stack or too large."""
+    with _naming_damage():
+        if TIFF_START.match(content):
+            TiffPicture(TiffFile(io.BytesIO(content)))
+        else:
+            _open(content)
 
 
 def decode(content: bytes) -> Image.Image:
     """The upright 8-bit RGB picture. Transparent parts turn black, like the surround of a cut-out cell."""
-    image = open_image(content)
-    try:
-        image = ImageOps.exif_transpose(image)
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
-        raise UnreadableImage(f"damaged: {error}") from error
-    if image.mode.startswith(("I", "F")):
-        image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    with _naming_damage():
+        image = _decode_tiff(content) if TIFF_START.match(content) else _decode_other(content)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -52,10 +50,59 @@ def resized(image: Image.Image, size: int) -> np.ndarray:
     return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
 
 
-def _to_8_bits(values: np.ndarray) -> np.ndarray:
-    # Microscope cameras store 12 bits in 16-bit files; a true 16-bit smear is never that dark.
-    whites = (1, 255, 4095, 65535) if values.dtype.kind == "f" else (255, 4095, 65535)
-    white = next((white for white in whites if values.max() <= white), None)
-    if white is None or values.min() < 0:
-        raise UnreadableImage("its values lie outside 0 to 65535")
-    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
+    except (UnreadableImage, MemoryError):
+        raise
+    except Exception as error:  # Each codec has errors of its own, and a damaged header can raise any.
+        raise UnreadableImage(f"damaged: {error}") from error
+
+
+def _open(content: bytes) -> Image.Image:
+    try:
+        image = Image.open(io.BytesIO(content), formats=_FORMATS)
+    except Image.DecompressionBombError as error:
+        raise TooLarge from error
+    except (OSError, ValueError) as error:
+        raise UnreadableImage(f"not a {FORMAT_NAMES} image" if content else "empty") from error
+    if image.width * image.height > MAX_PIXELS:
+        raise TooLarge
+    # A TIFF's or a JPEG's further frames are thumbnails and depth maps.
+    if image.format not in ("TIFF", "MPO") and (frames := getattr(image, "n_frames", 1)) > 1:
+        raise UnreadableImage(f"an animation of {frames} frames; save the one to use as a file of its own")
+    return image
+
+
+def _decode_tiff(content: bytes) -> Image.Image:
+    with TiffFile(io.BytesIO(content)) as file:
+        picture = TiffPicture(file)
+        if picture.is_ordinary:
+            # Pillow knows more colour spaces, and tifffile more compressions.
+            with suppress(UnreadableImage, OSError, ValueError):
+                return ImageOps.exif_transpose(_open(content))
+        return _upright(picture.read(), picture.orientation)
+
+
+def _decode_other(content: bytes) -> Image.Image:
+    image = _open(content)
+    # Pillow would keep only the high byte of deep colour, which is nearly empty for a 12-bit camera.
+    if image.format == "PNG" and content[_PNG_DEPTH_OFFSET] == 16:
+        values = np.atleast_3d(imagecodecs.png_decode(content))
+    elif content.startswith(b"P6") and image.tile[0].args == ("RGB", 65535):
+        shape = (image.height, image.width, 3)
+        values = np.ndarray(shape, ">u2", content, image.tile[0].offset).astype(np.uint16)
+    elif image.mode.startswith(("I", "F")):
+        values = np.atleast_3d(image)  # type: ignore[call-overload]
+    else:
+        return ImageOps.exif_transpose(image)
+    colour_and_alpha = np.split(values, [3 if values.shape[2] >= 3 else 1], axis=2)
+    pixels = np.dstack([to_8_bits(part) for part in colour_and_alpha if part.size])
+    return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _upright(pixels: np.ndarray, orientation: int) -> Image.Image:
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+    image.getexif()[ExifTags.Base.Orientation] = orientation
+    return ImageOps.exif_transpose(image)

@@ -6,16 +6,16 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from giemsa.datamodules.image_files import IMAGE_SUFFIXES, UnreadableImage
+from giemsa.datamodules.image_formats import FORMAT_NAMES, FileKind, UnreadableImage, kind_by_content, kind_by_name
 from giemsa.datamodules.image_sources import Folder, Source, Zip
 from giemsa.datamodules.labels import means_infected, one_spelling
+from giemsa.datamodules.roboflow import CLASSES_FILE, read_classes
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
-from giemsa.datamodules.split_names import named_splits, split_name
+from giemsa.datamodules.split_names import named_splits, split_names, splits_mentioned
 from giemsa.errors import UserError, some
 
 # The leading number alone: one patient was imaged on two microscopes, under two longer prefixes.
 NIH_PATIENT = re.compile(r"(?:^|/)(C\d+)(?!\d)[^/]*_IMG_[^/]*$", re.IGNORECASE)
-_OTHER_IMAGE_SUFFIXES = (".gif", ".webp", ".heic", ".heif", ".avif", ".jp2", ".dcm", ".svs", ".czi", ".nd2")
 _COLUMNS = ["id", "file", "patient", "label", "split"]
 
 Parts = tuple[str, ...]
@@ -26,6 +26,8 @@ class Listing:
     source: Source
     samples: pd.DataFrame
     empty_classes: list[str] = field(default_factory=list)
+    # Files that are not read, although they may hold pictures.
+    left_out: list[str] = field(default_factory=list)
 
 
 def list_images(path: Path, labelled: bool) -> Listing:
@@ -33,9 +35,11 @@ def list_images(path: Path, labelled: bool) -> Listing:
     suffix = path.suffix.lower()
     if path.is_dir() or suffix == ".zip":
         listing = _from_folders(path, Folder(path) if path.is_dir() else Zip(path), labelled)
+    elif path.name == CLASSES_FILE:
+        listing = _from_classes_file(path, labelled)
     elif suffix in SHEET_SUFFIXES:
         listing = Listing(Folder(path.parent), _from_manifest(path, labelled))
-    elif suffix in IMAGE_SUFFIXES and not labelled:
+    elif not labelled:
         listing = Listing(Folder(path.parent), pd.DataFrame([[path.name] * 2 + [""] * 3], columns=_COLUMNS))
     else:
         raise UserError(f"{path} is not a folder of class folders, a zip of one, or a manifest (.csv, .xlsx).")
@@ -90,44 +94,117 @@ def _from_manifest(path: Path, labelled: bool) -> pd.DataFrame:
     return samples.assign(id=files, file=files, split=splits)[_COLUMNS]
 
 
-def _from_folders(path: Path, source: Source, labelled: bool) -> Listing:
-    entries = set(source.entries())
-    if others := sorted(name for name in entries if name.lower().endswith(_OTHER_IMAGE_SUFFIXES)):
-        raise UserError(f"Only PNG, JPEG, TIFF and BMP are read. Convert or remove {some(others, 3)}.")
-    files = {PurePosixPath(name).parts: name for name in entries if name.lower().endswith(IMAGE_SUFFIXES)}
-    if not files:
-        raise UserError(f"{path} holds no PNG, JPEG, TIFF or BMP images.")
-    if misnamed := [ascii(name) for name in files.values() if re.search("[\ud800-\udfff]", name)]:
+def _kind_of(source: Source, name: str) -> FileKind:
+    if name.rpartition("/")[2].startswith("."):  # Hidden, like a phone's deleted photographs.
+        return FileKind.UNKNOWN if kind_by_name(name) else FileKind.SIDE_FILE
+    return kind_by_name(name) or kind_by_content(name, source.head(name))
+
+
+def _pictures_among(path: Path, source: Source, names: list[str]) -> tuple[list[str], list[str]]:
+    """The pictures, and the files that are left out although they may hold some."""
+    by_kind: dict[FileKind, list[str]] = {kind: [] for kind in FileKind}
+    for name in names:
+        by_kind[_kind_of(source, name)].append(name)
+    pictures, unknown = by_kind[FileKind.PICTURE], [ascii(name)[1:-1] for name in by_kind[FileKind.UNKNOWN]]
+    if others := by_kind[FileKind.OTHER_FORMAT]:
+        raise UserError(f"Images must be {FORMAT_NAMES}. Convert or remove {some(others, 3)}.")
+    if not pictures:
+        only = f", only {some(unknown, 3)}" if unknown else ""
+        raise UserError(f"{path} holds no {FORMAT_NAMES} images{only}.")
+    if misnamed := [ascii(name) for name in pictures if re.search("[\ud800-\udfff]", name)]:
         raise UserError(f"These file names are not valid UTF-8. Rename {some(misnamed, 3)}.")
+    return pictures, unknown
+
+
+def _classes_from_sheets(source: Source, sheets: list[str], pictures: list[str], labelled: bool) -> dict[str, str]:
+    labels = read_classes(source, sheets, labelled)
+    if labelled and (absent := sorted(labels.keys() - set(pictures))):
+        raise UserError(f"{CLASSES_FILE} lists images that are not there: {some(absent, 3)}.")
+    folders = {PurePosixPath(name).parent for name in sheets}
+    unlisted = [name for name in pictures if name not in labels and PurePosixPath(name).parent in folders]
+    if labelled and unlisted:
+        raise UserError(f"The {CLASSES_FILE} beside them has no row for {some(unlisted, 3)}. Add or remove them.")
+    return labels
+
+
+def _from_classes_file(path: Path, labelled: bool) -> Listing:
+    source = Folder(path.parent)
+    labels = read_classes(source, [path.name], labelled)
+    rows = [[name, name, "", label, ""] for name, label in labels.items()]
+    return Listing(source, pd.DataFrame(rows, columns=_COLUMNS))
+
+
+def _from_folders(path: Path, source: Source, labelled: bool) -> Listing:
+    entries = sorted(set(source.entries()))
+    pictures, left_out = _pictures_among(path, source, [name for name in entries if not name.endswith("/")])
+    sheets = [name for name in entries if PurePosixPath(name).name == CLASSES_FILE]
+    sheet_labels = _classes_from_sheets(source, sheets, pictures, labelled)
+
+    def parts_of(name: str) -> Parts:
+        """A file that a sheet labels is placed as if it lay in a class folder."""
+        *parents, file = PurePosixPath(name).parts
+        return (*parents, sheet_labels[name], file) if name in sheet_labels else (*parents, file)
+
+    files = {parts_of(name): name for name in pictures}
     folders = {PurePosixPath(name).parts for name in entries if name.endswith("/")}
     all_files = list(files)
     wrapper = _wrapper(all_files, folders)
     files = _without_nested_copy({parts[len(wrapper) :]: name for parts, name in files.items()}, source)
-    depth = 1 if all(split_name(parts[0]) and len(parts) > 2 for parts in files) else 0
-    if labelled and (loose := sorted(name for parts, name in files.items() if len(parts) < depth + 2)):
+    split_level, splits = _split_folders(list(files))
+    class_level = 1 if split_level == 0 else 0
+    if labelled and (loose := sorted(name for parts, name in files.items() if len(parts) < class_level + 2)):
         raise UserError(
             f"Images must lie in one folder for each class, and these do not: {some(loose, 3)}. "
             "Move them, or give a manifest with the columns path and label."
         )
-    if labelled and not depth and (splits := sorted({parts[0] for parts in files if split_name(parts[0])})):
-        raise UserError(f"{path} mixes split folders ({some(splits)}) with other folders or with loose images.")
+    if labelled and not class_level:
+        _refuse_false_classes(path, list(files))
     rows = [
         [
-            "/".join(parts) if labelled else name,
+            "/".join(parts) if labelled and name not in sheet_labels else name,
             name,
             "",
-            parts[depth] if len(parts) > depth + 1 else "",
-            split_name(parts[0]) if depth else "",
+            parts[class_level] if len(parts) > class_level + 1 else "",
+            "" if split_level is None else splits[parts[split_level]],
         ]
         for parts, name in files.items()
     ]
-    holding_images = {parts[: len(wrapper) + depth + 1] for parts in all_files}
+    class_depth = len(wrapper) + class_level + 1
     empty = [
         "/".join(parts)
-        for parts in sorted(folders - holding_images)
-        if len(parts) == len(wrapper) + depth + 1 and parts[: len(wrapper)] == wrapper
+        for parts in sorted(folders - {parts[:class_depth] for parts in all_files})
+        if len(parts) == class_depth and parts[: len(wrapper)] == wrapper
     ]
-    return Listing(source, pd.DataFrame(rows, columns=_COLUMNS), empty)
+    return Listing(source, pd.DataFrame(rows, columns=_COLUMNS), empty, left_out)
+
+
+def _split_folders(files: list[Parts]) -> tuple[int | None, dict[str, str]]:
+    """The level of the ready-made splits, above the class folders or inside them, and each folder's split."""
+    if min(map(len, files)) > 2:
+        for level in (0, 1):
+            names = {parts[level] for parts in files}
+            splits = split_names(names)
+            if len(splits) == len(names) and (level == 0 or {"train"} < set(splits.values())):
+                return level, splits
+    return None, {}
+
+
+def _refuse_false_classes(path: Path, files: list[Parts]) -> None:
+    """Stop where the folders that would be learned as classes are splits or batches."""
+    names = {parts[0] for parts in files}
+    mentions = {name: frozenset(splits) for name in sorted(names) if (splits := splits_mentioned(name))}
+    if split_names(names) or len(set(mentions.values())) > 1:
+        raise UserError(
+            f"{path} mixes split folders ({some(mentions)}) with other folders or with loose images. "
+            "Arrange it as train/<class>, val/<class> and test/<class>."
+        )
+    inside = {(top, means_infected(child)) for top, child in {parts[:2] for parts in files if len(parts) > 2}}
+    holders = sorted(name for name in names if {(name, True), (name, False)} <= inside and means_infected(name) is None)
+    if holders:
+        raise UserError(
+            f"The folders {some(holders)} in {path} hold class folders, so they are not classes themselves. If they "
+            "are splits, name them train, val and test; otherwise give a manifest with the columns path and label."
+        )
 
 
 def _wrapper(files: list[Parts], folders: set[Parts]) -> Parts:

@@ -5,9 +5,11 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
-from giemsa.datamodules.image_files import MAX_FILE_BYTES, UnreadableImage
+from giemsa.datamodules.image_files import MAX_FILE_BYTES
+from giemsa.datamodules.image_formats import HEAD_BYTES, UnreadableImage
 from giemsa.errors import UserError
 
 MAX_FILES = 2_000_000
@@ -15,10 +17,15 @@ MAX_ZIP_BYTES = 200 * 2**30
 # Smears hardly compress, so a large zip that expands this much is not made of them.
 MAX_ZIP_EXPANSION = 200
 RUN_MARKER = "run.json"
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError)
 
 
 def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name.casefold() in {"__macosx", "thumbs.db", "desktop.ini", "@eadir"}
+    return name.startswith("._") or name.casefold() in {"__macosx", "thumbs.db", "desktop.ini", "@eadir", "icon\r"}
+
+
+def is_clutter_folder(name: str) -> bool:
+    return name.startswith(".") or is_clutter(name)
 
 
 class Folder:
@@ -38,7 +45,7 @@ class Folder:
             folders[:] = [
                 name
                 for name in folders
-                if not is_clutter(name)
+                if not is_clutter_folder(name)
                 and not (here / name / RUN_MARKER).exists()
                 and (here / name).resolve() not in ancestors
             ]
@@ -57,6 +64,15 @@ class Folder:
             return path.read_bytes()
         except OSError as error:
             raise UnreadableImage(str(error.strerror).lower()) from error
+
+    def head(self, name: str) -> bytes:
+        """The first bytes of a file; none if it cannot be read."""
+        path = self.root / name
+        with suppress(OSError):
+            if path.is_file():  # Opening a pipe would block.
+                with path.open("rb") as file:
+                    return file.read(HEAD_BYTES)
+        return b""
 
 
 class Zip:
@@ -83,15 +99,21 @@ class Zip:
     def entries(self) -> Iterator[str]:
         for name in self._entries:
             path = PurePosixPath(name)
-            if not any(map(is_clutter, path.parts)):
+            folders = path.parts if name.endswith("/") else path.parent.parts
+            if not is_clutter(path.name) and not any(map(is_clutter_folder, folders)):
                 yield name
                 yield from (f"{parent}/" for parent in path.parents if parent.parts)
 
     def read(self, name: str) -> bytes:
         try:
             return self._archive.read(self._entries[name])
-        except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
+        except _ZIP_ERRORS as error:
             raise UnreadableImage(f"cannot be unpacked: {error}") from error
+
+    def head(self, name: str) -> bytes:
+        with suppress(*_ZIP_ERRORS), self._archive.open(self._entries[name]) as file:
+            return file.read(HEAD_BYTES)
+        return b""
 
 
 Source = Folder | Zip

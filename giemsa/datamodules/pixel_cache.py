@@ -12,14 +12,16 @@ import numpy as np
 
 from giemsa import cache
 from giemsa.console import Progress
-from giemsa.datamodules.image_files import UnreadableImage, decode, open_image, resized
+from giemsa.datamodules.image_files import check_header, decode, resized
+from giemsa.datamodules.image_formats import UnreadableImage
 from giemsa.datamodules.image_sources import Source
+from giemsa.datamodules.near_copies import group_near_copies, signature_of
 from giemsa.errors import UserError, some
 
 T = TypeVar("T")
 
-# Raise it when `decode` or `resized` gives other pixels, or an entry holds other files.
-_DECODER_VERSION = 2
+# Raise it when `decode` or `resized` gives other pixels, or anything else in an entry changes.
+_DECODER_VERSION = 3
 _FILES_A_TASK = 16
 _TASKS_IN_FLIGHT = 16
 
@@ -29,39 +31,45 @@ class CachedImages:
     pixels: Path  # A .npy file, N x size x size x 3.
     digests: list[str]  # Of the full-size pixels.
     sizes: np.ndarray  # The upright width and height before resizing, N x 2.
+    signatures: np.ndarray
+    first_copies: np.ndarray  # For each image, the row of the first that shows the same picture.
 
 
 def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImages:
     """Decode the files, unless an earlier job has."""
 
     def checked_hash(content: bytes) -> bytes:
-        open_image(content)
+        check_header(content)
         return hashlib.sha256(content).digest()
 
-    def prepared(content: bytes) -> tuple[np.ndarray, str, tuple[int, int]]:
+    def prepared(content: bytes) -> tuple[np.ndarray, str, tuple[int, int], np.ndarray]:
         image = decode(content)
         digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
-        return resized(image, size), digest, image.size
+        return resized(image, size), digest, image.size, signature_of(image)
 
     def build(folder: Path) -> None:
         shape = (len(files), size, size, 3)
         cache.require_room(int(np.prod(shape)), "The cache of resized images")
-        digests, sizes = [], []
+        digests, sizes, signatures = [], [], []
         # Written as a stream, so that memory does not grow with the data.
         with (folder / "pixels.npy").open("wb") as output:
             np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
-            for pixels, digest, full_size in _each_file(source, files, prepared, "Decoding images"):
+            for pixels, digest, full_size, signature in _each_file(source, files, prepared, "Decoding images"):
                 output.write(pixels.tobytes())
                 digests.append(digest)
                 sizes.append(full_size)
+                signatures.append(signature)
             output.flush()
             os.fsync(output.fileno())
         (folder / "digests.txt").write_text("\n".join(digests))
         np.save(folder / "sizes.npy", np.array(sizes, dtype=np.int64))
+        np.save(folder / "signatures.npy", signatures)
+        np.save(folder / "first_copies.npy", group_near_copies(np.array(signatures)))
 
     contents = hashlib.sha256(b"".join(_each_file(source, files, checked_hash, "Checking images"))).hexdigest()
     entry = cache.built_once("pixels", cache.key_of(_DECODER_VERSION, contents, size), build)
-    return CachedImages(entry / "pixels.npy", (entry / "digests.txt").read_text().split(), np.load(entry / "sizes.npy"))
+    arrays = {name: np.load(entry / f"{name}.npy") for name in ("sizes", "signatures", "first_copies")}
+    return CachedImages(entry / "pixels.npy", (entry / "digests.txt").read_text().split(), **arrays)
 
 
 def _each_file(source: Source, files: Sequence[str], work: Callable[[bytes], T], step: str) -> Iterator[T]:
