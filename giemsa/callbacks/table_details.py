@@ -7,6 +7,7 @@ import pandas as pd
 
 from giemsa.datamodules import ClinicalTable
 from giemsa.evaluation.metrics import measure
+from giemsa.evaluation.predictions import Reason, refer
 from giemsa.files import write_json
 from giemsa.lightning_modules import ClinicalEnsembles
 from giemsa.lightning_modules.table_models import TITLES
@@ -25,7 +26,8 @@ def add_table_details(
     summary["target"] = data.target
     if any(data.unseen):
         predictions["unseen"] = np.array(data.unseen, dtype=object)[predictions.index]
-        predictions["refer"] |= predictions["unseen"] != ""
+        refer(predictions, Reason.UNSEEN_CATEGORY, predictions["unseen"].to_numpy())
+    refer(predictions, Reason.OUT_OF_RANGE, np.array(data.out_of_range, dtype=object)[predictions.index])
     if summary["purpose"] == "predict":
         return
     test = predictions[predictions["split"] == "test"]

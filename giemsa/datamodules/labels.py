@@ -1,28 +1,32 @@
 """Class names: which one is the infected class, and how another data set's names map to a model's."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
 from giemsa.errors import UserError, some
 from giemsa.spelling import plain, word
 
-_INFECTED = {"parasitized", "parasitised", "infected", "positive", "pos", "1", "1_0", "yes", "true", "malaria"}
-_HEALTHY = {"uninfected", "non_infected", "not_infected", "healthy", "normal", "negative", "neg"} | {
-    "0",
-    "0_0",
-    "no",
-    "false",
+# These answer a question, which need not be "is it infected?".
+_ANSWERS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
+_DIAGNOSES = {
+    **dict.fromkeys(("parasitized", "parasitised", "infected", "positive", "pos", "+", "+ve", "malaria"), True),
+    **dict.fromkeys(("uninfected", "non_infected", "not_infected", "healthy", "normal"), False),
+    **dict.fromkeys(("negative", "neg", "-", "-ve"), False),
 }
+
+
+def class_key(name: str) -> str:
+    """Equal for two spellings of one class. The codes -1 and 1 are two classes; 2 and 2.0 are one."""
+    sign = "-" if word(name).startswith("-") else ""
+    return sign + re.sub(r"^(\d+)[_,]0+$", r"\1", plain(name))
 
 
 def means_infected(name: str) -> bool | None:
     """What a usual class name says, or None for any other name."""
-    bare = plain(name).removeprefix("thick_").removeprefix("thin_")
-    if name.strip().startswith("-") or bare not in _INFECTED | _HEALTHY:
-        return None
-    return bare in _INFECTED
+    return _ANSWERS.get(class_key(name), _diagnosis_of(name))
 
 
 def one_spelling(names: pd.Series) -> pd.Series:
@@ -51,26 +55,61 @@ def ordered_classes(labels: Iterable[str], positive_class: str | None) -> list[s
 
 def as_model_classes(labels: Iterable[str], classes: Sequence[str], positive_class: str | None) -> dict[str, str]:
     """Map another data set's labels to the classes of a trained model, leaving out those that fit none."""
-    by_name = {plain(name): name for name in classes}
+    by_key = {class_key(name): name for name in classes}
     found = set(labels) - {""}
-    mapping = {label: by_name[plain(label)] for label in found if plain(label) in by_name}
-    if len(classes) > 2 or len(mapping) == len(found):
-        return mapping
-    if positive_class is not None and len(found) <= 2 and plain(positive_class) in map(plain, found):
-        return {label: classes[plain(label) == plain(positive_class)] for label in found}
-    meanings = {label: means_infected(label) for label in found}
-    return {label: classes[meaning] for label, meaning in meanings.items() if meaning is not None} | mapping
+    by_name = {label: by_key[class_key(label)] for label in found if class_key(label) in by_key}
+    if len(classes) > 2:
+        return by_name
+    # A checkpoint passes on the positive class that it was trained with, so this may name a class of the model.
+    if positive_class is not None and len(found) <= 2:
+        inherited = _match_class(classes, positive_class) == classes[1]
+        if (positive := _match_class(found, positive_class, by_meaning=not inherited)) is not None:
+            return {label: classes[label == positive] for label in found}
+        if not inherited and len(found) == 2:
+            raise UserError(f"--data.positive_class is '{positive_class}', but the classes are {some(sorted(found))}.")
+        if not inherited and _match_class(classes, positive_class) is not None:
+            return dict.fromkeys(by_name, classes[0])
+    if len(by_name) == len(found):
+        return by_name
+    by_meaning = {label: name for label in found if (name := _class_meaning(label, classes)) is not None}
+    if len(by_meaning) == len(found):
+        return by_meaning
+    if len(found) == 2 and all(class_key(label).lstrip("-").isdigit() for label in found):
+        # Of another pair of codes, the one that the model also has need not mean the same.
+        return {}
+    return by_meaning | by_name
+
+
+def _diagnosis_of(name: str) -> bool | None:
+    return _DIAGNOSES.get(class_key(name).removeprefix("thick_").removeprefix("thin_"))
+
+
+def _class_meaning(label: str, classes: Sequence[str]) -> str | None:
+    """The one of a model's two classes that a usual name stands for."""
+    meaning = means_infected(label)
+    if meaning is None:
+        return None
+    if alike := [name for name in classes if _diagnosis_of(name) is meaning]:
+        return alike[0]
+    # If the model's positive class is 0 or no, a yes may mean its 1, or that the patient is ill.
+    if _diagnosis_of(label) is None and means_infected(classes[1]) is False:
+        return None
+    return classes[meaning]
+
+
+def _match_class(names: Collection[str], wanted: str, by_meaning: bool = True) -> str | None:
+    chosen = [name for name in names if class_key(name) == class_key(wanted)]
+    # A table's yes and no have become 1 and 0.
+    if not chosen and by_meaning and (meaning := means_infected(wanted)) is not None:
+        chosen = [name for name in names if means_infected(name) is meaning]
+    return min(chosen, default=None)
 
 
 def _positive_of(names: list[str], positive_class: str | None) -> str:
     if positive_class is not None:
-        chosen = [name for name in names if plain(name) == plain(positive_class)]
-        # A table's yes and no have become 1 and 0.
-        if not chosen and (meaning := means_infected(positive_class)) is not None:
-            chosen = [name for name in names if means_infected(name) is meaning]
-        if not chosen:
+        if (chosen := _match_class(names, positive_class)) is None:
             raise UserError(f"--data.positive_class is '{positive_class}', but the classes are {some(names)}.")
-        return chosen[0]
+        return chosen
     first, second = (means_infected(name) for name in names)
     if first is None or second is None or first == second:
         raise UserError(

@@ -2,16 +2,18 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, zip_longest
 from pathlib import Path
 
 import charset_normalizer
 import openpyxl
 import pandas as pd
 
+from giemsa.datamodules.excel_cells import cell_text
 from giemsa.errors import UserError, some
 from giemsa.spelling import plain
 
@@ -22,6 +24,7 @@ MAX_COLUMNS = 1_000
 MAX_CELLS = 30_000_000
 HEAD_ROWS = 60
 UNNAMED = "unnamed column "
+_NUMERIC = re.compile(r"[-+<>]?[\d.,/: -]*\d ?%?")
 
 Row = tuple[int, list[str]]
 
@@ -43,10 +46,10 @@ def read_sheet(path: Path) -> pd.DataFrame:
     filled = _filled_rows(path, rows)
     if len(filled) < 2:
         raise UserError(f"{path} has no rows under a header.")
-    start = _header_position([cells for _, cells in filled[:HEAD_ROWS]])
-    header = filled[start][1]
+    start, header = _find_header(filled[:HEAD_ROWS])
     # Exports that were pasted together repeat their header.
-    body = [(number, cells) for number, cells in filled[start + 1 :] if cells != header]
+    header_rows = [cells for _, cells in filled[max(start - 1, 0) : start + 1]]
+    body = [(number, cells) for number, cells in filled[start + 1 :] if cells not in header_rows]
     if not body:
         raise UserError(f"{path} has no rows under its header.")
     for number, cells in body:
@@ -138,8 +141,8 @@ def _workbook_rows(path: Path) -> Iterator[Row]:
                 "Save the one to use as a file of its own, or hide the others."
             )
         sheet = tables[0] if tables else workbook.worksheets[0]
-        for number, values in enumerate(sheet.iter_rows(values_only=True), start=1):
-            yield number, ["" if value is None else str(value) for value in values]
+        for number, cells in enumerate(sheet.iter_rows(), start=1):
+            yield number, [cell_text(cell) for cell in cells]
     finally:
         workbook.close()
 
@@ -160,6 +163,39 @@ def _filled_rows(path: Path, rows: Iterable[Row]) -> list[Row]:
                 f"and {MAX_CELLS:,} cells."
             )
     return filled
+
+
+def _find_header(head: list[Row]) -> tuple[int, list[str]]:
+    """The position of the header's last row, and the columns' names. A row above them may name groups of columns."""
+    rows = [cells for _, cells in head]
+    position = _header_position(rows)
+    if _names_groups(rows[position], rows[position + 1 :]):
+        position += 1
+    elif position == 0 or head[position - 1][0] + 1 != head[position][0] or sum(map(bool, rows[position - 1])) < 2:
+        return position, rows[position]
+    groups, names = rows[position - 1 : position + 1]
+    counts = Counter(map(plain, names))
+    header, group = [], ""
+    for above, name in zip_longest(groups, names, fillvalue=""):
+        group = above or group
+        # A name that is merged over both rows is stored in the upper one.
+        header.append(f"{group} {name}".strip() if name and counts[plain(name)] > 1 else name or above)
+    return position, header
+
+
+def _names_groups(upper: list[str], below: list[list[str]]) -> bool:
+    """Whether a row has the gaps or repeats of merged cells, and the next holds names rather than values."""
+    if len(below) < 3 or len(set(upper) - {""}) >= max(len(upper), len(below[0])):
+        return False
+    columns = [cells for cells in zip_longest(*below, fillvalue="") if cells[0]]
+    if any(_NUMERIC.fullmatch(name) or values.count(name) > 1 for name, *values in columns):
+        return False
+    # A first row of values could be all words, but not above a column of numbers or of a few repeated words.
+    unlike = [
+        all(_NUMERIC.fullmatch(value) for value in values[:3]) or 0 < len(set(values) - {""}) <= len(values) / 4
+        for _, *values in columns
+    ]
+    return len(columns) > 1 and any(unlike)
 
 
 def _header_position(head: list[list[str]]) -> int:
