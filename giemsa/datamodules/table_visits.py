@@ -99,7 +99,9 @@ def _marks_beside(seed: int, seed_values: np.ndarray, codes: np.ndarray) -> tupl
     usual = max(usual, (agree[1][similar, label].sum() + 10 * usual) / (similar.sum() + 10))
     if binom.sf(agree[0][marked, label].sum() - 1, marked.sum(), usual) > 1e-4:
         return 0.0, []
-    return (evidence, [seed, *marks]) if observed >= (1.25 if label in marks else 3) * by_chance else (0.0, [])
+    # An analyser's quirks also make a few rows agree, so a slight excess counts only if it is all over the table.
+    widespread = label in marks and observed - by_chance >= 0.12 * min(len(codes), len(marked))
+    return (evidence, [seed, *marks]) if observed >= (1.25 if widespread else 3) * by_chance else (0.0, [])
 
 
 def _follows_from(codes: np.ndarray, seed: int) -> np.ndarray:
