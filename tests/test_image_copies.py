@@ -119,3 +119,11 @@ def test_real_cells_that_look_alike_stay_apart(real_data):
     linked = samples["id"][samples["copies"].duplicated(keep=False)]
     # Two cells were photographed twice, in fields that overlap.
     assert {Path(name).stem for name in linked} == {"PA171755_4", "PA171756_3", "PA172023_1", "PA172024_3"}
+
+
+def test_fields_through_one_eyepiece_stay_apart():
+    random, inside = np.random.default_rng(0), np.hypot(*(np.indices((200, 200)) - 99.5)) < 70
+    fields = [(np.kron(random.normal(180, 5, (20, 20)), np.ones((10, 10))) * inside) for _ in range(2)]
+    pictures = [Image.fromarray(field.astype(np.uint8)).convert("RGB") for field in (*fields, fields[0][::-1])]
+    assert near_copies.group_near_copies(np.array([near_copies.signature_of(one) for one in pictures[:2]]))[1] == 1
+    assert near_copies.group_near_copies(np.array([near_copies.signature_of(one) for one in pictures]))[2] == 0

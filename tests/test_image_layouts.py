@@ -195,7 +195,7 @@ def test_pictures_are_read_whatever_they_are_called(folder, zipped):
     shutil.copy(paths[-1], folder / "Uninfected" / ".trashed.png")
     data = loaded_images(shutil.make_archive("all", "zip", folder) if zipped else folder, patient_pattern=PATTERN)
     assert len(data.samples) == len(paths)
-    assert data.notes == [
+    assert data.caveats == [
         "These files were left out, being hidden or not images: Uninfected/.trashed.png, Uninfected/more.zip."
     ]
 

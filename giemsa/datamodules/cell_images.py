@@ -95,7 +95,7 @@ class CellImages(SampleDataModule):
         self._signatures = images.signatures
         samples["copies"] = self._link_copies(samples, images)
         if listing.left_out:
-            self.notes.append(f"These files were left out, being hidden or not images: {some(listing.left_out, 20)}.")
+            self.caveats.append(f"These files were left out, being hidden or not images: {some(listing.left_out, 20)}.")
         return samples.drop(columns="file")
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
@@ -104,7 +104,7 @@ class CellImages(SampleDataModule):
     def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
         identical = super().copies_of_seen(samples, provenance)
         if provenance.signatures is None:
-            self.notes.append("This older checkpoint recognises exact copies of its training images, but no others.")
+            self.caveats.append("This older checkpoint recognises only exact copies of its training images.")
             return identical
         new = np.hstack([self._signatures[samples.index], source_keys(samples)])
         signatures, keys = np.hsplit(np.vstack([provenance.signatures.cpu().numpy(), new]), [SIGNATURE_BYTES])

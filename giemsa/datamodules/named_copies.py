@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.near_copies import LUMA, SIDE, colours_in, thumbnails_in
+from giemsa.datamodules.near_copies import LUMA, MIDDLE, colours_in, thumbnails_in
 from giemsa.datamodules.roboflow import source_name
 
 # Roboflow makes no more versions of one image, so a name on more files belongs to several sources.
@@ -71,6 +71,5 @@ def _appearance(signatures: np.ndarray) -> np.ndarray:
     """The colour and contrast of the middle, which rotating, cropping and brightening hardly change."""
     colours = colours_in(signatures)
     levels = (colours @ LUMA + 1)[:, None]
-    middle = np.hypot(*(np.indices((SIDE, SIDE)) - (SIDE - 1) / 2)) < 0.3 * SIDE
-    extremes = np.quantile(thumbnails_in(signatures)[:, middle], [0.05, 0.95], axis=1).T
+    extremes = np.quantile(thumbnails_in(signatures)[:, MIDDLE], [0.05, 0.95], axis=1).T
     return np.hstack([colours, extremes]) / levels

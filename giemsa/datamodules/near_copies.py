@@ -12,12 +12,15 @@ from scipy.sparse.csgraph import connected_components
 
 SIDE = 20
 SIGNATURE_BYTES = SIDE * SIDE + 3
+MIDDLE = np.hypot(*(np.indices((SIDE, SIDE)) - (SIDE - 1) / 2)) < 0.3 * SIDE
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
 # In grey levels of the thumbnail. JPEG at quality 60 leaves about 1; the most alike of distinct cells differ by 2
 # when drawn, by 2.7 when photographed with their background, and by 7 when cut out.
 _TOLERANCE = 1.8
 _WIDER_TOLERANCES = (5.0, 4.0, 3.0, 2.4)
+_MAX_SHARE_OF_DETAIL = 0.22
+_MIDDLE_TOLERANCE = 3.0
 _COLOUR_TOLERANCE = 4.0
 _MIN_CORRELATION = 0.9
 _BURNT_LEVEL = 225
@@ -60,7 +63,7 @@ def group_near_copies(signatures: np.ndarray) -> np.ndarray:
     described = [_describe(signatures[start : start + _CHUNK]) for start in range(0, count, _CHUNK)]
     features, detail = map(np.concatenate, zip(*described, strict=True))
     rows, groups = np.flatnonzero(detail >= _MIN_DETAIL), np.arange(count)
-    pairs, distances, same_colour = np.empty((0, 2), dtype=int), np.empty(0), np.empty(0, dtype=bool)
+    pairs, distances, eligible = np.empty((0, 2), dtype=int), np.empty(0), np.empty(0, dtype=bool)
     # Many copies of one picture use up each other's candidates, so the search is repeated with one of each group.
     for _ in range(_MAX_ROUNDS):
         if len(rows) < 2:
@@ -68,22 +71,22 @@ def group_near_copies(signatures: np.ndarray) -> np.ndarray:
         new = rows[_candidate_pairs(features[rows])]
         new = new[~np.isin(new @ (count, 1), pairs @ (count, 1))]
         for start in range(0, len(new), _CHUNK):
-            more_distances, more_same_colour = _compare(*signatures[new[start : start + _CHUNK].T])
-            distances, same_colour = np.append(distances, more_distances), np.append(same_colour, more_same_colour)
+            more_distances, more_eligible = _compare(*signatures[new[start : start + _CHUNK].T])
+            distances, eligible = np.append(distances, more_distances), np.append(eligible, more_eligible)
         pairs = np.concatenate([pairs, new])
-        groups = group_linked(count, pairs[same_colour & (distances <= _TOLERANCE)])
+        groups = group_linked(count, pairs[eligible & (distances <= _TOLERANCE)])
         if (groups[rows] == rows).all():
             break
         rows = rows[groups[rows] == rows]
     apart = groups[pairs[:, 0]] != groups[pairs[:, 1]]
-    tolerance = _widest_safe_tolerance(distances[apart], same_colour[apart])
-    return group_linked(count, pairs[same_colour & (distances <= tolerance)])
+    tolerance = _widest_safe_tolerance(distances[apart], eligible[apart])
+    return group_linked(count, pairs[eligible & (distances <= tolerance)])
 
 
-def _widest_safe_tolerance(distances: np.ndarray, same_colour: np.ndarray) -> float:
+def _widest_safe_tolerance(distances: np.ndarray, eligible: np.ndarray) -> float:
     """Allow rougher copies where a gap parts them from look-alikes, whose number rises steeply with distance."""
     for tolerance in _WIDER_TOLERANCES:
-        gained = same_colour & (distances <= tolerance)
+        gained = eligible & (distances <= tolerance)
         in_gap = ~gained & (distances <= 1.4 * tolerance)
         if gained.sum() > 10 * in_gap.sum():
             return tolerance
@@ -138,7 +141,7 @@ def _orientations(thumbnails: np.ndarray) -> list[np.ndarray]:
 
 
 def _compare(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's distance in its best orientation (infinite if plainly different), and if its colours agree."""
+    """Each pair's distance in its best orientation (infinite if plainly different), and if it may be a copy."""
     thumbnails = thumbnails_in(first), thumbnails_in(second)
     details = _fine_detail(np.array(thumbnails))
     strengths = np.linalg.norm(details, axis=(2, 3))
@@ -148,24 +151,30 @@ def _compare(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndar
     alike = (best >= _MIN_CORRELATION) & (strengths.max(axis=0) <= 2 * strengths.min(axis=0))
     turned = np.array(_orientations(thumbnails[1][alike]))[correlations.argmax(axis=0)[alike], np.arange(alike.sum())]
     distances = np.full(len(first), np.inf)
-    distances[alike] = _unexplained_difference(thumbnails[0][alike], turned)
+    squares = _unexplained_difference(thumbnails[0][alike], turned) ** 2
+    # Fields seen through one eyepiece share a strong outline, and differ only inside it.
+    middle_agrees = squares[:, MIDDLE].mean(axis=1) <= _MIDDLE_TOLERANCE**2
+    distances[alike] = np.where(middle_agrees, np.sqrt(squares.mean(axis=(1, 2))), np.inf)
     # Brightening a pale background burns it out, which no change of tone undoes. But a lopsided pattern that fills
     # the picture, as a field's cells do, cannot match by chance.
     fills = np.median(np.abs(details[0]), axis=(1, 2)) >= 0.3 * details[0].std(axis=(1, 2))
     is_burnt = np.maximum(*(np.quantile(side, 0.9, axis=(1, 2)) for side in thumbnails)) >= _BURNT_LEVEL
     is_certain = alike & is_burnt & fills & (runner_up < best - 0.3)
-    return np.where(is_certain, 0, distances), is_certain | _colours_agree(colours_in(first), colours_in(second))
+    # Faint cells differ by few grey levels anyway, so only strong contrast can earn a wider tolerance.
+    is_eligible = distances <= np.maximum(_TOLERANCE, _MAX_SHARE_OF_DETAIL * strengths.min(axis=0) / SIDE)
+    is_eligible &= _colours_agree(colours_in(first), colours_in(second))
+    return np.where(is_certain, 0, distances), is_certain | is_eligible
 
 
 def _unexplained_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """The root mean square of what a change of tone and of sharpness does not account for."""
+    """What a change of tone and of sharpness does not account for."""
     mean = (first + second) / 2
     tone = (mean - mean.mean(axis=(1, 2), keepdims=True)) / mean.std(axis=(1, 2), keepdims=True)
     curvatures = [ndimage.correlate1d(tone, [1, -2, 1], axis=axis) for axis in (1, 2)]
     terms = np.stack([np.ones_like(tone), tone, tone**2, *curvatures], axis=1).reshape(-1, 5, SIDE * SIDE)
     difference = (first - second).reshape(-1, SIDE * SIDE, 1)
     weights = np.linalg.solve(terms @ terms.mT + 0.01 * np.eye(5, dtype=np.float32), terms @ difference)
-    return np.sqrt(np.square(difference - terms.mT @ weights).mean(axis=(1, 2)))
+    return (difference - terms.mT @ weights).reshape(-1, SIDE, SIDE)
 
 
 def _colours_agree(first: np.ndarray, second: np.ndarray) -> np.ndarray:
