@@ -67,6 +67,13 @@ def test_the_patient_column_is_found_by_how_it_behaves(style, constants):
     assert "'Namba ya kadi' behaves like a patient's id" in data.notes[0]
 
 
+def test_a_few_patients_with_many_visits_and_ids_saved_as_decimals():
+    frame, patient = draw_visits(0, "name", patients=14, visits=(15, 25))
+    for who in (frame["who"], patient + 1.0):
+        data = load(frame.assign(who=who))
+        assert ("who" in names(data), crossing(data, patient)) == (False, set())
+
+
 def test_numbers_that_may_be_ids_or_measurements_are_asked_about():
     frame, patient = draw_visits(0, "short lot")
     with pytest.raises(UserError, match="'who' looks like an id and repeats"):
@@ -149,6 +156,21 @@ def test_training_rows_are_refused_in_any_order_and_new_people_are_not(n_columns
         load_for_test(model, frame.iloc[data.rows("train")].sample(frac=1, random_state=0))
     for seed in range(1, 5):
         assert len(load_for_test(model, symptoms(seed, 200, n_columns)).samples) == 200
+
+
+def test_training_rows_among_new_ones_are_refused_after_oversampling():
+    frame = symptoms(0, 300, 14)
+    oversampled = pd.concat([frame, frame[:100], frame[:100]])
+    data = load(oversampled)
+    mixed = pd.concat([symptoms(1, 150, 14), oversampled.iloc[data.rows("train")].drop_duplicates()[:80]])
+    with pytest.raises(UserError, match="trained or tuned on"):
+        load_for_test(remembering(data), mixed)
+
+
+def test_twins_by_chance_do_not_tie_all_patients_together():
+    data = load(symptoms(0, 600, 11).assign(patient_id=np.arange(600) // 8))
+    assert len(data.rows("test")) == pytest.approx(180, abs=8)
+    assert np.bincount(data.training_folds(5)).max() < 100
 
 
 def test_a_ready_made_split_may_hold_twins_by_chance_but_not_copies():

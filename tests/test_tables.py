@@ -53,6 +53,7 @@ REWRITES = {
     "BOM and CRLF": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "tabs": lambda text: text.replace(",", "\t"),
     "title": lambda text: "Ward 3, 2024,,,,,,,\nExported:,today\n\n" + text,
+    "dashes under the header": lambda text: text.replace("\n", "\n-,,-,-,,,,,-\n", 1),
     "blank rows": lambda text: text.replace("\n", "\n\n,,,,,,,,\n", 9),
     "trailing columns": lambda text: text.replace("\n", ",,,\n"),
     "spaces and case": lambda text: text.upper().replace(",", " , ").replace("SEVERE_", "Severe "),
@@ -153,6 +154,7 @@ def test_f_is_false_or_female_by_its_company(rare, expected):
         ("folio", np.random.default_rng(0).permutation(400)),
         ("card", [f"K-{number}" for number in range(400)]),
         ("Visit date", 45000 + np.arange(400) % 30),
+        ("seen", 45000 + np.random.default_rng(0).integers(300, size=400)),
         ("seen", ["03/04/2024", "2024-05-06", "7 May 2024", "8.5.24"] * 100),
     ],
 )

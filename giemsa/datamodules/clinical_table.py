@@ -116,8 +116,8 @@ class ClinicalTable(SampleDataModule):
         others = [name for name in sheet if name not in (target, patient, split)]
         if fitting:
             self.target = target
-            patient, groups = self._learn_columns(sheet, others, patient, samples, mark)
-            samples["copies"] = self._link_copies(groups, samples)
+            patient, groups, people = self._learn_columns(sheet, others, patient, samples, mark)
+            samples["copies"] = self._link_copies(groups, people, samples)
         else:
             self.columns, self.rows_are_distinctive = model.columns, model.rows_are_distinctive
             self._read_values(sheet, mark, report=not self.own_split)
@@ -177,8 +177,11 @@ class ClinicalTable(SampleDataModule):
 
     def _learn_columns(
         self, sheet: pd.DataFrame, names: list[str], given_patient: str | None, samples: pd.DataFrame, mark: str | None
-    ) -> tuple[str | None, np.ndarray]:
-        """Choose, read and vet the features. Returns the patient column, and which rows are one person's."""
+    ) -> tuple[str | None, np.ndarray, np.ndarray]:
+        """Choose, read and vet the features.
+
+        Returns the patient column, and the sets of rows that are one person's: without that column, and with it.
+        """
         codes = codes_by_column(sheet, self.missing)
         named = table_columns.named_columns(sheet, {**self.named, "missing": list(codes)})
         candidates = [name for name in names if name not in named["keep"]]
@@ -211,8 +214,7 @@ class ClinicalTable(SampleDataModule):
         people = table_copies.link_rows(len(sheet), keys)
         self._hide_rare_levels(sheet, mark, people, spared=named["keep"] | named["categorical"])
         refuse_giveaways(self.columns, self.values, samples["label"].to_numpy(), str(self.target), self.named["keep"])
-        # The split keeps the patient column's rows together by itself.
-        return patient, table_copies.link_rows(len(sheet), keys[1:] if patient else keys)
+        return patient, table_copies.link_rows(len(sheet), keys[1:] if patient else keys), people
 
     def _patients_without_ids(self, samples: pd.DataFrame) -> list[np.ndarray]:
         is_number = [column.kind == "number" for column in self.columns]
@@ -247,11 +249,13 @@ class ClinicalTable(SampleDataModule):
             self._read_values(sheet, mark, report=False)
         table_columns.refuse_many_levels(self.columns)
 
-    def _link_copies(self, groups: np.ndarray, samples: pd.DataFrame) -> np.ndarray:
+    def _link_copies(self, groups: np.ndarray, people: np.ndarray, samples: pd.DataFrame) -> np.ndarray:
         """Join the groups that share a row's values."""
         self.rows_are_distinctive = table_copies.are_distinctive(self.values)
         hashes = table_copies.hash_rows(self.values)
         together = table_copies.rows_to_keep_together(self.values, hashes, samples["label"].to_numpy())
+        if not self.rows_are_distinctive and table_copies.would_chain_patients(people, hashes, together):
+            together[:] = False
         tested = (samples["split"] == "test").to_numpy()
         if tested.any() and not tested.all() and not self.rows_are_distinctive:
             # Twins by chance are no reason to refuse a ready-made split.

@@ -50,6 +50,9 @@ def read_sheet(path: Path) -> pd.DataFrame:
     # Exports that were pasted together repeat their header.
     header_rows = [cells for _, cells in filled[max(start - 1, 0) : start + 1]]
     body = [(number, cells) for number, cells in filled[start + 1 :] if cells not in header_rows]
+    # A rule under the header, or the row of units of a table that has none.
+    if body and all(re.fullmatch(r"[-–=:]*", cell) for cell in body[0][1]):
+        del body[0]
     if not body:
         raise UserError(f"{path} has no rows under its header.")
     for number, cells in body:

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 import pandas as pd
-from scipy.stats import betabinom, chi2, poisson
+from scipy.stats import betabinom, chi2, gamma, poisson
 
 from giemsa.datamodules.splits import linked_groups
 
@@ -57,6 +57,12 @@ def rows_to_keep_together(values: np.ndarray, hashes: np.ndarray, labels: np.nda
     return repeated & (counts[pattern] <= max(2, _LARGEST_SHARE * len(values)))
 
 
+def would_chain_patients(people: np.ndarray, hashes: np.ndarray, together: np.ndarray) -> bool:
+    """Whether twins among patients' many visits would tie so many patients together that no fair split is left."""
+    linked = link_rows(len(people), [people, np.where(together, hashes.astype(str), "")])
+    return bool(np.bincount(linked).max() > max(_LARGEST_SHARE * len(people), 2 * np.bincount(people).max()))
+
+
 def chance_of_agreeing(values: np.ndarray, reference: np.ndarray) -> np.ndarray:
     """For each row, at most how likely another person like those in `reference` is to have all its values."""
     chance = np.full(len(values), float(_DEPENDENCE_MARGIN))
@@ -78,15 +84,21 @@ def copies_among(values: np.ndarray, seen: np.ndarray, reference: np.ndarray) ->
     times_seen = counts.reindex(hashes, fill_value=0).to_numpy()
     if _counts_agree_too_well(hashes, counts):
         return times_seen > 0
-    # Anybody may have a common combination of symptoms, so only the others are evidence.
-    expected = chance * len(seen)
-    telling = ~((times_seen >= 3) & (expected >= 3))
-    matches = telling & (times_seen > 0)
-    # New people match a row that was seen once or twice as often as the seen rows match each other.
+    # Anybody may have a common combination of symptoms, so the evidence is in the rare ones. New people match a
+    # row that was seen once or twice as often as the seen rows match each other.
+    rare = times_seen <= 2
     twins, singles = int(counts[counts.isin([2, 3])].sum()), int((counts == 1).sum())
-    if matches.any() and matches.sum() > betabinom.ppf(1 - _CHANCE, telling.sum(), twins + 1, singles + 1):
+    matches = times_seen > 0
+    if (matches & rare).sum() > betabinom.ppf(1 - _CHANCE, rare.sum(), twins + 1, singles + 1):
         return matches
-    return beyond_chance(matches, expected * telling)
+    # Oversampling before training inflates that rate, but not the rate at which the new rows match each other.
+    pairs = pd.Series(hashes).duplicated(keep=False).sum() / 2
+    most_twins = 2 * gamma.ppf(1 - _CHANCE, pairs + 1) * max(1, len(seen) / len(hashes))
+    if matches.sum() > poisson.ppf(1 - _CHANCE, most_twins):
+        return matches
+    # In a wide table, even one match is no accident.
+    expected = chance * len(seen) * _DEPENDENCE_MARGIN
+    return beyond_chance(matches & (rare | (expected < 0.01)), expected)
 
 
 def _counts_agree_too_well(hashes: np.ndarray, seen_counts: pd.Series) -> bool:

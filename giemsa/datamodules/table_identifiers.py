@@ -30,6 +30,8 @@ _PHONE = re.compile(r"\+?[\d ()/.-]{8,}")
 _FEWEST_VALUES = 8
 _MANY_VALUES = 20
 _FEW_ROWS = 12
+_DATE_WORDS = {"date", "datetime", "timestamp", "dob"}
+_DAYS_2000_TO_2036 = (36_526, 50_000)
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Identifiers:
 def find_identifiers(
     sheet: pd.DataFrame, candidates: list[str], target: str | None, patient: str | None
 ) -> Identifiers:
-    texts = {name: folded(sheet[name]) for name in sheet}
+    texts = {name: _without_zero_decimals(folded(sheet[name])) for name in sheet}
     numeric = {name for name, text in texts.items() if len(text) and holds_numbers(text.head(2000))}
     codes = pd.DataFrame({name: _ordered_codes(text, name in numeric, sheet.index) for name, text in texts.items()})
     # Copies of whole rows would make any measurement look like an id, even if the rows were numbered afterwards.
@@ -58,15 +60,15 @@ def find_identifiers(
         if text.empty:
             found.reasons[name] = "it is empty"
         # By header too, since a spreadsheet may save a date as a count of days.
-        elif holds_dates(text.head(500)) or (
-            distinct > 2 and {"date", "datetime", "timestamp", "dob"} & set(header.split("_"))
-        ):
+        elif holds_dates(text.head(500)) or (distinct > 2 and _DATE_WORDS & set(header.split("_"))):
             found.reasons[name] = "it holds dates"
         elif distinct > 2:
             behaviour = _Behaviour(name, text, originals if name in repeating else codes, numeric, patient)
             is_identifier, groups_rows = behaviour.judge(target)
             if is_identifier:
                 found.reasons[name] = "it is an id, a name or free text"
+            elif _counts_days(header, text):
+                found.reasons[name] = "it seems to hold dates, as counts of days"
             if groups_rows:
                 ranks[name] = (len(text) == len(sheet), not _PERSON_HEADER.fullmatch(header), distinct)
             elif groups_rows is None:
@@ -105,11 +107,11 @@ class _Behaviour:
             or numbers_rows(self.name)
             or any(pattern.fullmatch(self.header) for pattern in (_ID_HEADER, _PERSON_HEADER))
         )
-        plain_like_id = self._is_written_like_an_id()
-        if self.is_numeric and not (named or plain_like_id) and not self._could_be_numeric_id():
+        written_like_id = self._is_written_like_an_id()
+        if self.is_numeric and not (named or written_like_id) and not self._could_be_numeric_id():
             return False, False
         many = len(self.sizes) >= _MANY_VALUES
-        like_id = named or plain_like_id or (self.is_numeric and self._is_issued())
+        like_id = named or written_like_id or (self.is_numeric and self._is_issued())
         nearly_unique = len(self.text) >= 10 and len(self.sizes) >= 0.9 * len(self.text)
         like_id |= bool((nearly_unique or many) and _NUMBERED_HEADER.fullmatch(self.header) and self.sizes.mean() <= 3)
         free_text = not self.is_numeric and (nearly_unique or (many and self.sizes.mean() < 4))
@@ -120,10 +122,13 @@ class _Behaviour:
             # Such as a household's phone, or the true patient beside a visit's number.
             return like_id or free_text, like_id and target in constant
         small_groups = self.sizes.mean() <= _FEW_ROWS
-        settled = target in constant or len(constant) > 1
-        if constant and (like_id or (not self.is_numeric and settled and (small_groups or many))):
+        # One column that stays the same may be a village's district. The target as well, and it is a patient.
+        settled = (target in constant and len(constant) > 1) or (
+            (target in constant or len(constant) > 1) and (small_groups or many)
+        )
+        if (constant and like_id) or (settled and not self.is_numeric):
             return True, True
-        if constant and (small_groups or (settled and many)) and (self.is_numeric or many):
+        if settled or (constant and small_groups and (self.is_numeric or many)):
             return True, None
         if like_id or free_text:
             return True, False if nearly_unique and not named else None
@@ -184,6 +189,17 @@ class _Behaviour:
         spread_evenly = np.ptp(numbers) < 3.75 * numbers.std()
         sparse_enough = len(numbers) >= 60 if unique else len(numbers) >= 30 and bool(self._constant_columns())
         return bool(same_width and spread_evenly and sparse_enough and (numbers % 5 == 0).mean() < 0.5)
+
+
+def _without_zero_decimals(text: pd.Series) -> pd.Series:
+    """Programs save a column of whole numbers as 7.0 once it has a gap."""
+    return text.str.removesuffix(".0") if all(cell.endswith(".0") for cell in text) else text
+
+
+def _counts_days(header: str, text: pd.Series) -> bool:
+    """Whether the numbers are recent dates, as a spreadsheet counts them."""
+    days = pd.to_numeric(text.head(500), errors="coerce")
+    return bool(days.between(*_DAYS_2000_TO_2036).all() and not _MEASUREMENT_HEADER.fullmatch(header))
 
 
 def _header_words(name: str) -> str:
