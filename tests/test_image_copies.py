@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance
 from giemsa.datamodules import near_copies
 from giemsa.errors import UserError
 from giemsa.files import read_csv
-from tests.helpers import best, loaded_images, predictions, refusal
+from tests.helpers import ROOT, best, giemsa, loaded_images, predictions, refusal
 
 PATTERN = r"^(S\d+)_"
 
@@ -127,3 +127,10 @@ def test_fields_through_one_eyepiece_stay_apart():
     pictures = [Image.fromarray(field.astype(np.uint8)).convert("RGB") for field in (*fields, fields[0][::-1])]
     assert near_copies.group_near_copies(np.array([near_copies.signature_of(one) for one in pictures[:2]]))[1] == 1
     assert near_copies.group_near_copies(np.array([near_copies.signature_of(one) for one in pictures]))[2] == 0
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_a_format_1_checkpoint_says_that_it_knows_only_exact_copies(other_cells):
+    released = best(ROOT / "tests" / "fixtures" / "format-1" / "images")
+    output = giemsa("test", "--ckpt_path", released, "--data.path", other_cells, "--run_dir", "run")
+    assert "only exact copies" in output
