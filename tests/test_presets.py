@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import timm
@@ -5,15 +7,17 @@ import torch
 from lightning import Trainer
 from PIL import Image
 
+from giemsa import checkpoint
 from giemsa.batches import DRAWS, to_images
 from giemsa.commands.fit import open_session
 from giemsa.commands.presets import overlays, presets
+from giemsa.errors import UserError
 from giemsa.explain import Subject
 from giemsa.lightning_modules import ImageClassifier
 from giemsa.lightning_modules.augmentation import Augmentation, Augmenter, flipped
 from giemsa.lightning_modules.batch_norm import FrozenBatchNormAsAffine
 from giemsa.lightning_modules.cut import IMAGES, Steps
-from tests.helpers import giemsa, read_json
+from tests.helpers import giemsa, read_json, refusal
 
 HEADS = {"xception": 2_099_201, "inception_resnet_v2": 1_574_913}
 CENTRED = {"xception", "inception_resnet_v2", "inceptionv3", "vit"}
@@ -155,3 +159,37 @@ def test_an_images_augmentation_does_not_depend_on_its_batch():
     assert torch.allclose(together[4:], augmenter(images[4:], draws[4:]), atol=1e-5)
     assert not torch.allclose(together, images, atol=0.1)
     assert images.equal(original)
+
+
+@pytest.mark.parametrize(
+    ("backbone", "size", "unseen", "fitting"),
+    [
+        ("vit_small_patch14_dinov2", 96, "23%", (84, 98)),
+        ("vit_tiny_patch16_224", 65, "3%", (64, 80)),
+        ("convnext_atto", 66, "6%", (64, 68)),
+        ("pit_ti_224", 68, "11%", (64, 72)),
+    ],
+)
+def test_a_size_that_leaves_pixels_unseen_is_refused(cells, backbone, size, unseen, fitting):
+    model = ("--model.backbone", backbone, "--model.image_size", size, "--model.drop_layers", "[]")
+    message = refusal("check", "--config", "demo", "--data.path", cells / "manifest.csv", *model)
+    assert f"never sees {unseen} of each image" in message
+    assert "--model.image_size {} or {}.".format(*fitting) in message
+
+
+def test_the_studys_inception_may_lose_its_last_three_lines_at_224_px_but_not_at_96():
+    ImageClassifier("inception_v3", None, 224).build(2, None)
+    with pytest.raises(UserError, match="never sees 6%"):
+        ImageClassifier("inception_v3", None, 96).build(2, None)
+
+
+def test_a_model_that_was_trained_at_such_a_size_still_opens(monkeypatch):
+    model, images = ImageClassifier("convnext_atto", None, 34), torch.rand(1, 3, 34, 34)
+    with monkeypatch.context() as as_released:
+        as_released.setattr("giemsa.lightning_modules.image_classifier.require_full_coverage", lambda *_: None)
+        model.build(2, None)
+    model.classes = ["healthy", "infected"]
+    checkpoint.save(checkpoint.of_model(model, model.state_dict()), Path("model.ckpt"))
+    opened = ImageClassifier.load_from_checkpoint("model.ckpt")
+    opened.build(2, None)
+    assert torch.equal(opened.eval()(images), model.eval()(images))

@@ -1,4 +1,4 @@
-"""Whether images look like those that a model was trained on."""
+"""Whether images are stained and lit like those that a model knows."""
 
 import numpy as np
 import pandas as pd
@@ -6,32 +6,27 @@ import pandas as pd
 # Low and high, for each trait.
 Ranges = dict[str, list[float]]
 
-# Above this share of unusual images the data as a whole is called unlike the training data.
-UNLIKE_SHARE = 0.25
 BLACK = 10
-_MARGIN = 0.15
-_IMAGES_AT_ONCE = 128
-
-
-def traits(pixels: np.ndarray, rows: np.ndarray) -> pd.DataFrame:
-    chunks = (rows[start : start + _IMAGES_AT_ONCE] for start in range(0, len(rows), _IMAGES_AT_ONCE))
-    return pd.concat([_traits(pixels[chunk]) for chunk in chunks], ignore_index=True)
+_MARGIN = 0.1
 
 
 def usual_ranges(measured: pd.DataFrame) -> Ranges:
     """The middle 99% of each trait, with a margin, since each new patient's slide is stained a little otherwise."""
     low, high = measured.quantile(0.005), measured.quantile(0.995)
-    margin = _MARGIN * (high - low) + 0.005
+    # A few images span less than their laboratory does.
+    margin = (_MARGIN + 2 / np.sqrt(len(measured))) * (high - low) + 0.005
     return {name: [float(low[name] - margin[name]), float(high[name] + margin[name])] for name in measured}
 
 
-def unusual_traits(measured: pd.DataFrame, ranges: Ranges) -> list[str]:
-    """For each image, the traits that lie outside their usual range."""
-    outside = pd.DataFrame({name: ~measured[name].between(*bounds) for name, bounds in ranges.items()})
-    return ["; ".join(outside.columns[flags]) for flags in outside.to_numpy()]
+def unusual_traits(measured: pd.DataFrame, laboratories: list[Ranges]) -> list[str]:
+    """For each image, the traits that lie outside the ranges of the laboratory that it resembles most."""
+    names = np.array(list(laboratories[0]))
+    outside = np.array([[~measured[name].between(*ranges[name]) for name in names] for ranges in laboratories])
+    nearest = outside.sum(axis=1).argmin(axis=0)
+    return ["; ".join(names[flags]) for flags in outside[nearest, :, np.arange(len(measured))]]
 
 
-def _traits(pixels: np.ndarray) -> pd.DataFrame:
+def measure_traits(pixels: np.ndarray) -> pd.DataFrame:
     # In whole bytes and separate planes, which is several times faster than in floats.
     red, green, blue = np.ascontiguousarray(np.moveaxis(pixels, 3, 0))
     lit = np.maximum(np.maximum(red, green), blue) > BLACK

@@ -34,7 +34,9 @@ def model_card(title: str, classes: list[str], decision: Decision, card: dict[st
         "- The figures hold for images like the training data. Another stain, microscope or crop can "
         "lower them: test on local patients first, with `giemsa test`.",
         "- Probabilities reflect the share of each class in the validation data, which is rarely that in a clinic.",
-        "- It calls single images, not patients. It gives an answer for any picture, even one without a cell.",
+        "- It calls single images, not patients.",
+        "- This file gives an answer for any picture, even a blank one or one without a cell. `giemsa predict` "
+        "withholds such calls and refers images unlike the training data; this file does neither.",
     ]
     return "\n".join(lines) + "\n"
 

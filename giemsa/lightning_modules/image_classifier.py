@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
+from copy import deepcopy
 from dataclasses import asdict
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -14,17 +16,17 @@ from torch.nn import functional
 from giemsa import hardware
 from giemsa.batches import Batch, to_images
 from giemsa.errors import UserError
-from giemsa.evaluation import appearance
+from giemsa.evaluation.image_domain import ImageDomain, measure_images, sample_rows
 from giemsa.lightning_modules.augmentation import Augmentation, Augmenter
 from giemsa.lightning_modules.backbones import PRETRAINED, create_backbone, normalisation_of, require_known
 from giemsa.lightning_modules.base import Classifier
 from giemsa.lightning_modules.batch_norm import FrozenBatchNormAsAffine, SyncKeepingActivations
 from giemsa.lightning_modules.network import Network
+from giemsa.lightning_modules.pixel_coverage import require_full_coverage
 from giemsa.modes import forward_only
 
 BACKGROUND_IMAGES = 50
 MAX_IMAGE_SIZE = 2048
-_APPEARANCE_IMAGES = 2000
 
 
 class ImageClassifier(Classifier):
@@ -84,7 +86,7 @@ class ImageClassifier(Classifier):
         )
         self.network: Network
         self.loss_weights: Tensor
-        self.usual_appearance: appearance.Ranges = {}
+        self.domain = ImageDomain()
         # The backbone after the cut. The fine-tuning callback sets it while batches carry cached features.
         self.after_cut: Callable[[Tensor], Tensor] | None = None
         self._validation: list[Tensor] = []
@@ -97,13 +99,11 @@ class ImageClassifier(Classifier):
 
     def build(self, n_classes: int, weights: str | None) -> None:
         """Create the network, unless there is one for this many classes. A trained backbone is kept."""
-        if not hasattr(self, "network"):
-            backbone = create_backbone(self.backbone_name, weights, self.image_size, self.drop_layers)
-        elif self.network.head[-1].out_features != (1 if n_classes == 2 else n_classes):
-            backbone = self.network.backbone
-        else:
-            return
-        self.network = Network(backbone, normalisation_of(self.backbone_name), self.image_size, n_classes, self.dropout)
+        is_new = not hasattr(self, "network")
+        self._create_network(n_classes, weights)
+        if is_new:
+            create = partial(create_backbone, self.backbone_name, None, drop_layers=self.drop_layers)
+            require_full_coverage(self.network.backbone, self.image_size, create)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -117,10 +117,24 @@ class ImageClassifier(Classifier):
         self.build(len(data.classes), self.weights)
         rows = np.random.default_rng(data.seed).permutation(data.rows("train"))
         self.background = torch.from_numpy(np.array(data.pixels.array[rows[:BACKGROUND_IMAGES]]))
-        self.usual_appearance = appearance.usual_ranges(appearance.traits(data.pixels.array, rows[:_APPEARANCE_IMAGES]))
+        sampled = sample_rows(data.rows("train"), data.seed)
+        measured = measure_images(data.pixels.array, data.sizes, sampled)
+        self.domain.add_contents(measured, data.class_indices()[sampled])
+        if self.domain.laboratories:
+            self.adapt_domain(data)
+        else:
+            self.domain.add_laboratory(measured)
         counts = torch.from_numpy(np.bincount(data.class_indices()[rows])).float()
         weights = counts.mean() / counts if self.class_weights == "balanced" else torch.ones_like(counts)
         self.register_buffer("loss_weights", weights, persistent=False)
+
+    def adapt_domain(self, data: Any) -> None:
+        """Take in the look of another laboratory, from all of its images: a few local patients do not span it.
+
+        No label is read, and no call changes.
+        """
+        rows = sample_rows(np.arange(len(data.samples)), data.seed)
+        self.domain.add_laboratory(measure_images(data.pixels.array, data.sizes, rows))
 
     def forward(self, images: Tensor) -> Tensor:
         """Uncalibrated logits of images on 0..1, N x 3 x image_size x image_size."""
@@ -162,11 +176,25 @@ class ImageClassifier(Classifier):
         )
 
     def own_state(self) -> dict[str, Any]:
-        return {"usual_appearance": self.usual_appearance}
+        return {"domain": asdict(self.domain)}
 
     def restore_own_state(self, state: dict[str, Any]) -> None:
-        self.usual_appearance = state["usual_appearance"]
-        self.build(len(self.classes), weights=None)
+        if "domain" in state:
+            self.domain = ImageDomain(**deepcopy(state["domain"]))
+        else:
+            background = None if self.background is None else self.background.cpu().numpy()
+            self.domain = ImageDomain.from_format_1(state["usual_appearance"], background, self.image_size)
+        # Without the check of the image size, which a trained model can no longer change.
+        self._create_network(len(self.classes), weights=None)
+
+    def _create_network(self, n_classes: int, weights: str | None) -> None:
+        if not hasattr(self, "network"):
+            backbone = create_backbone(self.backbone_name, weights, self.image_size, self.drop_layers)
+        elif self.network.head[-1].out_features != (1 if n_classes == 2 else n_classes):
+            backbone = self.network.backbone
+        else:
+            return
+        self.network = Network(backbone, normalisation_of(self.backbone_name), self.image_size, n_classes, self.dropout)
 
     def _outputs(self, images: Tensor) -> Batch:
         network, views = self.network, [images]
