@@ -41,6 +41,7 @@ def draw_blanks():
         "vignette": PINK * (1 - np.hypot(x - 0.5, y - 0.5)),
         "noise": random.uniform(0, 255, (120, 120, 3)),
         "grey-noise": random.uniform(0, 255, (120, 120, 1)).repeat(3, axis=2),
+        "pink-noise": PINK + random.uniform(-30, 30, (120, 120, 1)),
     }
     return {name: Image.fromarray(pixels.astype(np.uint8)) for name, pixels in pictures.items()}
 

@@ -40,7 +40,8 @@ def judge_content(pixels: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     blank = spread.max(axis=1) < np.maximum(1, 0.09 * flatten(thumbnails).std(axis=2).max(axis=1))
     # In a real picture the colours darken together: this is 1 if wholly so, and a third if each goes its own way.
     unison = detail.sum(axis=1).var(axis=1) / (spread.sum(axis=1) ** 2 + 1e-3)
-    colourless = (detail - detail[:, [GREEN]]).std(axis=2).max(axis=1) < 0.05 * spread[:, GREEN]
+    # The half is what rounding to bytes adds.
+    colourless = (detail - detail[:, [GREEN]]).std(axis=2).max(axis=1) < 0.5 + 0.05 * spread[:, GREEN]
     may_be_cell = (length < _FIELD_SIDE) & ~_is_green(thumbnails)
     clear, probable = is_cut_out_cell(pixels, thumbnails), np.zeros(len(pixels), dtype=bool)
     if (rest := ~clear).any():
