@@ -14,11 +14,11 @@ from sklearn.metrics import accuracy_score, roc_auc_score
 from sklearn.model_selection import train_test_split
 
 from giemsa.datamodules import ClinicalTable
-from giemsa.datamodules.splits import deal
+from giemsa.datamodules.splits import stratified_group_split
 from giemsa.lightning_modules import ClinicalEnsembles
-from giemsa.lightning_modules.table_models import TITLES
-from giemsa.lightning_modules.table_pipelines import Recipe
-from giemsa.lightning_modules.table_search import Folds, tuned
+from giemsa.lightning_modules.tables.models import TITLES
+from giemsa.lightning_modules.tables.pipelines import Recipe
+from giemsa.lightning_modules.tables.search import Folds, tuned
 
 
 def one_split(
@@ -30,7 +30,9 @@ def one_split(
     if leak:
         rows = RandomOverSampler(random_state=seed).fit_resample(rows[:, None], labels)[0].ravel()
     train, test = train_test_split(rows, test_size=0.3, stratify=labels[rows], random_state=seed)
-    folds = Folds(values[train], labels[train], deal(np.arange(len(train)), labels[train], [1.0] * 5, seed))
+    folds = Folds(
+        values[train], labels[train], stratified_group_split(np.arange(len(train)), labels[train], [1.0] * 5, seed)
+    )
     results = []
     for name in ["random_forest"] if shuffled else TITLES:
         balanced = Recipe(name, {}, data.columns, "none" if leak else "oversample", spearman, seed)

@@ -15,12 +15,13 @@ from lightning import Callback, Trainer, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from PIL import Image
 
-from giemsa import hardware
 from giemsa.batches import to_images
 from giemsa.commands.fit import open_session
+from giemsa.commands.options import parse_options
 from giemsa.commands.session import Session
 from giemsa.explain import Lime, Subject
 from giemsa.lightning_modules import ImageClassifier
+from giemsa.runtime import hardware
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PRECISION = hardware.best_precision(DEVICE.type)
@@ -60,8 +61,8 @@ def session_of(preset: str, data: str, out: str, *flags: str) -> Session:
     weights = ["--model.weights=none"] if preset == "xception" else []
     quiet = ["--explanations.samples=0", "--wandb.mode=disabled", "--data.split_by=image"]
     return open_session(
-        "fit", ["--config", preset, f"--data.path={data}", f"--run_dir={out}", *weights, *quiet, *flags]
-    )[0]
+        parse_options("fit", ["--config", preset, f"--data.path={data}", f"--run_dir={out}", *weights, *quiet, *flags])
+    )
 
 
 def giemsa(preset: str, data: str, out: str, *flags: str) -> dict:

@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from giemsa.datamodules.synthetic_table import draw_table
+from giemsa.datamodules.tables.synthetic import draw_table
 
 
 def main() -> None:

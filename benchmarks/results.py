@@ -14,7 +14,7 @@ from pathlib import Path
 from results_tables import STUDY, Results
 
 from giemsa.files import read_csv, write_text
-from giemsa.run_files import RunFiles, json_if_there
+from giemsa.runs.files import RunFiles, json_if_there
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
 HALF = "half-the-patients"

@@ -10,7 +10,7 @@ from giemsa.evaluation.intervals import Estimate
 from giemsa.evaluation.metrics import measure
 from giemsa.evaluation.patients import likely_mislabelled
 from giemsa.files import read_csv
-from giemsa.run_files import RunFiles, json_if_there
+from giemsa.runs.files import RunFiles, json_if_there
 
 Table = list[list[str]]
 

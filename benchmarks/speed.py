@@ -16,7 +16,7 @@ from pathlib import Path
 import pandas as pd
 from PIL import Image
 
-from giemsa.datamodules.image_listing import find_patients, list_images
+from giemsa.datamodules.images.listing import find_patients, list_images
 from giemsa.datamodules.splits import assign_splits
 
 ONE_EPOCH = ("--trainer.max_epochs=1", "--model.test_time_flips=false")

@@ -1,12 +1,36 @@
-"""What data modules and models agree on."""
+"""The batches that data modules give to models."""
+
+from typing import NotRequired, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
 
-# `row` (position in the samples table), `label` (class index, or -1), `weight` (0 for padding), and the
-# inputs: `pixels` or cached `features`, and in training `draws` and `scale`.
-Batch = dict[str, Tensor]
+
+class Batch(TypedDict):
+    """`row` is a sample's position in the samples table, `label` its class index or -1, and `weight` 0 if padding."""
+
+    row: Tensor
+    label: Tensor
+    weight: Tensor
+    # In training only: random numbers for each sample, and what makes the ranks' summed losses a mean.
+    draws: NotRequired[Tensor]
+    scale: NotRequired[Tensor]
+
+
+class ImageBatch(Batch):
+    """It holds pixels, or else the cached features of a frozen part of the network."""
+
+    pixels: NotRequired[Tensor]
+    features: NotRequired[Tensor]
+
+
+class TableBatch(Batch):
+    values: Tensor
+
+
+# What a model gives for a batch: tensors by name, each with one entry for each sample.
+Outputs = dict[str, Tensor]
 
 # Uniform random numbers that come with each training sample, for its augmentation.
 DRAWS = 48

@@ -4,16 +4,13 @@ import hashlib
 import pickle
 import zipfile
 import zlib
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from giemsa.errors import UserError
-from giemsa.files import replacing
-from giemsa.ledger import Ledger
-from giemsa.provenance import Provenance
+from giemsa.files import Guard, replacing
 
 FORMAT_VERSION = 2
 KEY = "giemsa"
@@ -49,15 +46,8 @@ def require_whole(path: Path) -> None:
         raise UserError(f"{path} is damaged, or is not a giemsa checkpoint. Restore it from a copy, or train again.")
 
 
-def provenance_of(checkpoint: Checkpoint) -> Provenance | None:
-    entry = checkpoint[KEY]
-    if not (fields := entry["private"].get("provenance")):
-        return None
-    return Provenance(**{"holds_typed_ids": entry["format_version"] == 1, **fields})
-
-
-def save(checkpoint: Checkpoint, path: Path, ledger: Ledger | None = None) -> None:
-    with replacing(path, ledger) as partial, partial.open("wb") as file:
+def save(checkpoint: Checkpoint, path: Path, guard: Guard | None = None) -> None:
+    with replacing(path, guard) as partial, partial.open("wb") as file:
         try:
             torch.save(checkpoint, file)
         except RuntimeError as error:
@@ -67,17 +57,6 @@ def save(checkpoint: Checkpoint, path: Path, ledger: Ledger | None = None) -> No
             raise
 
 
-def of_model(model: Any, weights: dict[str, torch.Tensor]) -> Checkpoint:
-    """The model without the trainer's state. Unlike the trainer's own saving, this needs no other rank."""
-    checkpoint = {
-        "state_dict": {name: tensor.cpu() for name, tensor in weights.items()},
-        "hyper_parameters": dict(model.hparams),
-        "pytorch-lightning_version": version("lightning"),
-    }
-    model.on_save_checkpoint(checkpoint)
-    return checkpoint
-
-
 def public(checkpoint: Checkpoint) -> Checkpoint:
     """The model without anything about the training data or the machine: fit to be shared."""
     return {**{name: checkpoint[name] for name in _MODEL_ENTRIES}, KEY: {**checkpoint[KEY], "private": {}}}
@@ -85,7 +64,7 @@ def public(checkpoint: Checkpoint) -> Checkpoint:
 
 def fingerprint_of(checkpoint: Checkpoint) -> str:
     """The same for checkpoints that make the same predictions."""
-    digest = hashlib.sha256(repr((checkpoint[KEY]["decision"], checkpoint[KEY]["model"].get("search"))).encode())
+    digest = hashlib.sha256(repr((checkpoint[KEY].get("decision"), checkpoint[KEY]["model"].get("search"))).encode())
     for tensor in checkpoint["state_dict"].values():
         digest.update(tensor.contiguous().numpy().tobytes())
     return digest.hexdigest()[:32]

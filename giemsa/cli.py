@@ -7,20 +7,12 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from giemsa.commands import presets, slurm, usage
-from giemsa.commands.arguments import take
+from giemsa.commands import presets
+from giemsa.commands.options import COMMANDS, help_for, parse_options
 from giemsa.errors import UserError
-from giemsa.interruption import Interrupted, handle_stop_signals, stop_now
+from giemsa.runs import slurm
+from giemsa.runtime.signals import Interrupted, handle_stop_signals, stop_now
 
-_MODULES = {
-    "fit": "fit",
-    "check": "check",
-    "test": "score",
-    "predict": "score",
-    "explain": "score",
-    "export": "export",
-    "compare": "compare",
-}
 # Advice from the libraries that does not apply to how giemsa uses them.
 _NEEDLESS_WARNINGS = (
     "LightningCLI's args parameter",
@@ -42,14 +34,15 @@ def main(args: Sequence[str] | None = None) -> None:
     command, *flags = list(sys.argv[1:] if args is None else args) or ["--help"]
     restore_handlers = handle_stop_signals(stop_now)
     try:
-        if (text := usage.help_for(command, flags)) is not None:
+        if (text := help_for(command, flags)) is not None:
             print(text)
             return
         # Before the libraries load, which takes seconds.
-        for config in take(flags, "--config", "-c")[0]:
+        options = parse_options(command, flags)
+        for config in options.config:
             presets.resolve(config)
         with _quiet_libraries():
-            importlib.import_module(f"giemsa.commands.{_MODULES[command]}").run(command, flags)
+            importlib.import_module(f"giemsa.commands.{COMMANDS[command].module}").run(options)
     except Interrupted as interruption:
         sys.exit(slurm.after_interruption(interruption.signal))
     except Exception as error:

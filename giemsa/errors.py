@@ -9,7 +9,7 @@ class UserError(Exception):
     """A problem with the input or the settings. Its message gives the cause and the fix."""
 
 
-def some(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
+def format_list(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
     """List the first few items for a message, and count the rest."""
     names = [str(item) for item in items]
     rest = [f"and {len(names) - most:,} more"] if len(names) > most else []

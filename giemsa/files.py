@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,9 @@ from typing import Any
 import pandas as pd
 
 from giemsa.errors import UserError
-from giemsa.ledger import Ledger
+
+# Called with the target and its new content, just before the one is replaced by the other.
+Guard = Callable[[Path, Path], None]
 
 # What a spreadsheet would run as a formula, and text that already looks escaped. Negative numbers are safe.
 _NEEDS_ESCAPE = re.compile(r"^(?!-\d+(\.\d+)?$)(?='*[=+\-@\t\r])")
@@ -20,7 +22,7 @@ _TEXT_COLUMNS = ("id", "patient", "label", "prediction", "split", "digest", "rea
 
 
 @contextmanager
-def replacing(target: Path, ledger: Ledger | None = None) -> Iterator[Path]:
+def replacing(target: Path, guard: Guard | None = None) -> Iterator[Path]:
     """Yield a path beside `target`, which replaces it once it is whole and on disk."""
     target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f".{target.name}.partial")
@@ -28,20 +30,20 @@ def replacing(target: Path, ledger: Ledger | None = None) -> Iterator[Path]:
         yield partial
         with partial.open("rb+") as written:
             os.fsync(written.fileno())
-        if ledger is not None:
-            ledger.before_replacing(target, partial)
+        if guard is not None:
+            guard(target, partial)
         partial.replace(target)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_text(path: Path, text: str, ledger: Ledger | None = None) -> None:
-    with replacing(path, ledger) as partial:
+def write_text(path: Path, text: str, guard: Guard | None = None) -> None:
+    with replacing(path, guard) as partial:
         partial.write_text(text, encoding="utf-8", newline="")
 
 
-def write_json(path: Path, content: Any, ledger: Ledger | None = None) -> None:
-    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n", ledger)
+def write_json(path: Path, content: Any, guard: Guard | None = None) -> None:
+    write_text(path, json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n", guard)
 
 
 def read_json(path: Path) -> Any:
@@ -49,7 +51,7 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_text(encoding="utf-8"))
 
 
-def write_csv(path: Path, table: pd.DataFrame, ledger: Ledger | None = None) -> None:
+def write_csv(path: Path, table: pd.DataFrame, guard: Guard | None = None) -> None:
     """Write a table whose text stays text in a spreadsheet: a would-be formula gets a leading apostrophe."""
 
     def escape(value: object) -> object:
@@ -57,7 +59,7 @@ def write_csv(path: Path, table: pd.DataFrame, ledger: Ledger | None = None) -> 
 
     text_columns = table.select_dtypes(exclude=["number", "bool"]).columns
     safe = table.assign(**{name: table[name].map(escape) for name in text_columns}).rename(columns=escape)
-    write_text(path, safe.to_csv(index=False, lineterminator="\n"), ledger)
+    write_text(path, safe.to_csv(index=False, lineterminator="\n"), guard)
 
 
 def read_csv(path: Path) -> pd.DataFrame:

@@ -47,7 +47,7 @@ def isolated(shared, tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def cells(shared):
     """Class folders and manifest.csv of about 130 synthetic cells."""
-    from giemsa.datamodules.synthetic_cells import draw_cells
+    from giemsa.datamodules.images.synthetic import draw_cells
 
     return shared("cells", lambda folder: draw_cells(folder, patients=12, cells_per_patient=11, seed=1))
 
@@ -59,7 +59,7 @@ def other_cells(shared):
     import pandas as pd
     from PIL import Image
 
-    from giemsa.datamodules.synthetic_cells import draw_cells
+    from giemsa.datamodules.images.synthetic import draw_cells
 
     def build(folder):
         draw_cells(folder, patients=9, cells_per_patient=10, seed=2)
@@ -88,7 +88,7 @@ def tiny_run(shared, cells):
 
 @pytest.fixture(scope="session")
 def table(shared):
-    from giemsa.datamodules.synthetic_table import draw_table
+    from giemsa.datamodules.tables.synthetic import draw_table
 
     def build(folder):
         folder.mkdir()

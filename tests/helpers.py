@@ -79,17 +79,19 @@ def assert_same_run(run, reference):
 def loaded_images(path, **settings):
     """The data module as `fit` would have it."""
     from giemsa.datamodules import CellImages
+    from giemsa.inputs import Purpose
     from giemsa.lightning_modules import ImageClassifier
 
     data = CellImages(str(path), **settings)
-    data.load(ImageClassifier(weights=None, image_size=32), "fit")
+    data.load(ImageClassifier(weights=None, image_size=32).inputs, Purpose.FIT)
     return data
 
 
 def loaded_table(path, **settings):
     from giemsa.datamodules import ClinicalTable
+    from giemsa.inputs import Purpose
     from giemsa.lightning_modules import ClinicalEnsembles
 
     data = ClinicalTable(str(path), **settings)
-    data.load(ClinicalEnsembles(), "fit")
+    data.load(ClinicalEnsembles().inputs, Purpose.FIT)
     return data

@@ -46,19 +46,20 @@ class Record(Callback):
     """Saves each rank's weights at the start and after each epoch, and the rows that it trained on."""
 
     def __init__(self):
-        self.states, self.rows, self.adam_steps = [], [], []
+        self.states, self.rows, self.adam_steps, self.inputs = [], [], [], set()
 
     def on_train_start(self, trainer, module):
         self.on_train_epoch_end(trainer, module)
 
     def on_train_batch_end(self, trainer, module, outputs, batch, batch_idx):
+        self.inputs |= batch.keys() & {"pixels", "features"}
         self.rows += [(trainer.current_epoch, row) for row in batch["row"].cpu()[batch["weight"].cpu() > 0].tolist()]
 
     def on_train_epoch_end(self, trainer, module):
         self.states.append({name: tensor.cpu().clone() for name, tensor in module.state_dict().items()})
         steps = [int(state["step"]) for state in trainer.optimizers[0].state.values()]
         self.adam_steps.append(max(steps, default=0))
-        record = {"states": self.states, "rows": self.rows, "adam_steps": self.adam_steps}
+        record = {"states": self.states, "rows": self.rows, "adam_steps": self.adam_steps, "inputs": self.inputs}
         torch.save(record, Path(trainer.default_root_dir, f"record-{trainer.global_rank}.pt"))
 
 
@@ -75,6 +76,15 @@ class Darkness(Method):
 
     def attribute(self, subject, image, target, seed):
         return Attribution(1 - image[1].numpy(), signed=False)
+
+
+class Target(Method):
+    """Its map is the index of the class that it was asked to explain."""
+
+    name, title = "target", "Target"
+
+    def attribute(self, subject, image, target, seed):
+        return Attribution(np.full(image.shape[1:], target, dtype=np.float32), signed=False)
 
 
 class Nothing(Method):

@@ -11,10 +11,10 @@ from sklearn.metrics import roc_auc_score
 
 from giemsa.errors import UserError
 from giemsa.lightning_modules import ClinicalEnsembles
-from giemsa.lightning_modules.table_models import TITLES
-from giemsa.lightning_modules.table_pipelines import Recipe, SpearmanSelector
-from giemsa.lightning_modules.table_search import Folds
-from giemsa.lightning_modules.table_storage import dump_pipeline, load_pipeline
+from giemsa.lightning_modules.tables.models import TITLES
+from giemsa.lightning_modules.tables.pipelines import Recipe, SpearmanSelector
+from giemsa.lightning_modules.tables.search import Folds
+from giemsa.lightning_modules.tables.storage import dump_pipeline, load_pipeline
 from giemsa.schema import Column
 from tests.helpers import TINY_TABLE, best, giemsa, loaded_table, predictions, read_json, refusal, spawn
 
@@ -129,7 +129,7 @@ def test_a_missing_column_is_named_and_an_unseen_category_is_reported(tiny_table
 
 
 def test_test_takes_its_own_split_or_new_patients_but_not_training_rows(tiny_table_run, table):
-    from giemsa.datamodules.synthetic_table import draw_table
+    from giemsa.datamodules.tables.synthetic import draw_table
 
     flags = ("test", "--ckpt_path", best(tiny_table_run))
     giemsa(*flags, "--run_dir", "own")

@@ -61,7 +61,7 @@ def test_the_demo_learns_and_its_metrics_are_scikit_learns(demo_run):
 
 @pytest.mark.parametrize("shuffled", [False, True])
 def test_shuffled_labels_give_chance(shared, shuffled):
-    from giemsa.datamodules.synthetic_cells import draw_cells
+    from giemsa.datamodules.images.synthetic import draw_cells
 
     folder = shared("marked", lambda folder: draw_cells(folder, 24, 30, seed=5, corner_mark=True))
     manifest = pd.read_csv(folder / "manifest.csv")
@@ -295,5 +295,5 @@ def test_check_reports_counts_and_disk_and_writes_no_run(cells, monkeypatch):
     output = giemsa(*flags)
     assert all(word in output for word in ("patients", "Parasitized", "train", "Feature cache", "Ready"))
     assert not Path("run").exists()
-    monkeypatch.setattr("giemsa.cache.SPARE_BYTES", 2**60)
+    monkeypatch.setattr("giemsa.runtime.cache.SPARE_BYTES", 2**60)
     assert "GIEMSA_CACHE" in refusal(*flags)

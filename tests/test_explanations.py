@@ -13,8 +13,9 @@ from giemsa.datamodules import SyntheticCells
 from giemsa.explain import GradCam, GradCamPlusPlus, IntegratedGradients, Lime, Shap, Subject, faithfulness
 from giemsa.explain.grad_cam import find_layer
 from giemsa.explain.method import blurred
+from giemsa.inputs import Purpose
 from giemsa.lightning_modules import ImageClassifier
-from giemsa.lightning_modules.network import Network
+from giemsa.lightning_modules.images.network import Network
 from tests.helpers import best, giemsa, read_json
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -25,7 +26,7 @@ METHODS = ("gradcam", "gradcam_plus_plus", "integrated_gradients", "shap", "lime
 def demo(demo_run):
     """The demo's model, and one of its true positives."""
     model, data = ImageClassifier.load_from_checkpoint(best(demo_run)), SyntheticCells()
-    data.load(model, "test")
+    data.load(model.inputs, Purpose.TEST)
     row = data.samples.index[data.samples["id"] == pd.read_csv(demo_run / "explanations/cases.csv")["id"][0]]
     subject = Subject(model.network, model.decision.scale, model.decision.shift, to_images(model.background))
     return subject, to_images(data.pixels.array[row])[0]
@@ -214,6 +215,29 @@ def test_the_curves_of_a_model_that_looks_at_one_pixel():
 
 def test_shaps_background_is_from_training_patients(demo_run):
     model, data = ImageClassifier.load_from_checkpoint(best(demo_run)), SyntheticCells()
-    data.load(model, "test")
+    data.load(model.inputs, Purpose.TEST)
     training = {image.tobytes() for image in data.pixels.array[data.rows("train")]}
     assert sum(image.tobytes() in training for image in model.background.numpy()) == 50
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_each_map_explains_the_class_that_was_called(demo_run):
+    methods = '[{"class_path": "tests.probes.Target"}]'
+    giemsa(
+        "test",
+        "--ckpt_path",
+        best(demo_run),
+        "--explanations.methods",
+        methods,
+        "--explanations.samples",
+        4,
+        "--run_dir",
+        "out",
+    )
+    cases = pd.read_csv("out/explanations/cases.csv")
+    explained = [
+        ["Uninfected", "Parasitized"][int(np.load(f"out/explanations/{case}.npz")["target"][0, 0])]
+        for case in cases["case"]
+    ]
+    assert explained == cases["prediction"].tolist()
+    assert len(set(explained)) == 2

@@ -7,7 +7,8 @@ import pytest
 import torch
 from PIL import Image
 
-from giemsa import cache
+from giemsa.inputs import Purpose
+from giemsa.runtime import cache
 from tests.helpers import TINY, callback, giemsa, largest_gap, loaded_images, refusal, weights
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -110,14 +111,14 @@ def test_the_cache_says_why_it_is_off(fit, monkeypatch):
 def test_what_hits_and_misses_the_feature_cache(cells):
     import shutil
 
-    from giemsa.callbacks.feature_cache import Plan
     from giemsa.datamodules import CellImages
+    from giemsa.jobs.cells.feature_cache import Plan
     from giemsa.lightning_modules import ImageClassifier
 
     def folder(path=cells, seed=0, size=32, layer="layer2", precision="32-true", **data_settings):
         model = ImageClassifier("resnet10t", None, size)
         data = CellImages(str(Path(path, "manifest.csv")), **data_settings)
-        data.load(model, "fit")
+        data.load(model.inputs, Purpose.FIT)
         torch.manual_seed(seed)
         model.build(2, None)
         plan = Plan(model, data, [[model.network.backbone.get_submodule(layer)]], precision)
@@ -131,8 +132,9 @@ def test_what_hits_and_misses_the_feature_cache(cells):
 
 
 def test_the_same_weights_with_features_of_another_shape_miss_the_cache(cells, monkeypatch):
-    from giemsa.callbacks.feature_cache import Plan
-    from giemsa.lightning_modules import ImageClassifier, backbones
+    from giemsa.jobs.cells.feature_cache import Plan
+    from giemsa.lightning_modules import ImageClassifier
+    from giemsa.lightning_modules.images import backbones
 
     def store():
         model = ImageClassifier("vit_tiny_patch16_224", None, 32)
@@ -149,7 +151,7 @@ def test_the_same_weights_with_features_of_another_shape_miss_the_cache(cells, m
 
 
 def test_a_killed_build_is_never_read():
-    from giemsa.datamodules.feature_store import FeatureStore
+    from giemsa.datamodules.images.feature_store import FeatureStore
 
     store, computed = FeatureStore(f"killed-{Path.cwd().name}", 150, 1, torch.zeros(2)), []
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageEnhance
 
-from giemsa.datamodules import near_copies
+from giemsa.datamodules.images import near_copies
 from giemsa.errors import UserError
 from giemsa.files import read_csv
 from tests.helpers import ROOT, best, giemsa, loaded_images, predictions, refusal

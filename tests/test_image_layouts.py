@@ -11,7 +11,8 @@ import pandas as pd
 import pytest
 from PIL import Image
 
-from giemsa.datamodules import image_sources, nih
+from giemsa.datamodules.images import nih
+from giemsa.datamodules.images import sources as image_sources
 from giemsa.errors import UserError
 from tests.helpers import TINY, giemsa, loaded_images, refusal
 

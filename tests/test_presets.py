@@ -14,9 +14,9 @@ from giemsa.commands.presets import overlays, presets
 from giemsa.errors import UserError
 from giemsa.explain import Subject
 from giemsa.lightning_modules import ImageClassifier
-from giemsa.lightning_modules.augmentation import Augmentation, Augmenter, flipped
-from giemsa.lightning_modules.batch_norm import FrozenBatchNormAsAffine
-from giemsa.lightning_modules.cut import IMAGES, Steps
+from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter, flipped
+from giemsa.lightning_modules.images.batch_norm import FrozenBatchNormAsAffine
+from giemsa.lightning_modules.images.cut import IMAGES, Steps
 from tests.helpers import giemsa, read_json, refusal
 
 HEADS = {"xception": 2_099_201, "inception_resnet_v2": 1_574_913}
@@ -186,7 +186,7 @@ def test_the_studys_inception_may_lose_its_last_three_lines_at_224_px_but_not_at
 def test_a_model_that_was_trained_at_such_a_size_still_opens(monkeypatch):
     model, images = ImageClassifier("convnext_atto", None, 34), torch.rand(1, 3, 34, 34)
     with monkeypatch.context() as as_released:
-        as_released.setattr("giemsa.lightning_modules.image_classifier.require_full_coverage", lambda *_: None)
+        as_released.setattr("giemsa.lightning_modules.images.classifier.require_full_coverage", lambda *_: None)
         model.build(2, None)
     model.classes = ["healthy", "infected"]
     checkpoint.save(checkpoint.of_model(model, model.state_dict()), Path("model.ckpt"))

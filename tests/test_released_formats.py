@@ -8,10 +8,13 @@ import pytest
 import torch
 
 from giemsa import checkpoint
+from giemsa.commands.fit import open_session
+from giemsa.commands.options import parse_options
 from giemsa.datamodules import ClinicalTable
+from giemsa.inputs import Purpose
 from giemsa.lightning_modules import ClinicalEnsembles
-from giemsa.report.run_page import write_report
-from giemsa.run_files import RunFiles
+from giemsa.report.page import render_report
+from giemsa.runs.files import RunFiles
 from tests.helpers import ROOT, best, giemsa, predictions, refusal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -34,8 +37,9 @@ def test_a_released_checkpoint_predicts_and_explains_as_it_did(kind, data):
 def test_a_released_run_folder_opens(kind):
     files = RunFiles(shutil.copytree(FORMAT_1 / kind, "run"))
     assert "test samples correctly" in giemsa("compare", "run")
-    write_report(files)
-    assert "synthetic" in files.report.read_text()
+    job = open_session(parse_options("fit", ["--config", str(files.config), "--run_dir", "run"])).job
+    assert "synthetic" in render_report(job.results())
+    assert "This run is finished" in giemsa("fit", "--config", files.config, "--run_dir", "run")
     assert "Ready" in giemsa("check", "--config", files.config, "--run_dir", "again")
 
 
@@ -54,7 +58,7 @@ def test_all_six_models_are_migrated_and_saved_again(version):
     checkpoint.save(checkpoint.of_model(migrated, {}), Path("again.ckpt"))
     assert b"schema.json" not in Path("again.ckpt").read_bytes()
     data = ClinicalTable(str(BY_VERSION / "rows.csv"))
-    data.load(migrated, "predict")
+    data.load(migrated.inputs, Purpose.PREDICT)
     expected = pd.read_csv(BY_VERSION / f"{version}-expected.csv").drop(columns=["probability", "prediction"])
     for model in (migrated, ClinicalEnsembles.load_from_checkpoint("again.ckpt")):
         found = {f"{name} {variant}": model.probability(data.values, name, variant) for name, variant in model.variants}

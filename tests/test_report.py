@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
-from giemsa.report.run_page import write_report
-from giemsa.run_files import RunFiles
-from tests.helpers import TINY, TINY_TABLE, giemsa
+from giemsa.commands.fit import open_session
+from giemsa.commands.options import parse_options
+from giemsa.report.page import render_report
+from giemsa.runs.files import RunFiles
+from tests.helpers import TINY, TINY_TABLE, best, giemsa
 
 HOSTILE = '=1+1<img src=x onerror="document.title=1">$\\bad{$'
 
@@ -33,6 +35,12 @@ def opened(browser, run, width=1200):
     assert errors == []
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert (
+        page.evaluate(
+            "[...document.querySelectorAll('.scroll')].filter(box => box.scrollWidth > box.clientWidth).length"
+        )
+        == 0
+    )
     return page
 
 
@@ -53,6 +61,24 @@ def test_the_verdict_comes_first_and_the_gallery_filters(browser, demo_run):
 @pytest.mark.parametrize("run", ["demo_run", "table_run"])
 def test_it_fits_a_phone(browser, request, run):
     assert opened(browser, request.getfixturevalue(run), width=360).locator("figure").count() > 10
+
+
+@pytest.mark.usefixtures("no_plots")
+def test_the_words_fit_a_table(tiny_table_run, table):
+    frame = pd.read_csv(table).drop(columns="severe_malaria").assign(haemoglobin=6.0, convulsions="yes")
+    frame[:1].assign(district="Hills", patient="P1").to_csv("one.csv", index=False)
+    output = giemsa("predict", "--ckpt_path", best(tiny_table_run), "--data.path", "one.csv", "--run_dir", "out")
+    assert "The model called this row positive for “severe_malaria”" in output
+    report = Path("out/report.html").read_text()
+    assert "1 of 1 call is marked for referral: of a category that the model never saw (1)." in report
+    assert "too uncertain" not in report
+    assert list(pd.read_csv("out/patients.csv"))[:4] == ["patient", "split", "rows", "called_positive"]
+
+
+def test_no_caption_claims_a_finding(demo_run):
+    report = (demo_run / "report.html").read_text()
+    assert "highest share of wrong calls" in report
+    assert "stands out" not in report
 
 
 def test_file_class_and_patient_names_stay_text(browser, cells):
@@ -106,6 +132,7 @@ def test_the_page_stays_small_with_thousands_of_cases(demo_run):
     for path in (files.cases, files.case_scores):
         table = pd.read_csv(path)
         (pd.concat([table] * 200, ignore_index=True) if path == files.cases else table).to_csv(path, index=False)
-    write_report(files)
+    job = open_session(parse_options("fit", ["--config", "demo", "--run_dir", "run"])).job
+    files.report.write_text(render_report(job.results()))
     assert files.report.stat().st_size < 15e6
     assert "the explanations folder has all" in files.report.read_text()

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from filelock import FileLock
 
-from giemsa.commands import run_folder
+from giemsa.runs import folder as run_folder
 from tests.helpers import TINY, assert_same_run, callback, giemsa, largest_gap, refusal, weights
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -49,6 +50,13 @@ def test_stopping_anywhere_gives_the_uninterrupted_result(command, tiny_run):
     giemsa(*command)
     assert_same_run("run", tiny_run)
     assert Path("run/metrics.json").stat().st_mtime_ns == tested_at
+
+
+def test_a_resumed_stage_trains_on_cached_features(command, tiny_run):
+    stopped(*command, *callback("SignalAt", epoch=2, batch=1))
+    giemsa(*command, *callback("Record"))
+    assert torch.load("run/record-0.pt")["inputs"] == {"features"}
+    assert_same_run("run", tiny_run)
 
 
 def test_order_and_augmentation_survive_a_resume_with_other_workers(command):

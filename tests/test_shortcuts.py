@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
-from giemsa.evaluation.appearance import traits
+from giemsa.evaluation.appearance import measure_traits
 from giemsa.explain import Subject
-from giemsa.lightning_modules.backbones import create_backbone
-from giemsa.lightning_modules.cut import IMAGES, Steps
-from giemsa.modes import forward_only
+from giemsa.lightning_modules.images.backbones import create_backbone
+from giemsa.lightning_modules.images.cut import IMAGES, Steps
+from giemsa.runtime.modes import forward_only
 
 CPU = torch.device("cpu")
 SIDES = st.integers(1, 3) | st.tuples(st.integers(1, 3), st.integers(1, 3))
@@ -82,4 +82,4 @@ def test_the_traits_of_a_known_picture():
     pixels[0, 512:] = (255, 51, 153)
     pixels[0, 512:, ::2, 1] = 153
     expected = {"background": 0.25, "brightness": 2 / 3, "red stain": 0.6, "blue stain": 0.2, "texture": 0.4}
-    assert traits(pixels, np.arange(1)).iloc[0].to_dict() == pytest.approx(expected)
+    assert measure_traits(pixels).iloc[0].to_dict() == pytest.approx(expected)

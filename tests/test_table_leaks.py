@@ -13,8 +13,9 @@ from sklearn.metrics import roc_auc_score
 
 from giemsa import checkpoint
 from giemsa.datamodules import ClinicalTable
-from giemsa.datamodules.synthetic_table import draw_table
+from giemsa.datamodules.tables.synthetic import draw_table
 from giemsa.errors import UserError
+from giemsa.inputs import Purpose
 from giemsa.lightning_modules import ClinicalEnsembles
 from tests.helpers import ROOT, TINY_TABLE, best, giemsa, loaded_table, refusal
 from tests.visits import ID_STYLES, draw_any_visits, draw_visits
@@ -47,7 +48,7 @@ def remembering(data):
 def load_for_test(model, frame):
     frame.to_csv("other.csv", index=False)
     data = ClinicalTable("other.csv")
-    data.load(model, "test")
+    data.load(model.inputs, Purpose.TEST)
     return data
 
 

@@ -10,8 +10,9 @@ import pytest
 
 from giemsa.datamodules import CellImages, ClinicalTable
 from giemsa.datamodules.sheets import read_sheet
-from giemsa.datamodules.synthetic_table import draw_table
+from giemsa.datamodules.tables.synthetic import draw_table
 from giemsa.errors import UserError
+from giemsa.inputs import Purpose
 from giemsa.lightning_modules import ClinicalEnsembles, ImageClassifier
 from tests.helpers import ROOT, TINY_TABLE, best, giemsa, loaded_table, predictions, refusal
 
@@ -60,7 +61,7 @@ def test_another_unit_than_the_models_is_refused(frame):
     model.columns = load(frame.assign(hct=frame["hct"].map("{} g/dL".format))).columns
     frame.assign(hct=frame["hct"].map("{} g/L".format)).to_csv("new.csv", index=False)
     with pytest.raises(UserError, match="learned this column in 'g/dl'"):
-        ClinicalTable("new.csv").load(model, "predict")
+        ClinicalTable("new.csv").load(model.inputs, Purpose.PREDICT)
 
 
 @pytest.mark.parametrize(
@@ -196,11 +197,11 @@ def test_labels_map_by_meaning_or_the_run_stops(frame, trained, ill, well, posit
     frame.assign(severe_malaria=np.where(frame["severe_malaria"], ill, well)).to_csv("new.csv", index=False)
     data = ClinicalTable("new.csv", positive_class=positive_class)
     if understood:
-        data.load(model, "test")
+        data.load(model.inputs, Purpose.TEST)
         assert data.class_indices().tolist() == frame["severe_malaria"].tolist()
     else:
         with pytest.raises(UserError, match="positive_class"):
-            data.load(model, "test")
+            data.load(model.inputs, Purpose.TEST)
 
 
 @pytest.mark.parametrize(
@@ -212,5 +213,5 @@ def test_the_labels_of_images_map_by_meaning_too(cells, trained, names, positive
     manifest.assign(path=f"{cells}/" + manifest["path"], label=np.where(infected, *names)).to_csv("m.csv", index=False)
     model, data = ImageClassifier(weights=None, image_size=32), CellImages("m.csv", positive_class=positive_class)
     model.classes = trained
-    data.load(model, "test")
+    data.load(model.inputs, Purpose.TEST)
     assert data.class_indices().tolist() == data.samples["id"].str.contains("Parasitized").tolist()

@@ -3,53 +3,39 @@
 import gc
 import math
 from dataclasses import asdict, dataclass, field, replace
-from typing import Any, Literal
+from typing import Any
 
-from lightning import Callback, LightningModule, Trainer
+import torch
+from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
+from torch.optim.lr_scheduler import ReduceLROnPlateau
 
-from giemsa.callbacks.context import callbacks_of
-from giemsa.callbacks.feature_cache import FeatureCache
+from giemsa.callbacks.base import JobCallback, callbacks_of
+from giemsa.callbacks.stages import SMALLEST_IMPROVEMENT, Schedule, Stage, one_cycle
 from giemsa.errors import UserError
-from giemsa.lightning_modules import ImageClassifier
-from giemsa.lightning_modules.backbones import require_module
-
-_WARM_UP_SHARE = 0.15
-_SMALLEST_IMPROVEMENT = 1e-4
-
-
-@dataclass
-class Stage:
-    """One stage of training. It starts at its own rate, with fresh optimiser and scheduler state.
-
-    Args:
-        epochs: How long it lasts at most.
-        lr: Its learning rate; the peak, for `one_cycle`.
-        unfreeze: Modules of the backbone that train beside the head, or `all`.
-        schedule: How the rate changes within the stage.
-        patience: End the stage after this many epochs without a better validation loss.
-    """
-
-    epochs: int
-    lr: float
-    unfreeze: Literal["all"] | list[str] = field(default_factory=list)
-    schedule: Literal["plateau", "one_cycle", "constant"] = "plateau"
-    patience: int | None = None
+from giemsa.inputs import Purpose
+from giemsa.jobs.base import AnyJob, job_of
+from giemsa.lightning_modules.base import Model, require_module
+from giemsa.runs.settings import Settings, flatten
+from giemsa.runtime.console import say
 
 
 @dataclass
 class _Progress:
+    """How far the current stage has come. Its scheduler is rebuilt from this on a resume."""
+
     stage: int = 0
     first_epoch: int = 0
-    best_loss: float = math.inf
-    epochs_since_best: int = 0
-    rate_factor: float = 1.0
+    # Format 1 did not count them.
+    steps: int | None = 0
+    # The monitored metric after each epoch, or None where there was no validation.
+    monitored: list[float | None] = field(default_factory=list)
 
 
-class StagedFinetuning(Callback):
+class StagedFinetuning(JobCallback):
     """Trains the head and chosen parts of the backbone, stage by stage. What is frozen stays bit-identical.
 
     Args:
@@ -75,29 +61,53 @@ class StagedFinetuning(Callback):
         stages = stages or []
         if any(stage.epochs < 1 or not stage.lr > 0 for stage in stages) or plateau_patience < 1:
             raise UserError("Each stage needs 1 epoch or more and a rate above 0, and plateau_patience is 1 or more.")
+        if not 0 < plateau_factor <= 1:
+            raise UserError("--finetuning.plateau_factor must be above 0, and 1 at most.")
+        # The feature cache changes the speed only.
+        self._shaping = {
+            "stages": [asdict(stage) for stage in stages],
+            "merge_stages": merge_stages,
+            "plateau_factor": plateau_factor,
+            "plateau_patience": plateau_patience,
+            "min_lr": min_lr,
+            "freeze_batchnorm": freeze_batchnorm,
+        }
         if merge_stages and stages:
             stages = [replace(stages[-1], epochs=sum(stage.epochs for stage in stages), lr=stages[0].lr)]
-        self.stages, self.freeze_batchnorm = stages, freeze_batchnorm
+        self.stages, self.freeze_batchnorm, self.feature_cache = stages, freeze_batchnorm, feature_cache
         self.plateau_factor, self.plateau_patience, self.min_lr = plateau_factor, plateau_patience, min_lr
-        self.feature_cache = FeatureCache() if feature_cache else None
         self.progress = _Progress()
-        # The stage of the epoch that runs or has just run, counted from 1.
-        self.stage_number = 1
-        self._applied: int | None = None
+        self._schedule = Schedule()
+        self._configured_rates: list[float] = []
+        self._entered: int | None = None
+        self._cache_lines: list[str] = []
+        self._validated = False
+        self._last_step = 0
 
-    def trained_modules(self, model: ImageClassifier) -> list[list[nn.Module]]:
+    def trained_modules(self, model: Model) -> list[list[nn.Module]]:
         """The parts of the backbone that each stage trains."""
-        backbone = model.network.backbone
         return [
-            [backbone]
+            [model.finetuned_backbone()]
             if stage.unfreeze == "all"
-            else [require_module(backbone, name, "A stage") for name in stage.unfreeze]
+            else [require_module(model.finetuned_backbone(), name, "A stage") for name in stage.unfreeze]
             for stage in self.stages
         ]
 
+    def check(self, job: AnyJob, purpose: Purpose) -> None:
+        if purpose.learns and self.stages:
+            job.model.finetuned_backbone()
+            self.trained_modules(job.model)
+        elif purpose.learns and job.trainer.max_epochs == -1 and job.trainer.max_steps < 0:
+            raise UserError("Nothing says how long to train. Give finetuning.stages or --trainer.max_epochs.")
+
+    def shaping_settings(self) -> Settings:
+        return flatten(self._shaping, "finetuning")
+
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == "fit" and self.stages and not isinstance(pl_module, ImageClassifier):
-            raise UserError("Fine-tuning stages are for image models. Use one preset, or set finetuning.stages to [].")
+        if stage == "fit" and self.stages:
+            job_of(trainer).model.default_lr = self.stages[0].lr
+            if trainer.global_step == 0:
+                self.progress = _Progress()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.stages:
@@ -105,53 +115,57 @@ class StagedFinetuning(Callback):
         for stopper in callbacks_of(trainer, EarlyStopping):
             # At the epoch's end it would come after this callback, too late to end only the stage.
             stopper._check_on_train_epoch_end = False
-        self._applied = None
+        # Before a resume restores the optimiser, with the rates of its moment.
+        self._configured_rates = [group["lr"] for group in trainer.optimizers[0].param_groups]
+        self._entered = None
         self._limit_epochs(trainer)
         # Here and not later, since a loader may read ahead before training starts.
         if not self._finished:
-            self._enter_stage(trainer, pl_module)
+            self._enter_stage(trainer)
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.stages:
-            self._set_modes(pl_module)
+            self._set_modes(trainer)
+            self._start_schedule(trainer)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if not self.stages:
-            return
-        self._enter_stage(trainer, pl_module)
-        self._set_modes(pl_module)
-        if trainer.current_epoch == self.progress.first_epoch:
-            trainer.optimizers[0].state.clear()
+        if self.stages:
+            self._enter_stage(trainer)
+            self._set_modes(trainer)
+            if trainer.current_epoch == self.progress.first_epoch:
+                trainer.optimizers[0].state.clear()
 
-    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        if not self.stages:
-            return
-        stage = self.stages[self.progress.stage]
-        peak = stage.lr * (pl_module.lr / self.stages[0].lr if pl_module.lr else 1)
-        rate = max(peak * self.progress.rate_factor, min(self.min_lr, peak))
-        if stage.schedule == "one_cycle":
-            epochs = (
-                trainer.current_epoch - self.progress.first_epoch + (batch_idx + 0.5) / trainer.num_training_batches
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if self.stages:
+            pl_module.log(
+                "stage", float(self.progress.stage + 1), on_step=False, on_epoch=True, reduce_fx="max", batch_size=1
             )
-            rate = peak * _one_cycle(epochs / stage.epochs)
-        for group in trainer.optimizers[0].param_groups:
-            group["lr"] = rate
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if self.stages and trainer.global_step > self._last_step:
+            self._last_step, self.progress.steps = trainer.global_step, (self.progress.steps or 0) + 1
+            self._schedule.after_step()
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._validated = not trainer.sanity_checking
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.stages:
             return
-        progress, stage = self.progress, self.stages[self.progress.stage]
-        if (loss := trainer.callback_metrics.get("val_loss")) is not None:
-            improved = float(loss) < progress.best_loss - _SMALLEST_IMPROVEMENT
-            progress.best_loss = float(loss) if improved else progress.best_loss
-            progress.epochs_since_best = 0 if improved else progress.epochs_since_best + 1
-            if stage.schedule == "plateau" and not improved and progress.epochs_since_best % self.plateau_patience == 0:
-                progress.rate_factor *= self.plateau_factor
-        out_of_patience = stage.patience is not None and progress.epochs_since_best >= max(stage.patience, 1)
+        progress, model = self.progress, job_of(trainer).model
+        value = trainer.callback_metrics.get(model.monitor) if self._validated and model.monitor else None
+        self._validated = False
+        progress.monitored.append(None if value is None else float(value))
+        self._schedule.after_epoch(progress.monitored[-1])
         next_epoch = trainer.current_epoch + 1
-        if _take_over_early_stop(trainer) or out_of_patience or next_epoch - progress.first_epoch >= stage.epochs:
+        is_complete = next_epoch - progress.first_epoch >= self.stages[progress.stage].epochs
+        if _take_over_early_stop(trainer) or self._is_out_of_patience(model) or is_complete:
             self.progress = _Progress(progress.stage + 1, next_epoch)
             self._limit_epochs(trainer)
+            if not self._finished:
+                self._start_schedule(trainer)
 
     def state_dict(self) -> dict[str, Any]:
         return asdict(self.progress)
@@ -168,40 +182,74 @@ class StagedFinetuning(Callback):
         limit = trainer.max_epochs
         trainer.fit_loop.max_epochs = planned if limit is None or limit < 0 else min(limit, planned)
 
-    def _enter_stage(self, trainer: Trainer, model: Any) -> None:
-        index = self.progress.stage
-        if self._applied == index:
+    def _start_schedule(self, trainer: Trainer) -> None:
+        """Give the optimiser the stage's rates and a fresh scheduler, and bring that to where the stage stands."""
+        progress, optimizer = self.progress, trainer.optimizers[0]
+        stage, steps_an_epoch = (
+            self.stages[progress.stage],
+            math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches),
+        )
+        for group, configured in zip(optimizer.param_groups, self._configured_rates, strict=True):
+            group["lr"] = group["initial_lr"] = stage.lr * (configured / self.stages[0].lr)
+        self._schedule = Schedule()
+        if stage.schedule == "one_cycle":
+            self._schedule = one_cycle(optimizer, stage.epochs * steps_an_epoch)
+        elif stage.schedule == "plateau" and self.plateau_factor < 1:
+            # torch waits one epoch longer than its patience.
+            scheduler = ReduceLROnPlateau(
+                optimizer,
+                job_of(trainer).model.mode,
+                self.plateau_factor,
+                patience=self.plateau_patience - 1,
+                threshold=SMALLEST_IMPROVEMENT,
+                threshold_mode="abs",
+                min_lr=self.min_lr,
+                eps=0,
+            )
+            self._schedule = Schedule(scheduler)
+        if progress.steps is None:
+            progress.steps = trainer.global_step - progress.first_epoch * steps_an_epoch
+        for _ in range(progress.steps):
+            self._schedule.after_step()
+        for value in progress.monitored:
+            self._schedule.after_epoch(value)
+        self._last_step = trainer.global_step
+
+    def _is_out_of_patience(self, model: Model) -> bool:
+        if (patience := self.stages[self.progress.stage].patience) is None or model.monitor is None:
+            return False
+        stopper = EarlyStopping(model.monitor, SMALLEST_IMPROVEMENT, patience, mode=model.mode, check_finite=False)
+        values = (torch.tensor(value) for value in self.progress.monitored if value is not None)
+        return any(stopper._evaluate_stopping_criteria(value)[0] for value in values)
+
+    def _enter_stage(self, trainer: Trainer) -> None:
+        index, job = self.progress.stage, job_of(trainer)
+        if self._entered == index:
             return
-        self._applied, self.stage_number = index, index + 1
-        trained = self.trained_modules(model)
-        model.network.backbone.requires_grad_(False)
+        self._entered, trained = index, self.trained_modules(job.model)
+        job.model.finetuned_backbone().requires_grad_(False)
         for module in trained[index]:
             module.requires_grad_(True)
-        model.zero_grad()
-        if self.feature_cache:
-            self.feature_cache.serve(trainer, model, trained, index)
+        job.model.zero_grad()
+        if self.feature_cache and (lines := job.enter_stage(trained, index)) != self._cache_lines:
+            say("\n".join(lines))
+            self._cache_lines = lines
         if isinstance(trainer.strategy, DDPStrategy):
             # DDP synchronises only what trained when it wrapped the model, so it must wrap it again.
-            trainer.strategy.model = model
+            trainer.strategy.model = job.model
             gc.collect()
             trainer.strategy.configure_ddp()
 
-    def _set_modes(self, model: Any) -> None:
+    def _set_modes(self, trainer: Trainer) -> None:
+        model = job_of(trainer).model
         model.train()
-        model.network.backbone.eval()
+        model.finetuned_backbone().eval()
         for module in self.trained_modules(model)[self.progress.stage]:
             module.train()
         if self.freeze_batchnorm:
             for module in model.modules():
                 if isinstance(module, _BatchNorm):
                     module.eval()
-
-
-def _one_cycle(done: float) -> float:
-    """The share of the peak rate: a cosine up from a twenty-fifth, then a cosine down to nothing."""
-    if done < _WARM_UP_SHARE:
-        return 0.04 + 0.96 * math.sin(math.pi / 2 * done / _WARM_UP_SHARE) ** 2
-    return math.cos(math.pi / 2 * (done - _WARM_UP_SHARE) / (1 - _WARM_UP_SHARE)) ** 2
 
 
 def _take_over_early_stop(trainer: Trainer) -> bool:

@@ -1,16 +1,14 @@
-"""The report, as the last step of a run."""
+"""The report, as a step at the end of a run."""
 
-from lightning import Callback, LightningModule, Trainer
+from giemsa.callbacks.base import JobCallback
+from giemsa.callbacks.evaluation import Evaluation
+from giemsa.jobs.finishing import FinishingPlan
 
-from giemsa.callbacks.context import files_of, is_first
 
+class Report(JobCallback):
+    """Writes report.html from the job's results."""
 
-class Report(Callback):
-    """Draws the plots and writes report.html from the files of the run folder."""
+    needs = Evaluation
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        # Imported late: Matplotlib takes a second that a config error should not wait for.
-        from giemsa.report.run_page import write_report
-
-        if is_first(trainer) and stage != "validate":
-            write_report(files_of(trainer))
+    def add_step(self, plan: FinishingPlan) -> None:
+        plan.report = True

@@ -5,21 +5,27 @@ import secrets
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, Literal
 
-import pandas as pd
-from lightning import Callback, LightningModule, Trainer
+from lightning import LightningModule, Trainer
 
 from giemsa import checkpoint as checkpoints
-from giemsa.callbacks.context import callbacks_of, files_of, is_first
-from giemsa.callbacks.history import History
-from giemsa.callbacks.shared_results import MOST_ROWS, SharedResults
-from giemsa.console import say
+from giemsa.callbacks.base import JobCallback, callbacks_of
+from giemsa.callbacks.evaluation import Evaluation
 from giemsa.files import write_text
-from giemsa.run_files import RunFiles, json_if_there
+from giemsa.jobs.base import job_of
+from giemsa.jobs.finishing import FinishingPlan
+from giemsa.report.results import Results
+from giemsa.runs.files import RunFiles
+from giemsa.runs.settings import Settings
+from giemsa.runtime.console import say
+from giemsa.runtime.ranks import is_first_rank
+
+MOST_ROWS = 10_000
 
 
-class Wandb(Callback):
+class Wandb(JobCallback):
     """Logs curves, tables, pictures and the model. Whatever goes wrong here, the run goes on.
 
     Args:
@@ -50,33 +56,43 @@ class Wandb(Callback):
         self.include_private, self.timeout = include_private, timeout
         self._run: Any = None
 
+    def loggers(self, asked: Any, run_dir: Path) -> Any:
+        """The trainer's `logger` argument, given the user's."""
+        return asked
+
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        self._job = job_of(trainer)
+
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if is_first(trainer):
-            self.start(files_of(trainer), self._config_of(pl_module))
+        if is_first_rank(trainer):
+            self.start(self._job.files, self._config())
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        scores = {name: float(value) for name, value in trainer.callback_metrics.items()}
         if self._run is not None:
             with self._never_failing():
-                for history in callbacks_of(trainer, History):
-                    self._run.log(history.rows[-1])
+                self._run.log({"epoch": trainer.current_epoch, **scores})
+
+    def add_step(self, plan: FinishingPlan) -> None:
+        plan.publishers.append(lambda results: self.publish(self._job.files, self._config(), results))
 
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        files = files_of(trainer)
-        if (
-            is_first(trainer)
-            and stage in ("test", "predict")
-            and (files.metrics.exists() or files.explanations.exists())
-        ):
-            self.start(files, self._config_of(pl_module))
+        if not callbacks_of(trainer, Evaluation):
+            self.finish()
+
+    def publish(self, files: RunFiles, config: Settings, results: Results) -> None:
+        """Log the results and end the run. Bare predictions start none."""
+        if self._run is None and (results.metrics or results.figures or results.cases):
+            self.start(files, config)
         if self._run is not None:
             with self._never_failing():
-                self._log_results(files)
+                self._log_results(files, results)
             self.finish()
 
     def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
         self.finish(exit_code=1)
 
-    def start(self, files: RunFiles, config: dict[str, Any]) -> None:
+    def start(self, files: RunFiles, config: Settings) -> None:
         if self.mode == "disabled":
             return
         with self._never_failing():
@@ -99,18 +115,6 @@ class Wandb(Callback):
                     wandb.teardown(exit_code=1)
             self._run = self._init(files, id_file.read_text(), config)
 
-    def log_tables_and_plots(self, tables: dict[str, pd.DataFrame], plots: dict[str, Any]) -> None:
-        if self._run is None:
-            return
-        with self._never_failing():
-            import wandb
-
-            logged: dict[str, Any] = {name: wandb.Image(str(path)) for name, path in plots.items()}
-            logged |= {
-                name: wandb.Table(dataframe=table.head(MOST_ROWS)) for name, table in tables.items() if len(table)
-            }
-            self._run.log(logged)
-
     def finish(self, exit_code: int = 0) -> None:
         run, self._run = self._run, None
         if run is None:
@@ -124,7 +128,7 @@ class Wandb(Callback):
             if self.mode == "offline":
                 say(f"To send this run to W&B: {sync}")
 
-    def _init(self, files: RunFiles, run_id: str, config: dict[str, Any]) -> Any:
+    def _init(self, files: RunFiles, run_id: str, config: Settings) -> Any:
         import wandb
 
         # These would record the command line, the console, paths and the machine's name.
@@ -162,26 +166,29 @@ class Wandb(Callback):
             run.define_metric(pattern, step_metric="epoch")
         return run
 
-    def _config_of(self, model: Any) -> dict[str, Any]:
+    def _config(self) -> Settings:
+        model = self._job.model
         return {**model.run_config, "private": model.private_config} if self.include_private else model.run_config
 
-    def _log_results(self, files: RunFiles) -> None:
+    def _log_results(self, files: RunFiles, results: Results) -> None:
         import wandb
 
-        results = SharedResults(files, self.include_private)
-        self._run.log({f"{row['split']}/{row['metric']}": row["value"] for row in results.estimates()})
-        self._run.summary.update({"faithfulness": json_if_there(files.faithfulness)})
-        self.log_tables_and_plots(results.tables(), results.plots())
-        if cases := results.cases():
-            self._run.log(
-                {
-                    name: [wandb.Image(str(path), caption=caption) for path, caption in pictures]
-                    for name, pictures in cases.items()
-                }
-            )
+        tables = {table.name: table.rows for table in results.tables if self.include_private or not table.private}
+        if self.include_private:
+            tables["predictions"] = results.predictions
+        logged: dict[str, Any] = {**results.scalars()}
+        logged |= {name: wandb.Table(dataframe=rows.head(MOST_ROWS)) for name, rows in tables.items() if len(rows)}
+        for figure in results.figures:
+            if self.include_private or not figure.private:
+                logged[f"plots/{figure.name}"] = wandb.Image(str(figure.path))
+        for case in results.cases:
+            if self.include_private or not case.private:
+                picture = wandb.Image(str(case.path), caption=case.caption)
+                logged.setdefault(f"explanations/{case.name}", []).append(picture)
+        self._run.log(logged)
         if files.best.exists():
-            shared = files.wandb / "staging" / "model.ckpt"
-            checkpoints.save(results.checkpoint(), shared)
+            best, shared = checkpoints.load(files.best), files.wandb / "staging" / "model.ckpt"
+            checkpoints.save(best if self.include_private else checkpoints.public(best), shared)
             artifact = wandb.Artifact(f"model-{self._run.id}", type="model")
             artifact.add_file(str(shared), policy="immutable", skip_cache=True)
             self._run.log_artifact(artifact)

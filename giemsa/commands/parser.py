@@ -9,10 +9,10 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from giemsa.callbacks import Explanations
 from giemsa.commands import presets
-from giemsa.commands.arguments import about_stray_words
-from giemsa.datamodules import SampleDataModule
+from giemsa.commands.options import about_stray_words
+from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
-from giemsa.lightning_modules import Classifier
+from giemsa.lightning_modules.base import Model
 
 _UNKNOWN = re.compile(
     r"[Uu]nrecognized arguments?: --([\w.-]+)"
@@ -40,7 +40,7 @@ class Parser(LightningArgumentParser):
 
     def _about_unknown(self, name: str) -> str:
         known = [action.dest for action in self._actions]
-        for group, base in (("data", SampleDataModule), ("model", Classifier), ("explanations", Explanations)):
+        for group, base in (("data", SampleDataModule), ("model", Model), ("explanations", Explanations)):
             known += [f"{group}.{setting}" for setting in _settings_of(base)]
         by_spelling = {key.rpartition(".")[2]: key for key in known} | {key: key for key in known}
         close = [by_spelling[match] for match in difflib.get_close_matches(name, by_spelling, n=1, cutoff=0.7)]

@@ -1,81 +1,58 @@
 """`giemsa test`, `predict` and `explain`: the commands that start from a checkpoint."""
 
-from contextlib import nullcontext
-from typing import Any
-
-from giemsa.cache import key_of
-from giemsa.checkpoint import Checkpoint, fingerprint_of
-from giemsa.commands.arguments import take
-from giemsa.commands.run_folder import RunFolder
-from giemsa.commands.session import Session
-from giemsa.commands.stored_settings import checkpoint_in, refuse_changes, settings_from, shared_and_private
-from giemsa.console import say
-from giemsa.datamodules.base import Purpose
+from giemsa import workflows
+from giemsa.checkpoint import fingerprint_of
+from giemsa.commands.closing import say_results
+from giemsa.commands.options import Options
+from giemsa.commands.session import Session, checkpoint_in
 from giemsa.errors import UserError
-from giemsa.report.verdict import closing_lines
-from giemsa.run_files import RunFiles
+from giemsa.inputs import Purpose
+from giemsa.runs.settings import Settings, refuse_changes, settings_from, shared_and_private
+from giemsa.runtime.cache import key_of
+from giemsa.runtime.console import say
+
+_SPLIT_SETTINGS = ("folds", "fold", "split_by")
 
 
-def run(command: str, flags: list[str]) -> None:
-    session, checkpoint = open_session(command, flags)
-    trainer, model, data = session.trainer, session.model, session.datamodule
-    if command == "predict" and data.path is None:
+def run(options: Options) -> None:
+    session = open_session(options)
+    if options.command == "predict" and session.datamodule.path is None:
         raise UserError("Give --data.path: the images or the table to call.")
-    purpose: Purpose = "test" if command == "test" else "predict"
-    files = RunFiles(session.run_dir)
-    folder = RunFolder(files, command)
-    with folder.held() if trainer.is_global_zero else nullcontext():
-        data.load(model, purpose)
-        session.check_explanations()
-        if trainer.is_global_zero:
-            identity = {
-                "checkpoint": fingerprint_of(checkpoint),
-                "data": data.fingerprint("id", "label", "digest", "split"),
-            }
-            folder.require_same(identity)
-            folder.begin(identity, afresh=True)
-            session.save_settings(files.config)
-        if purpose == "test":
-            trainer.test(model, datamodule=data, verbose=False)
-        else:
-            trainer.predict(model, datamodule=data, return_predictions=False)
-        if trainer.is_global_zero:
-            folder.finish()
-            if files.best.exists():
-                say(f"The recalibrated model: {files.best}")
-            say("\n".join(["", *closing_lines(files)]))
+    job, purpose = session.job, Purpose.TEST if options.command == "test" else Purpose.PREDICT
+    results = workflows.score(job, options.command, purpose, session.settings)
+    if session.datamodule.local_patients and job.files.best.exists():
+        say(f"The recalibrated model: {job.files.best}")
+    say_results(results, job.files)
 
 
-def open_session(command: str, flags: list[str]) -> tuple[Session, Checkpoint]:
-    checkpoint = checkpoint_in(flags)
+def open_session(options: Options) -> Session:
+    """The session, with the checkpoint's settings under those of the command line, and its model restored."""
+    checkpoint = checkpoint_in(options)
     if checkpoint is None:
-        if any(flag == "--help_all" or flag.endswith(".help") for flag in flags):
-            Session(command, flags, {})
+        if options.asks_for_help:
+            Session(options, {})
         raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a run.")
-    stored = settings_from(checkpoint)
-    base: dict[str, Any] = {
-        **settings_from(checkpoint),
-        "run_dir": f"runs/{command}-{key_of(flags, fingerprint_of(checkpoint))[:8]}",
-    }
+    stored, base = settings_from(checkpoint), settings_from(checkpoint)
+    key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
+    base["run_dir"] = f"runs/{options.command}-{key[:8]}"
     if explanations := base.get("explanations"):
         arguments = explanations.setdefault("init_args", {})
-        if command == "explain":
+        if options.command == "explain":
             arguments |= {"thorough": True, "samples": arguments.get("samples") or None}
-        elif command == "predict":
+        elif options.command == "predict":
             arguments["samples"] = 0
-    if take(flags, "--data.local_patients")[0] and base["evaluation"]["threshold"] == 0.5:
+    if options.sets("--data.local_patients") and base["evaluation"]["threshold"] == 0.5:
         # Calibrated to a laboratory's low share of infected cells, 0.5 would miss many of them.
         base["evaluation"]["threshold"] = "balanced"
-    session = Session(command, flags, base)
-    fixed = ("model",) if session.datamodule.local_patients else ("model", "evaluation")
-    refuse_changes(stored, session.settings, fixed)
-    split_settings = ("folds", "fold", "split_by")
-    before, after = (
-        {"data": {name: settings["data"]["init_args"].get(name) for name in split_settings}}
-        for settings in (stored, session.settings)
-    )
-    refuse_changes(before, after, ("data",))
+    session = Session(options, base)
+    recalibrates = bool(session.datamodule.local_patients)
+    refuse_changes(stored, session.settings, ["model"] if recalibrates else ["model", "evaluation"])
+    refuse_changes(_split_settings(stored), _split_settings(session.settings), ["data"])
     session.model.restore(checkpoint)
-    if session.datamodule.local_patients:
+    if recalibrates:
         session.model.run_config, session.model.private_config = shared_and_private(session.settings)
-    return session, checkpoint
+    return session
+
+
+def _split_settings(settings: Settings) -> Settings:
+    return {"data": {name: settings["data"].get("init_args", {}).get(name) for name in _SPLIT_SETTINGS}}

@@ -9,16 +9,19 @@ from lightning import Trainer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from giemsa import console, hardware
+from giemsa import checkpoint as checkpoints
 from giemsa.callbacks import Checkpoints, Evaluation, Explanations, History, Report, StagedFinetuning, Wandb
-from giemsa.commands import presets, slurm
-from giemsa.commands.arguments import take
+from giemsa.commands import presets
+from giemsa.commands.options import Options
 from giemsa.commands.parser import Parser
 from giemsa.commands.trainer_hardware import hardware_settings
-from giemsa.datamodules import SampleDataModule
+from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
-from giemsa.files import write_text
-from giemsa.lightning_modules import Classifier
+from giemsa.jobs.base import AnyJob, create_job
+from giemsa.lightning_modules.base import Model
+from giemsa.runs import slurm
+from giemsa.runs.settings import Settings
+from giemsa.runtime import console, hardware
 
 _TRAINER_DEFAULTS = {
     "devices": 1,
@@ -36,18 +39,18 @@ class Session(LightningCLI):
     `base` comes first, then the configs in their order, then the flags, wherever they stood on the line.
     """
 
-    model: Classifier
+    model: Model
     datamodule: SampleDataModule
 
-    def __init__(self, command: str, flags: list[str], base: dict[str, Any]) -> None:
-        self.command = command
-        configs, flags = take(flags, "--config", "-c")
-        files = [f"--config={path}" for config in configs for path in presets.resolve(config)]
-        flags = ["--help" if flag == "--help_all" else flag for flag in flags]
+    def __init__(self, options: Options, base: Settings) -> None:
+        self.command = command = options.command
+        files = [f"--config={path}" for config in options.config for path in presets.resolve(config)]
+        flags = [f"--ckpt_path={path}" for path in options.ckpt_path]
+        flags += ["--help" if flag == "--help_all" else flag for flag in options.flags]
         console.mute(not slurm.is_first_process())
         hardware.reuse_freed_memory()
         super().__init__(
-            Classifier,
+            Model,
             SampleDataModule,
             subclass_mode_model=True,
             subclass_mode_data=True,
@@ -71,7 +74,7 @@ class Session(LightningCLI):
         parser.add_lightning_class_args(Evaluation, "evaluation")
         parser.add_lightning_class_args(Explanations, "explanations", subclass_mode=True, required=False)
         parser.add_lightning_class_args(Wandb, "wandb")
-        # Ordered in `instantiate_trainer`, among those that have no settings.
+        # They are added in `instantiate_trainer`, among those that have no settings.
         parser.callback_keys.clear()
 
     def before_instantiate_classes(self) -> None:
@@ -84,7 +87,7 @@ class Session(LightningCLI):
         for settings, name in ((self.config.data.init_args, "path"), (self.config, "ckpt_path")):
             if settings.get(name):
                 settings[name] = str(Path(settings[name]).expanduser().absolute())
-        self.settings: dict[str, Any] = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
+        self.settings: Settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         self.run_dir = slurm.own_folder(Path(self.config.run_dir).expanduser())
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
@@ -92,24 +95,31 @@ class Session(LightningCLI):
         ours = [groups.finetuning, History(), groups.evaluation, groups.get("explanations"), Report(), groups.wandb]
         users = groups.trainer.callbacks or []
         callbacks = [*(users if isinstance(users, list) else [users]), *filter(None, ours), groups.checkpoints]
+        # The stages say how long to train.
+        arguments: Settings = {"max_epochs": -1 if groups.trainer.max_epochs is None else groups.trainer.max_epochs}
+        arguments["logger"] = groups.wandb.loggers(groups.trainer.logger, self.run_dir)
         try:
-            trainer = super().instantiate_trainer(
-                callbacks=callbacks,
-                default_root_dir=self.run_dir,
-                # The stages say how long to train.
-                max_epochs=-1 if groups.trainer.max_epochs is None else groups.trainer.max_epochs,
-                **hardware_settings(groups.trainer, self.model, on_login_node=self.command == "check"),
-            )
+            arguments |= hardware_settings(groups.trainer, self.model, on_login_node=self.command == "check")
+            trainer = super().instantiate_trainer(callbacks=callbacks, default_root_dir=self.run_dir, **arguments)
         except (ValueError, RuntimeError, ImportError, MisconfigurationException) as error:
             raise UserError(f"The trainer cannot start: {error}") from error
         if self.command != "check":
             slurm.require_one_task_a_device(trainer.num_devices, trainer.num_nodes)
         return trainer
 
-    def save_settings(self, path: Path) -> None:
-        write_text(path, yaml.safe_dump(self.settings, sort_keys=False, allow_unicode=True))
+    @property
+    def job(self) -> AnyJob:
+        return create_job(self.trainer, self.model, self.datamodule)
 
-    def check_explanations(self) -> None:
-        explanations = self.config_init.get("explanations")
-        if explanations is not None and explanations.samples != 0:
-            explanations.check(self.model, self.datamodule)
+
+def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
+    """The checkpoint that the flags or their config files name. Its settings must be known before parsing."""
+    paths = options.ckpt_path
+    for config in reversed(options.config):
+        try:
+            content = yaml.safe_load(presets.resolve(config)[-1].read_bytes())
+        except yaml.YAMLError as error:
+            raise UserError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
+        if not paths and isinstance(content, dict) and content.get("ckpt_path"):
+            paths = [content["ckpt_path"]]
+    return checkpoints.load(Path(paths[-1]).expanduser()) if paths else None

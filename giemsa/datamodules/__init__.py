@@ -1,9 +1,10 @@
 """Reading data, finding its patients, and splitting it without leaks."""
 
 from giemsa.datamodules.base import SampleDataModule
-from giemsa.datamodules.cell_images import CellImages
-from giemsa.datamodules.clinical_table import ClinicalTable
-from giemsa.datamodules.synthetic_cells import SyntheticCells
-from giemsa.datamodules.synthetic_table import SyntheticTable
+from giemsa.datamodules.batched import BatchedDataModule
+from giemsa.datamodules.images.cell_images import CellImages
+from giemsa.datamodules.images.synthetic import SyntheticCells
+from giemsa.datamodules.tables.clinical_table import ClinicalTable
+from giemsa.datamodules.tables.synthetic import SyntheticTable
 
-__all__ = ["CellImages", "ClinicalTable", "SampleDataModule", "SyntheticCells", "SyntheticTable"]
+__all__ = ["BatchedDataModule", "CellImages", "ClinicalTable", "SampleDataModule", "SyntheticCells", "SyntheticTable"]

@@ -2,9 +2,9 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import ClassVar, Generic, Protocol, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -12,18 +12,25 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from giemsa.batches import Batch
-from giemsa.cache import key_of
 from giemsa.datamodules.earlier_split import changed_labels, kept_splits, match_earlier, read_splits
 from giemsa.datamodules.labels import as_model_classes, ordered_classes
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split
-from giemsa.errors import UserError, similar_path, some
-from giemsa.provenance import Provenance
+from giemsa.errors import UserError, format_list, similar_path
+from giemsa.inputs import Inputs, Purpose, TrainingData
+from giemsa.runs.provenance import Provenance
+from giemsa.runtime.cache import key_of
 from giemsa.spelling import patient_key
 
-Purpose = Literal["fit", "test", "predict"]
+InputsT = TypeVar("InputsT", bound=Inputs)
 
 
-class SampleDataModule(LightningDataModule, ABC):
+class Loader(Protocol):
+    def __iter__(self) -> Iterator[Batch]: ...
+
+    def __len__(self) -> int: ...
+
+
+class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
     """A data set described by one samples table: `id, patient, label, split, digest`.
 
     Args:
@@ -37,11 +44,14 @@ class SampleDataModule(LightningDataModule, ABC):
         own_split: `path` is the data that the checkpoint was trained on, moved: use its test split.
     """
 
+    # The description of its inputs that a model must give, and what the samples are called.
+    takes: ClassVar[type[Inputs]] = Inputs
     unit = "sample"
     synthetic = False
     # Whether an id is only a sample's place in the file, as a table's row number is.
-    ids_are_positions = property(lambda self: self.unit == "row")
-    shares: dict[str, float]
+    ids_are_positions = False
+    # Samples in one step over all devices; None where training takes them all at once.
+    batch_size: int | None = None
     # The columns that say whether two runs scored the same samples.
     identifying = ("id", "label", "digest")
 
@@ -67,7 +77,7 @@ class SampleDataModule(LightningDataModule, ABC):
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 42))  # As `seed_everything` left it.
         self.folds, self.fold, self.split_seed = folds, fold, self.seed if split_seed is None else split_seed
         self.local_patients, self.own_split = local_patients, own_split
-        self.by_patient = True
+        self.shares, self.by_patient = {"train": 0.7, "val": 0.15, "test": 0.15}, True
         self.samples = pd.DataFrame()
         self.classes: list[str] = []
         # Caveats limit what the scores mean, and open the report; notes say how the data was read.
@@ -75,7 +85,7 @@ class SampleDataModule(LightningDataModule, ABC):
         self.notes: list[str] = []
 
     @abstractmethod
-    def read(self, model: Any, purpose: Purpose) -> pd.DataFrame:
+    def read(self, inputs: InputsT, purpose: Purpose) -> pd.DataFrame:
         """The samples table. `patient`, `label` and `split` are empty where the data does not give them.
 
         Samples with one value in the optional column `copies` stay on one side of every split; by default, those
@@ -83,7 +93,7 @@ class SampleDataModule(LightningDataModule, ABC):
         """
 
     @abstractmethod
-    def loader(self, rows: np.ndarray) -> Iterable[Batch]:
+    def loader(self, rows: np.ndarray) -> Loader:
         """This rank's batches of the given rows, for scoring."""
 
     def signatures(self, rows: np.ndarray) -> Tensor | None:
@@ -96,19 +106,29 @@ class SampleDataModule(LightningDataModule, ABC):
 
     def describe(self) -> list[str]:
         """Lines for the console on how the data was understood."""
-        return []
+        counts = self.counts()
+        positive = f"; the positive class is “{self.classes[1]}”" if len(self.classes) == 2 else ""
+        table = counts if counts.iloc[:, 0].any() else counts.iloc[:, 1:]
+        return [f"{len(self.samples):,} {self.unit}s{positive}", table.to_string()]
+
+    def training_data(self) -> TrainingData:
+        path, signatures = str(self.path) if self.path else None, self.signatures(self.rows("train", "val"))
+        labels, rows = self.class_indices(), self.rows("train")
+        return TrainingData(self.samples, tuple(self.classes), labels, rows, self.seed, path, signatures)
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
-        purposes: dict[str, Purpose] = {"fit": "fit", "validate": "fit", "test": "test", "predict": "predict"}
-        self.load(self.trainer.lightning_module, purposes[stage])
+        inputs = self.trainer.lightning_module.inputs
+        self.load(cast(Inputs, inputs), Purpose.FIT if stage == "validate" else Purpose(stage))
 
-    def load(self, model: Any, purpose: Purpose) -> None:
-        """Read and check the data, once. `model` is the giemsa module that will use it."""
+    def load(self, inputs: Inputs, purpose: Purpose) -> None:
+        """Read and check the data, once, for a model that takes `inputs`."""
         if not self.samples.empty:
             return
-        provenance: Provenance | None = model.provenance
-        if self.path is None and purpose != "fit":
+        if not isinstance(inputs, self.takes):
+            raise UserError(f"The model does not take the {self.unit}s of {type(self).__name__}. Use one preset.")
+        provenance = inputs.provenance
+        if self.path is None and not purpose.learns:
             if provenance is None:
                 raise UserError("This shared checkpoint does not know its data. Give --data.path.")
             self.path = Path(provenance.data_path) if provenance.data_path else None
@@ -119,16 +139,16 @@ class SampleDataModule(LightningDataModule, ABC):
                 f"The data is not there: {self.path}.{moved if self.own_split else similar_path(self.path)}"
             )
         # The run's own data is read as it was then, so that ids and labels come out the same.
-        samples = self.read(model, "test" if self.own_split else purpose)
+        samples = self.read(cast(InputsT, inputs), Purpose.TEST if self.own_split else purpose)
         samples["patient"] = samples["patient"].groupby(samples["patient"].map(patient_key)).transform("first")
         if "copies" not in samples:
             samples["copies"] = samples["digest"]
         if self.synthetic:
             self.caveats.insert(0, f"These {self.unit}s are synthetic. The figures say nothing about real patients.")
-        if purpose == "fit":
-            self.samples = self._split_for_training(samples, model)
+        if purpose.learns:
+            self.samples = self._split_for_training(samples, inputs)
         else:
-            self.classes = list(model.classes)
+            self.classes = list(inputs.classes)
             self.samples = self._vetted(self._relabelled(samples, purpose), provenance, purpose)
 
     def rows(self, *splits: str) -> np.ndarray:
@@ -148,25 +168,25 @@ class SampleDataModule(LightningDataModule, ABC):
         table.insert(0, "patients", patients, allow_duplicates=True)
         return table.loc[[name for name in SPLITS if name in table.index]].rename_axis(index=None, columns=None)
 
-    def test_dataloader(self) -> Iterable[Batch]:
+    def test_dataloader(self) -> Loader:
         return self.loader(self.rows("val", "test") if self.local_patients else self.rows("test"))
 
-    def predict_dataloader(self) -> Iterable[Batch]:
+    def predict_dataloader(self) -> Loader:
         return self.loader(self.rows("test") if self.own_split else np.arange(len(self.samples)))
 
-    def _split_for_training(self, samples: pd.DataFrame, model: Any) -> pd.DataFrame:
-        if model.classes and self._fits(samples["label"], model.classes):
-            self.classes = list(model.classes)
-            samples = self._relabelled(samples, "fit")
-        else:
+    def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+        if inputs.classes and self._fits(samples["label"], inputs.classes):
+            self.classes = list(inputs.classes)
+            samples = self._relabelled(samples, Purpose.FIT)
+        elif samples["label"].ne("").any():
             self.classes = ordered_classes(samples["label"], self.positive_class)
         if self.local_patients:
             samples["split"] = local_split(samples, self.local_patients, self.split_seed, train=True)
         if self.splits is not None:
             samples["split"] = self._earlier_splits(samples, read_splits(self.splits))
         samples["split"] = assign_splits(samples, self.shares, self.split_seed, self.by_patient, self.folds, self.fold)
-        if model.classes:
-            self._refuse_seen(samples[samples["split"] == "test"], model.provenance)
+        if inputs.classes:
+            self._refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
         return samples
 
     def _earlier_splits(self, samples: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
@@ -184,20 +204,23 @@ class SampleDataModule(LightningDataModule, ABC):
     def _report_relabelled(self, ids: pd.Series) -> None:
         if len(ids):
             self.caveats.append(
-                f"{len(ids):,} of the test labels have changed since the split was made ({self.unit} {some(ids, 3)}). "
-                "If they were corrected after seeing the model's calls, the score is too high."
+                f"{len(ids):,} of the test labels have changed since the split was made "
+                f"({self.unit} {format_list(ids, 3)}). If they were corrected after seeing the model's calls, "
+                "the score is too high."
             )
 
-    def _fits(self, labels: pd.Series, classes: list[str]) -> bool:
+    def _fits(self, labels: pd.Series, classes: Sequence[str]) -> bool:
         mapping = as_model_classes(labels, classes, self.positive_class)
         return set(mapping) == set(labels) and set(mapping.values()) == set(classes)
 
     def _relabelled(self, samples: pd.DataFrame, purpose: Purpose) -> pd.DataFrame:
         mapping = as_model_classes(samples["label"], self.classes, self.positive_class)
         unknown = sorted(set(samples["label"]) - set(mapping))
-        if unknown and purpose != "predict":
+        if unknown and self.classes and purpose.needs_labels:
             hint = " Name the infected one of two with --data.positive_class." if len(self.classes) == 2 else ""
-            raise UserError(f"The model knows the classes {some(self.classes, 8)}, not {some(unknown)}.{hint}")
+            raise UserError(
+                f"The model knows the classes {format_list(self.classes, 8)}, not {format_list(unknown)}.{hint}"
+            )
         return samples.assign(label=samples["label"].map(lambda label: mapping.get(label, "")))
 
     def _vetted(self, samples: pd.DataFrame, provenance: Provenance | None, purpose: Purpose) -> pd.DataFrame:
@@ -218,7 +241,7 @@ class SampleDataModule(LightningDataModule, ABC):
                 self._report_relabelled(test["id"][provenance.relabelled(test)])
             if self.local_patients:
                 raise UserError("--data.local_patients needs another laboratory's data in --data.path.")
-        elif purpose == "predict":
+        elif not purpose.needs_labels:
             samples["split"] = ""
         else:
             self._refuse_seen(samples, provenance)
@@ -233,11 +256,11 @@ class SampleDataModule(LightningDataModule, ABC):
         way_on = "Remove them, or leave out --data.path to score the run's own test split."
         if len(copies := samples["id"][self.copies_of_seen(samples, provenance)]):
             raise UserError(
-                f"The model was trained or tuned on {len(copies):,} of these {self.unit}s ({some(copies, 3)}), "
+                f"The model was trained or tuned on {len(copies):,} of these {self.unit}s ({format_list(copies, 3)}), "
                 f"so its score would be too high. {way_on}"
             )
         if len(patients := samples["patient"][provenance.saw_patient(samples)].unique()):
             raise UserError(
-                f"The model was trained or tuned on patients {some(patients)}, so its score would be too high. "
+                f"The model was trained or tuned on patients {format_list(patients)}, so its score would be too high. "
                 f"{way_on} If they are other people with the same ids, give them new ids."
             )

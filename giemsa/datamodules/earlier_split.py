@@ -8,9 +8,9 @@ import pandas as pd
 from giemsa.datamodules.sheets import find_column, read_sheet
 from giemsa.datamodules.split_names import named_splits
 from giemsa.datamodules.splits import linked_groups
-from giemsa.errors import UserError, some
+from giemsa.errors import UserError, format_list
 from giemsa.files import unescape_formulas
-from giemsa.spelling import patient_key, word
+from giemsa.spelling import normalise_value, patient_key
 
 
 def read_splits(path: Path) -> pd.DataFrame:
@@ -21,7 +21,9 @@ def read_splits(path: Path) -> pd.DataFrame:
     sheet = read_sheet(path)
     columns = {name: find_column(sheet, name) for name in ("id", "patient", "label", "digest", "split")}
     if not (columns["id"] and columns["split"]):
-        raise UserError(f"--data.splits needs the columns id and split, and {path.name} has {some(sheet.columns, 8)}.")
+        raise UserError(
+            f"--data.splits needs the columns id and split, and {path.name} has {format_list(sheet.columns, 8)}."
+        )
     table = pd.DataFrame({name: unescape_formulas(sheet[column]) if column else "" for name, column in columns.items()})
     return table.assign(split=named_splits(sheet[columns["split"]])).reset_index(drop=True)
 
@@ -33,7 +35,7 @@ def match_earlier(samples: pd.DataFrame, earlier: pd.DataFrame, ids_are_position
         return pd.MultiIndex.from_arrays([table["digest"], table.groupby("digest").cumcount()])
 
     if earlier["id"].duplicated().any():
-        raise UserError(f"--data.splits lists {some(earlier['id'][earlier['id'].duplicated()])} more than once.")
+        raise UserError(f"--data.splits lists {format_list(earlier['id'][earlier['id'].duplicated()])} more than once.")
     by_content = numbered_contents(earlier).get_indexer(numbered_contents(samples))
     by_id = pd.Index(earlier["id"]).get_indexer(samples["id"])
     # Once a table's rows have moved, a row's number names someone else.
@@ -60,4 +62,4 @@ def kept_splits(samples: pd.DataFrame, matched: pd.Series, earlier: pd.DataFrame
 
 
 def changed_labels(labels: pd.Series, earlier_labels: pd.Series) -> pd.Series:
-    return (earlier_labels != "") & (labels.map(word) != earlier_labels.map(word))
+    return (earlier_labels != "") & (labels.map(normalise_value) != earlier_labels.map(normalise_value))

@@ -7,12 +7,12 @@ from contextlib import contextmanager, suppress
 
 import imagecodecs
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageFile, ImageOps
 from tifffile import TiffFile
 
-from giemsa.datamodules.bit_depth import to_8_bits
-from giemsa.datamodules.image_formats import FORMAT_NAMES, MAX_PIXELS, TIFF_START, TooLarge, UnreadableImage
-from giemsa.datamodules.tiff_files import TiffPicture
+from giemsa.datamodules.images.bit_depth import to_8_bits
+from giemsa.datamodules.images.formats import FORMAT_NAMES, MAX_PIXELS, TIFF_START, TooLarge, UnreadableImage
+from giemsa.datamodules.images.tiff_files import TiffPicture
 
 MAX_FILE_BYTES = 512 * 2**20
 # Older builds of Pillow lack AVIF.
@@ -60,7 +60,7 @@ def _naming_damage() -> Iterator[None]:
         raise UnreadableImage(f"damaged: {error}") from error
 
 
-def _open(content: bytes) -> Image.Image:
+def _open(content: bytes) -> ImageFile.ImageFile:
     try:
         image = Image.open(io.BytesIO(content), formats=_FORMATS)
     except Image.DecompressionBombError as error:

@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
-from giemsa.errors import UserError, some
-from giemsa.spelling import plain, word
+from giemsa.errors import UserError, format_list
+from giemsa.spelling import normalise_name, normalise_value
 
 # These answer a question, which need not be "is it infected?".
 _ANSWERS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
@@ -20,8 +20,8 @@ _DIAGNOSES = {
 
 def class_key(name: str) -> str:
     """Equal for two spellings of one class. The codes -1 and 1 are two classes; 2 and 2.0 are one."""
-    sign = "-" if word(name).startswith("-") else ""
-    return sign + re.sub(r"^(\d+)[_,]0+$", r"\1", plain(name))
+    sign = "-" if normalise_value(name).startswith("-") else ""
+    return sign + re.sub(r"^(\d+)[_,]0+$", r"\1", normalise_name(name))
 
 
 def means_infected(name: str) -> bool | None:
@@ -33,21 +33,21 @@ def one_spelling(names: pd.Series) -> pd.Series:
     """Give names that differ only in case or spacing their most common spelling."""
     spelling: dict[str, str] = {}
     for name, _ in sorted(Counter(names).items(), key=lambda counted: (-counted[1], counted[0])):
-        spelling.setdefault(word(name), name)
-    return names.map({name: spelling[word(name)] for name in set(names)})
+        spelling.setdefault(normalise_value(name), name)
+    return names.map({name: spelling[normalise_value(name)] for name in set(names)})
 
 
 def ordered_classes(labels: Iterable[str], positive_class: str | None) -> list[str]:
     """The classes in the model's order. Of two, the infected one comes last."""
     names = sorted(set(labels), key=str.casefold)
     if len(names) < 2:
-        raise UserError(f"The data has one class only ({some(names)}); training needs two or more.")
+        raise UserError(f"The data has one class only ({format_list(names)}); training needs two or more.")
     if len(names) > 2:
         if positive_class is not None:
-            raise UserError(f"--data.positive_class is for two classes, and the data has {some(names, 8)}.")
+            raise UserError(f"--data.positive_class is for two classes, and the data has {format_list(names, 8)}.")
         for meaning in (True, False):
             if len(synonyms := [name for name in names if means_infected(name) is meaning]) > 1:
-                raise UserError(f"The classes {some(synonyms)} look like one class. Give them one name.")
+                raise UserError(f"The classes {format_list(synonyms)} look like one class. Give them one name.")
         return names
     positive = _positive_of(names, positive_class)
     return [*(name for name in names if name != positive), positive]
@@ -60,13 +60,15 @@ def as_model_classes(labels: Iterable[str], classes: Sequence[str], positive_cla
     by_name = {label: by_key[class_key(label)] for label in found if class_key(label) in by_key}
     if len(classes) > 2:
         return by_name
-    # A checkpoint passes on the positive class that it was trained with, so this may name a class of the model.
+    # A config that is used again holds the positive class of the training data, which names a class of the model.
     if positive_class is not None and len(found) <= 2:
         inherited = _match_class(classes, positive_class) == classes[1]
         if (positive := _match_class(found, positive_class, by_meaning=not inherited)) is not None:
             return {label: classes[label == positive] for label in found}
         if not inherited and len(found) == 2:
-            raise UserError(f"--data.positive_class is '{positive_class}', but the classes are {some(sorted(found))}.")
+            raise UserError(
+                f"--data.positive_class is '{positive_class}', but the classes are {format_list(sorted(found))}."
+            )
         if not inherited and _match_class(classes, positive_class) is not None:
             return dict.fromkeys(by_name, classes[0])
     if len(by_name) == len(found):
@@ -108,7 +110,7 @@ def _match_class(names: Collection[str], wanted: str, by_meaning: bool = True) -
 def _positive_of(names: list[str], positive_class: str | None) -> str:
     if positive_class is not None:
         if (chosen := _match_class(names, positive_class)) is None:
-            raise UserError(f"--data.positive_class is '{positive_class}', but the classes are {some(names)}.")
+            raise UserError(f"--data.positive_class is '{positive_class}', but the classes are {format_list(names)}.")
         return chosen
     first, second = (means_infected(name) for name in names)
     if first is None or second is None or first == second:

@@ -2,11 +2,10 @@
 
 import math
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol, cast
 
 import numpy as np
 import torch
@@ -16,25 +15,10 @@ from torch.utils.data import DataLoader, Dataset
 from giemsa.batches import DRAWS, Batch
 
 
-class Inputs(Protocol):
-    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> Batch: ...
+class RowReader(Protocol):
+    """From rows of the samples table, and in training their random draws, to the model's inputs by name."""
 
-
-class Pixels:
-    """The rows of the pixel cache, mapped on first use so that each worker maps it for itself."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-
-    @cached_property
-    def array(self) -> np.ndarray:
-        return np.load(self.path, mmap_mode="r")
-
-    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> Batch:
-        return {"pixels": torch.from_numpy(np.asarray(self.array[rows]))}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {"path": self.path}
+    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> Mapping[str, Tensor]: ...
 
 
 @dataclass
@@ -46,14 +30,14 @@ class Position:
 
 
 @dataclass
-class BatchSet(Dataset[Batch]):
+class RankShard(Dataset[Batch]):
     """One rank's share of each global batch.
 
     The last batch is filled up with samples of weight 0. So every rank takes the same steps, XLA compiles one
     shape, and still each sample counts once.
     """
 
-    inputs: Inputs
+    read: RowReader
     labels: np.ndarray
     rows: np.ndarray
     batch_size: int
@@ -87,24 +71,24 @@ class BatchSet(Dataset[Batch]):
             batch["draws"] = torch.from_numpy(random.random((size, DRAWS), dtype=np.float32)[slots % size])
             # Gradients are averaged over ranks; this makes that the mean over the global batch.
             batch["scale"] = torch.tensor(self.world_size / n_real)
-        return batch | self.inputs(rows, batch.get("draws"))
+        return cast(Batch, {**batch, **self.read(rows, batch.get("draws"))})
 
 
-class Batches:
-    """An iterable over a `BatchSet` that starts each pass where its data module says."""
+class ResumableLoader:
+    """An iterable over a `RankShard` that starts each pass where its data module says."""
 
-    def __init__(self, source: "BatchSource", num_workers: int, pin_memory: bool) -> None:
-        self.source, self.num_workers, self.pin_memory = source, num_workers, pin_memory
+    def __init__(self, next_pass: Callable[[], tuple[RankShard, int]], num_workers: int, pin_memory: bool) -> None:
+        self.next_pass, self.num_workers, self.pin_memory = next_pass, num_workers, pin_memory
 
     @property
-    def dataset(self) -> BatchSet:
-        return self.source()[0]
+    def dataset(self) -> RankShard:
+        return self.next_pass()[0]
 
     def __len__(self) -> int:
         return len(self.dataset)
 
     def __iter__(self) -> Iterator[Batch]:
-        dataset, start = self.source()
+        dataset, start = self.next_pass()
         yield from DataLoader(
             dataset,
             batch_size=None,
@@ -113,10 +97,6 @@ class Batches:
             pin_memory=self.pin_memory,
             worker_init_fn=_leave_signals_to_the_trainer,
         )
-
-
-class BatchSource(Protocol):
-    def __call__(self) -> tuple[BatchSet, int]: ...
 
 
 def _leave_signals_to_the_trainer(worker: int) -> None:

@@ -14,8 +14,8 @@ import openpyxl
 import pandas as pd
 
 from giemsa.datamodules.excel_cells import cell_text
-from giemsa.errors import UserError, some
-from giemsa.spelling import plain
+from giemsa.errors import UserError, format_list
+from giemsa.spelling import normalise_name
 
 SHEET_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_BYTES = 500 * 2**20
@@ -67,9 +67,9 @@ def read_sheet(path: Path) -> pd.DataFrame:
         columns=[" ".join(name.split()) or f"{UNNAMED}{place + 1}" for place, name in enumerate(header)],
         dtype=object,
     )
-    repeated = [name for name, count in Counter(map(plain, sheet.columns)).items() if count > 1]
+    repeated = [name for name, count in Counter(map(normalise_name, sheet.columns)).items() if count > 1]
     if repeated:
-        raise UserError(f"{path.name} has more than one column named {some(repeated)}. Rename or remove one.")
+        raise UserError(f"{path.name} has more than one column named {format_list(repeated)}. Rename or remove one.")
     sheet = sheet[[name for name in sheet if not name.startswith(UNNAMED) or sheet[name].ne("").any()]]
     sheet.attrs["decimal"] = "." if separator == "," else None
     return sheet
@@ -77,8 +77,8 @@ def read_sheet(path: Path) -> pd.DataFrame:
 
 def find_column(sheet: pd.DataFrame, *names: str) -> str | None:
     """The sheet's spelling of the first of these columns that it has."""
-    spelling = {plain(column): column for column in sheet.columns}
-    return next((spelling[plain(name)] for name in names if plain(name) in spelling), None)
+    spelling = {normalise_name(column): column for column in sheet.columns}
+    return next((spelling[normalise_name(name)] for name in names if normalise_name(name) in spelling), None)
 
 
 def _refuse_if_large(path: Path, size: int) -> None:
@@ -140,7 +140,7 @@ def _workbook_rows(path: Path) -> Iterator[Row]:
         ]
         if len(tables) > 1:
             raise UserError(
-                f"{path.name} has tables on several sheets ({some(sheet.title for sheet in tables)}). "
+                f"{path.name} has tables on several sheets ({format_list(sheet.title for sheet in tables)}). "
                 "Save the one to use as a file of its own, or hide the others."
             )
         sheet = tables[0] if tables else workbook.worksheets[0]
@@ -177,12 +177,12 @@ def _find_header(head: list[Row]) -> tuple[int, list[str]]:
     elif position == 0 or head[position - 1][0] + 1 != head[position][0] or sum(map(bool, rows[position - 1])) < 2:
         return position, rows[position]
     groups, names = rows[position - 1 : position + 1]
-    counts = Counter(map(plain, names))
+    counts = Counter(map(normalise_name, names))
     header, group = [], ""
     for above, name in zip_longest(groups, names, fillvalue=""):
         group = above or group
         # A name that is merged over both rows is stored in the upper one.
-        header.append(f"{group} {name}".strip() if name and counts[plain(name)] > 1 else name or above)
+        header.append(f"{group} {name}".strip() if name and counts[normalise_name(name)] > 1 else name or above)
     return position, header
 
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from giemsa.datamodules.labels import means_infected
 from giemsa.errors import UserError
-from giemsa.spelling import word
+from giemsa.spelling import normalise_value
 
 _HELD_OUT = "held out"
 _WORDS = {
@@ -52,7 +52,7 @@ def named_splits(cells: pd.Series) -> pd.Series:
 
 
 def _words_of(text: str) -> list[str]:
-    spaced = word(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
+    spaced = normalise_value(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text))
     return re.findall(r"[^\W\d_]+", re.sub(r"(h[oe]ld)[\W_]+out", r"\1out", spaced))
 
 

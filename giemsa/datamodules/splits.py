@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from giemsa.errors import UserError, some
+from giemsa.errors import UserError, format_list
 from giemsa.spelling import patient_key
 
 SPLITS = ("train", "val", "test")
@@ -29,7 +29,7 @@ def linked_groups(samples: pd.DataFrame, by_patient: bool = True) -> np.ndarray:
     return connected_components(links, directed=False)[1]
 
 
-def deal(groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
+def stratified_group_split(groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
     """Give each sample the index of a part, keeping groups whole and every class close to `shares`."""
     group_of = np.unique(groups, return_inverse=True)[1]
     class_of = np.unique(labels, return_inverse=True)[1]
@@ -93,13 +93,15 @@ def assign_splits(
     elif folds is not None:
         if folds < 2 or not 0 <= fold < folds:
             raise UserError("--data.folds must be 2 or more, and --data.fold from 0 to one less than that.")
-        split = np.where(deal(groups, labels, [1.0] * folds, seed) == fold, "test", "train").astype(object)
+        split = np.where(stratified_group_split(groups, labels, [1.0] * folds, seed) == fold, "test", "train").astype(
+            object
+        )
     else:
         split[:] = "train"
     lacking = [name for name in shares if name != "train" and name not in split]
     if lacking and (rest := split == "train").any():
         names = np.array(["train", *lacking], dtype=object)
-        split[rest] = names[deal(groups[rest], labels[rest], [shares[name] for name in names], seed)]
+        split[rest] = names[stratified_group_split(groups[rest], labels[rest], [shares[name] for name in names], seed)]
     _require_every_class(labels, groups, split, list(shares))
     return pd.Series(split, index=samples.index)
 
@@ -125,7 +127,7 @@ def local_split(samples: pd.DataFrame, chosen: int | Sequence[str | int], seed: 
     else:
         names = [patient_key(str(name)) for name in chosen]
         if unknown := set(names) - set(patients):
-            raise UserError(f"--data.local_patients names patients who are not in the data: {some(unknown)}.")
+            raise UserError(f"--data.local_patients names patients who are not in the data: {format_list(unknown)}.")
         candidates = map(with_their_copies, [names])
     local = next(filter(covers_every_class, candidates), None)
     if local is None or local.all():
@@ -144,10 +146,10 @@ def _refuse_crossing(samples: pd.DataFrame, by_patient: bool) -> None:
             continue
         if column == "patient":
             splits_of = crossing.groupby("patient")["split"].agg(lambda names: " and ".join(sorted(set(names))))
-            cause = "Patients cross the ready-made splits: " + some(f"{p} ({s})" for p, s in splits_of.items())
+            cause = "Patients cross the ready-made splits: " + format_list(f"{p} ({s})" for p, s in splits_of.items())
         else:
-            copies = crossing.groupby("copies")["id"].agg(lambda ids: some(ids, 3, " = "))
-            cause = f"Copies of one sample lie in different ready-made splits: {some(copies, 3, '; ')}"
+            copies = crossing.groupby("copies")["id"].agg(lambda ids: format_list(ids, 3, " = "))
+            cause = f"Copies of one sample lie in different ready-made splits: {format_list(copies, 3, '; ')}"
         raise UserError(
             f"{cause}. The test score would be too high. Move each into one split, or let giemsa split the data."
         )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from giemsa.errors import some
+from giemsa.errors import format_list
 from giemsa.evaluation.intervals import Estimate, resampled, units_of
 from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, statistics_of
 from giemsa.evaluation.pooling import Pooled
@@ -16,7 +16,9 @@ from giemsa.evaluation.pooling import Pooled
 def compare(models: Sequence[Pooled]) -> tuple[dict[str, Any], pd.DataFrame]:
     """The content of comparison.json, and the samples that every model gets wrong."""
     caveats = [f"{model.name}: {caveat}" for model in models for caveat in model.summary["caveats"]]
-    caveats += [f"{model.name} lacks fold {some(model.missing_folds)}." for model in models if model.missing_folds]
+    caveats += [
+        f"{model.name} lacks fold {format_list(model.missing_folds)}." for model in models if model.missing_folds
+    ]
     differences = []
     for first, second in combinations(models, 2):
         one, other = _on_shared_samples([first, second])

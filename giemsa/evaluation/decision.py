@@ -1,12 +1,14 @@
 """From logits to calibrated probabilities and calls. Everything here is fitted on validation data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax, softmax
 from sklearn.metrics import roc_curve
+
+from giemsa.errors import UserError
 
 # A positive scale keeps the ranking, and with it the AUC, even where validation shows no signal.
 _SCALE_RANGE = (0.02, 50.0)
@@ -32,6 +34,34 @@ class Decision:
 
     def refers(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities[np.arange(len(probabilities)), self.calls(probabilities)] < self.refer_below
+
+
+@dataclass(frozen=True)
+class DecisionSettings:
+    """How a `Decision` is to be fitted. The `Evaluation` callback describes each setting."""
+
+    calibrate: bool = True
+    threshold: float | Literal["balanced"] = 0.5
+    target_sensitivity: float | None = None
+    refer_below: float = 0.8
+
+    def __post_init__(self) -> None:
+        shares = (self.threshold, self.target_sensitivity, self.refer_below)
+        if not all(0 <= share <= 1 for share in shares if isinstance(share, float | int)):
+            raise UserError("The threshold, target_sensitivity and refer_below of --evaluation lie between 0 and 1.")
+
+
+def fit_decision(logits: np.ndarray, labels: np.ndarray, settings: DecisionSettings) -> Decision:
+    scale, shift = calibration_of(logits, labels) if settings.calibrate else (1.0, 0.0)
+    decision = Decision(scale, shift, refer_below=settings.refer_below, calibrated=settings.calibrate)
+    if logits.shape[1] > 2:
+        return decision
+    probability = decision.probabilities(logits)[:, 1]
+    if settings.target_sensitivity is not None:
+        return replace(decision, threshold=threshold_for(probability, labels == 1, settings.target_sensitivity))
+    if settings.threshold == "balanced":
+        return replace(decision, threshold=threshold_for(probability, labels == 1, "balanced"))
+    return replace(decision, threshold=float(settings.threshold))
 
 
 def calibration_of(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:

@@ -9,10 +9,12 @@ from typing import Any
 import pandas as pd
 import yaml
 
-from giemsa.errors import UserError, some
+from giemsa.errors import UserError, format_list
 from giemsa.evaluation.predictions import called
+from giemsa.evaluation.records import Summary
 from giemsa.files import read_csv, read_json
-from giemsa.run_files import RunFiles
+from giemsa.runs.files import RunFiles, json_if_there
+from giemsa.runs.folder import RunFolder, RunState
 
 MAX_MODELS = 30
 
@@ -23,7 +25,7 @@ class Pooled:
 
     name: str
     runs: list[Path]
-    summary: dict[str, Any]
+    summary: Summary
     table: pd.DataFrame
     missing_folds: list[int]
 
@@ -47,8 +49,10 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
         tables = [read_csv(RunFiles(run).predictions) for run in runs]
         table = pd.concat([called(table[table["split"] == "test"]) for table in tables], ignore_index=True)
         if table["id"].duplicated().any():
-            raise UserError(f"The folds in {some(runs)} share test samples, so they cannot be pooled.")
+            raise UserError(f"The folds in {format_list(runs)} share test samples, so they cannot be pooled.")
         name = _name_of(runs)
+        if sum(_name_of(list(other.values())) == name for other in groups.values()) > 1:
+            name = f"{runs[0].parent.name}/{name}"
         taken = sum(model.name == name or model.name.startswith(f"{name} (") for model in models)
         missing = sorted(set(range(_data_settings(runs[0]).get("folds") or 0)) - set(folds))
         summary = read_json(RunFiles(runs[0]).summary)
@@ -70,12 +74,20 @@ def _name_of(runs: list[Path]) -> str:
 def _runs_in(path: Path) -> list[Path]:
     folders = [path] if RunFiles(path).state.exists() else [state.parent for state in sorted(path.rglob("run.json"))]
     if folders != [path]:
-        folders = [folder for folder in folders if read_json(RunFiles(folder).state)["command"] in ("fit", "test")]
+        folders = [folder for folder in folders if _state_of(folder).command in ("fit", "test")]
     if not folders:
         raise UserError(f"{path} is not the folder of a run, nor a folder of such folders.")
     if unfinished := [folder for folder in folders if not RunFiles(folder).metrics.exists()]:
-        raise UserError(f"There are no test results in {some(unfinished)}. Finish the run first.")
+        raise UserError(f"There are no test results in {format_list(unfinished)}. Finish the run first.")
+    if others := [folder for folder in folders if "classes" not in json_if_there(RunFiles(folder).summary)]:
+        raise UserError(f"compare takes the runs of classifiers, and these are none: {format_list(others)}.")
     return [folder.resolve() for folder in folders]
+
+
+def _state_of(folder: Path) -> RunState:
+    state = RunFolder(RunFiles(folder)).state
+    assert state is not None
+    return state
 
 
 def _config(folder: Path) -> dict[str, Any]:
@@ -88,11 +100,11 @@ def _data_settings(folder: Path) -> dict[str, Any]:
 
 def _config_and_fold(folder: Path) -> tuple[str, int]:
     files, data = RunFiles(folder), _data_settings(folder)
-    state, summary = read_json(files.state), read_json(files.summary)
+    state, summary = _state_of(folder), read_json(files.summary)
     if not (data.get("folds") and summary["own_data"]):
         return str(folder), 0
-    if state["command"] == "fit":
-        shaping = {name: value for name, value in state["identity"].items() if name != "split"}
+    if state.command == "fit":
+        shaping = {name: value for name, value in state.identity.items() if name != "split"}
     else:
         shaping = {name: _config(folder).get(name) for name in ("seed_everything", "model", "evaluation")}
     split = [data.get(name) for name in ("folds", "split_seed", "split_by")]

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from giemsa.errors import UserError
 from giemsa.explain.method import Attribution, Method, Subject
-from giemsa.modes import evaluating
+from giemsa.runtime.modes import evaluating
 
 # A ring is about a sixth of a cell across.
 FINE_GRID = 6

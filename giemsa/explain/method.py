@@ -8,8 +8,8 @@ import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor, nn
 
-from giemsa import hardware
-from giemsa.modes import forward_only
+from giemsa.runtime import hardware
+from giemsa.runtime.modes import forward_only
 
 # A fraction of the image's side: wide enough to wipe out a parasite.
 BLUR_SIGMA = 0.1

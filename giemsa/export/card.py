@@ -5,7 +5,7 @@ from typing import Any
 
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.metrics import HEADLINE_METRICS
-from giemsa.report.verdict import METRIC_TITLES, with_interval
+from giemsa.report.wording import METRIC_TITLES, format_estimate
 
 
 def model_card(title: str, classes: list[str], decision: Decision, card: dict[str, Any], checks: list[str]) -> str:
@@ -54,7 +54,7 @@ def _results(card: dict[str, Any]) -> list[str]:
         "| The checkpoint, on the test split | Value (95% interval) |",
         "|---|---|",
         *(
-            f"| {METRIC_TITLES[name]} | {with_interval(test[name], name)} |"
+            f"| {METRIC_TITLES[name]} | {format_estimate(test[name], name)} |"
             for name in (*HEADLINE_METRICS, "calibration_error")
         ),
     ]

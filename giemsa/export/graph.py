@@ -12,8 +12,8 @@ from onnxruntime import quantization
 from torch import Tensor, nn
 from torch.nn import functional
 
-from giemsa.cache import cache_root
 from giemsa.explain import Subject
+from giemsa.runtime.cache import cache_root
 
 INPUT, OUTPUT = "images", "probabilities"
 _IMAGES_AT_ONCE = 32

@@ -1,7 +1,7 @@
-"""The image classifier and the clinical ensembles."""
+"""The models: what they have in common, the image classifier and the clinical ensembles."""
 
-from giemsa.lightning_modules.base import Classifier
-from giemsa.lightning_modules.clinical_ensembles import ClinicalEnsembles
-from giemsa.lightning_modules.image_classifier import ImageClassifier
+from giemsa.lightning_modules.base import Classifier, Model
+from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 
-__all__ = ["Classifier", "ClinicalEnsembles", "ImageClassifier"]
+__all__ = ["Classifier", "ClinicalEnsembles", "ImageClassifier", "Model"]

@@ -1,76 +1,119 @@
-"""What makes a checkpoint the whole model."""
+"""What every model declares, and what makes its checkpoint the whole model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import asdict
+from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Literal, Self
 
 from lightning import LightningModule
+from torch import Tensor, nn
 
 from giemsa import checkpoint as checkpoints
-from giemsa.batches import Batch
+from giemsa.batches import Outputs
 from giemsa.checkpoint import Checkpoint
+from giemsa.errors import UserError, format_list
 from giemsa.evaluation.decision import Decision
-from giemsa.provenance import Provenance
+from giemsa.inputs import Inputs, TrainingData
+from giemsa.runs.migration import migrate_training_state
+from giemsa.runs.provenance import Provenance, provenance_of
+from giemsa.runs.settings import Settings
 
 
-class Classifier(LightningModule, ABC):
-    """A model that carries its classes, its calibration and the record of its data."""
+class Model(LightningModule, ABC):
+    """A model that declares what it needs, and carries its settings and the record of its data."""
+
+    # The import path of its `giemsa.jobs.base.Job`.
+    job: ClassVar[str]
+    # The logged metric that chooses the best epoch; with None it is the last one.
+    monitor: str | None = "val_loss"
+    mode: Literal["min", "max"] = "min"
+    # Trainer settings that it cannot do without, and the sentence that explains them.
+    trainer_arguments: ClassVar[Mapping[str, str | int]] = {}
+    trainer_arguments_reason: ClassVar[str] = ""
+    # With nothing to save between steps, a signal stops it at once.
+    trains_in_one_step: ClassVar[bool] = False
+    # Its arguments that may change when it is fine-tuned. All others are fixed by its weights.
+    training_settings: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         super().__init__()
         self.classes: list[str] = []
-        self.decision = Decision()
         self.provenance: Provenance | None = None
-        # Training samples that SHAP and LIME compare with.
-        self.background: Any = None
         # The settings that `test`, `predict` and `explain` start from, and those of them that are not shared.
-        self.run_config: dict[str, Any] = {}
-        self.private_config: dict[str, Any] = {}
-        # Counts and test metrics, for the model card.
-        self.card: dict[str, Any] = {}
+        self.run_config: Settings = {}
+        self.private_config: Settings = {}
+        # For `configure_optimizers`, where the user gives no rate. Stages set it to their first one's.
+        self.default_lr = 1e-3
+        self.is_trained = False
+        self._is_prepared = False
 
     @property
-    @abstractmethod
     def title(self) -> str:
         """A few words that name the model."""
+        return type(self).__name__
+
+    @property
+    def inputs(self) -> Inputs:
+        """What a data module must know of this model."""
+        return Inputs(tuple(self.classes), self.provenance)
 
     @abstractmethod
-    def predict_step(self, batch: Batch, batch_idx: int = 0) -> Batch:
-        """`logits` (N x classes) in full precision, and whatever else the reports use."""
+    def predict_step(self, batch: Any, batch_idx: int = 0) -> Outputs:
+        """Tensors in full precision with one entry for each sample, which the job turns into rows."""
 
-    @abstractmethod
-    def learn_about(self, data: Any) -> None:
-        """Take from the data module what training needs."""
+    def test_step(self, batch: Any, batch_idx: int) -> Outputs:
+        return self.predict_step(batch, batch_idx)
 
-    @abstractmethod
+    def learn_about(self, training: Any) -> None:
+        """Take from its data module's `TrainingData` what training needs, and build the network for it."""
+
     def own_state(self) -> dict[str, Any]:
         """What the subclass needs beyond its weights, in plain types and tensors."""
+        return {}
 
-    @abstractmethod
-    def restore_own_state(self, state: dict[str, Any]) -> None: ...
+    def restore_own_state(self, state: dict[str, Any]) -> None:
+        """The reverse of `own_state`. It runs before the weights are loaded."""
+
+    def finetuned_backbone(self) -> nn.Module:
+        """The part of which stages freeze and unfreeze layers."""
+        raise UserError(f"{type(self).__name__} has no backbone to fine-tune. Use one preset, or set no stages.")
+
+    def prepare_to_learn(self, training: TrainingData) -> None:
+        """Once for each fit, however often it is called."""
+        if not self._is_prepared:
+            self.learn_about(training)
+            self.classes, self._is_prepared = list(training.classes), True
+            self.remember(training)
+
+    def remember(self, training: TrainingData) -> None:
+        """Add the training and validation samples to those that the model may not be tested on."""
+        earlier = self.provenance or Provenance()
+        self.provenance = earlier.after_learning_from(training.samples, training.signatures, training.path)
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            self.prepare_to_learn(self.trainer.datamodule.training_data())  # type: ignore[attr-defined]
+
+    def teardown(self, stage: str) -> None:
+        self._is_prepared = False
 
     @classmethod
-    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:  # type: ignore[override]
+    def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
         if isinstance(checkpoint_path, str | Path) and "://" not in str(checkpoint_path):
             checkpoints.require_whole(Path(checkpoint_path).expanduser())
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
-    def test_step(self, batch: Batch, batch_idx: int) -> Batch:
-        return self.predict_step(batch, batch_idx)
-
-    def setup(self, stage: str) -> None:
-        if stage == "fit":
-            data = self.trainer.datamodule  # type: ignore[attr-defined]
-            self.learn_about(data)
-            self.classes, self.decision, self.card = list(data.classes), Decision(), {}
-            self.remember(data)
-
-    def remember(self, data: Any) -> None:
-        """Add the data's training and validation samples to those that the model may not be tested on."""
-        path = str(data.path) if data.path else None
-        signatures = data.signatures(data.rows("train", "val"))
-        self.provenance = (self.provenance or Provenance()).after_learning_from(data.samples, signatures, path)
+    def to_checkpoint(self, weights: Mapping[str, Tensor] | None = None) -> Checkpoint:
+        """The model without the trainer's state. Unlike the trainer's own saving, this needs no other rank."""
+        checkpoint = {
+            "state_dict": {name: tensor.cpu() for name, tensor in (weights or self.state_dict()).items()},
+            "hyper_parameters": dict(self.hparams),
+            "pytorch-lightning_version": version("lightning"),
+        }
+        self.on_save_checkpoint(checkpoint)
+        return checkpoint
 
     def restore(self, checkpoint: Checkpoint) -> None:
         self.on_load_checkpoint(checkpoint)
@@ -81,22 +124,52 @@ class Classifier(LightningModule, ABC):
             "format_version": checkpoints.FORMAT_VERSION,
             "config": self.run_config,
             "classes": self.classes,
-            "decision": asdict(self.decision),
-            "card": self.card,
             "model": self.own_state(),
             "private": {
                 "provenance": vars(self.provenance) if self.provenance else None,
-                "background": self.background,
                 "config": self.private_config,
             },
         }
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        migrate_training_state(checkpoint)
         entry = checkpoint[checkpoints.KEY]
-        private = entry["private"]
-        self.classes, self.decision, self.card = entry["classes"], Decision(**entry["decision"]), entry["card"]
-        self.provenance = checkpoints.provenance_of(checkpoint)
-        self.background = private.get("background")
+        self.classes, self.provenance, self.is_trained = entry["classes"], provenance_of(checkpoint), True
         if not self.run_config:
-            self.run_config, self.private_config = entry["config"], private.get("config", {})
+            self.run_config, self.private_config = entry["config"], entry["private"].get("config", {})
         self.restore_own_state(entry["model"])
+
+
+class Classifier(Model):
+    """A model whose `predict_step` gives `logits` (N x classes), and that carries their calibration."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.decision = Decision()
+        # Training samples that SHAP and LIME compare with.
+        self.background: Tensor | None = None
+        # Counts and test metrics, for the model card.
+        self.card: dict[str, Any] = {}
+
+    def prepare_to_learn(self, training: TrainingData) -> None:
+        super().prepare_to_learn(training)
+        self.decision, self.card = Decision(), {}
+
+    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint[checkpoints.KEY] |= {"decision": asdict(self.decision), "card": self.card}
+        checkpoint[checkpoints.KEY]["private"]["background"] = self.background
+
+    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        entry = checkpoint[checkpoints.KEY]
+        self.decision, self.card = Decision(**entry["decision"]), entry["card"]
+        self.background = entry["private"].get("background")
+        super().on_load_checkpoint(checkpoint)
+
+
+def require_module(backbone: nn.Module, name: str, setting: str) -> nn.Module:
+    try:
+        return backbone.get_submodule(name)
+    except AttributeError as error:
+        children = format_list((child for child, _ in backbone.named_children()), 30)
+        raise UserError(f"{setting} names '{name}', which the backbone lacks. It has: {children}.") from error

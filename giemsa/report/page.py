@@ -1,34 +1,48 @@
-"""Rendering a page that needs no other file and no network."""
+"""Pages that need no other file and no network."""
 
 import base64
 import io
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import jinja2
+from markupsafe import Markup
 from PIL import Image
 
-from giemsa.files import write_text
-from giemsa.report import verdict
+from giemsa.report import wording
+from giemsa.report.results import Results
 
 THUMBNAIL_SIDE = 224
 
 
-def render(template: str, path: Path, **content: Any) -> None:
+def render_report(results: Results) -> str:
+    bodies = [(section, section.render()) for section in results.sections]
+    return render("giemsa.report", "run.html", results=results, sections=[pair for pair in bodies if pair[1].strip()])
+
+
+def render(package: str, template: str, **content: object) -> Markup:
+    """Fill a template from the `templates` folder of `package`. It may use the report's own parts."""
+    return Markup(_environment(package).get_template(template).render(**content))
+
+
+@cache
+def _environment(package: str) -> jinja2.Environment:
     environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("giemsa.report"),
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(package), jinja2.PackageLoader("giemsa.report")]),
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
     environment.filters.update(
-        number=verdict.number,
-        interval=verdict.interval,
+        number=wording.format_number,
+        interval=wording.format_interval,
+        metric_title=wording.metric_title,
+        split_title=lambda split: wording.SPLIT_TITLES.get(split, split),
         picture_uri=picture_uri,
         thousands=lambda value: f"{value:,}",
     )
-    write_text(path, environment.get_template(template).render(metric_titles=verdict.METRIC_TITLES, **content))
+    return environment
 
 
 def picture_uri(path: Path, small: bool = False) -> str:

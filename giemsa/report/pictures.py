@@ -1,7 +1,7 @@
 """Attribution maps laid over their images."""
 
+import io
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 from matplotlib import colormaps
@@ -10,16 +10,16 @@ from PIL import Image
 from scipy.ndimage import binary_dilation
 
 from giemsa.explain import Attribution
+from giemsa.runs.files import RunFiles
 
 SIDE = 224
 SIGNED_COLORMAP = "RdBu_r"
 
 
 def save_case(
-    folder: Path, case: str, pixels: np.ndarray, maps: Mapping[str, Attribution], colormap: str, opacity: float
+    files: RunFiles, case: str, pixels: np.ndarray, maps: Mapping[str, Attribution], colormap: str, opacity: float
 ) -> None:
     """Write the image, a picture for each method, and the raw attributions."""
-    folder.mkdir(parents=True, exist_ok=True)
     side = max(SIDE, len(pixels))
     image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC)
     pictures, arrays = {"image": image}, {}
@@ -32,8 +32,10 @@ def save_case(
             magnitude = Attribution(np.abs(attribution.raw).mean(axis=0), signed=False)
             pictures["shap_magnitude"] = _overlay(image, magnitude, colormap, opacity)
     for name, picture in pictures.items():
-        picture.save(folder / f"{case}-{name}.png", compress_level=3)
-    np.savez_compressed(folder / f"{case}.npz", allow_pickle=False, **arrays)
+        picture.save(content := io.BytesIO(), "PNG", compress_level=3)
+        files.write(files.explanations / f"{case}-{name}.png", content.getvalue())
+    np.savez_compressed(content := io.BytesIO(), allow_pickle=False, **arrays)
+    files.write(files.explanations / f"{case}.npz", content.getvalue())
 
 
 def colour_stops(colormap: str) -> list[str]:

@@ -11,7 +11,7 @@ from sklearn.metrics import auc, average_precision_score, precision_recall_curve
 from giemsa.evaluation.intervals import wilson
 from giemsa.evaluation.metrics import calibration_bin, confidence_and_hit
 from giemsa.evaluation.predictions import indices_of, probabilities_of
-from giemsa.report.style import BLUE, GREY, ORANGE, panels, short, styled
+from giemsa.report.style import BLUE, GREY, ORANGE, panels, shorten, styled
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -42,7 +42,7 @@ def history(epochs: pd.DataFrame) -> Figure:
 def confusions(matrices: Mapping[str, list[list[int]]], classes: Sequence[str]) -> Figure:
     side = min(2.0 + 0.4 * len(classes), 8)
     figure, all_axes = panels(len(matrices), side + 0.4, side, across=3)
-    names = [short(name) for name in classes]
+    names = [shorten(name) for name in classes]
     for axes, (title, rows) in zip(all_axes, matrices.items(), strict=True):
         counts = np.array(rows)
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
@@ -50,7 +50,7 @@ def confusions(matrices: Mapping[str, list[list[int]]], classes: Sequence[str]) 
         for (row, column), count in np.ndenumerate(counts) if len(classes) <= _MOST_CLASSES else ():
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
-        axes.set(title=short(title), xlabel="Called", ylabel="Labelled")
+        axes.set(title=shorten(title), xlabel="Called", ylabel="Labelled")
         axes.set_xticks(
             range(len(names)), names, rotation=0 if len(names) == 2 else 40, ha="center" if len(names) == 2 else "right"
         )
@@ -119,7 +119,7 @@ def embeddings(tables: Tables, classes: Sequence[str]) -> Figure:
         for label in classes:
             points = table[table["label"] == label]
             axes.scatter(
-                points[f"{prefix}_x"], points[f"{prefix}_y"], s=6, alpha=0.6, linewidths=0, label=f" {short(label)}"
+                points[f"{prefix}_x"], points[f"{prefix}_y"], s=6, alpha=0.6, linewidths=0, label=f" {shorten(label)}"
             )
         axes.set(title=f"{title}, {name}", xticks=[], yticks=[])
     all_axes[0].legend(markerscale=2.5)
@@ -132,7 +132,7 @@ def examples(images: Mapping[str, np.ndarray]) -> Figure:
     figure, all_axes = panels(len(shown), 7, 1.2, across=1)
     for axes, (name, pixels) in zip(all_axes, shown, strict=True):
         axes.imshow(np.concatenate(list(pixels), axis=1))
-        axes.set_title(short(name), loc="left")
+        axes.set_title(shorten(name), loc="left")
         axes.set_anchor("W")
         axes.axis("off")
     return figure
@@ -143,7 +143,7 @@ def patient_errors(patients: pd.DataFrame) -> Figure:
     worst = patients.assign(rate=patients["errors"] / patients["cells"]).nlargest(_MOST_PATIENTS, "rate")[::-1]
     figure, (axes,) = panels(1, 4.8, 1.1 + 0.19 * len(worst))
     low, high = wilson(worst["errors"].to_numpy(), worst["cells"].to_numpy())
-    labels = [f"{short(row.patient)} ({row.errors}/{row.cells})" for row in worst.itertuples()]
+    labels = [f"{shorten(row.patient)} ({row.errors}/{row.cells})" for row in worst.itertuples()]
     margins = np.abs([worst["rate"] - low, high - worst["rate"]])
     axes.barh(range(len(worst)), worst["rate"], xerr=margins, tick_label=labels, error_kw={"elinewidth": 0.6})
     axes.axvline(patients["errors"].sum() / patients["cells"].sum(), color=ORANGE, label="all patients")
@@ -180,4 +180,4 @@ def _curves(tables: Tables, classes: Sequence[str]) -> Iterator[tuple[str, np.nd
         else:
             candidates = list(zip(classes, truth.T, scores.T, strict=True))
         # The space keeps Matplotlib from hiding a name that starts with an underscore.
-        yield from ((f" {short(label)}", hits, score) for label, hits, score in candidates if 0 < hits.mean() < 1)
+        yield from ((f" {shorten(label)}", hits, score) for label, hits, score in candidates if 0 < hits.mean() < 1)

@@ -1,8 +1,9 @@
 """One look for every plot."""
 
+import io
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
 from typing import Any, ParamSpec
@@ -12,7 +13,7 @@ from cycler import cycler
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from giemsa.files import replacing
+from giemsa.runs.files import RunFiles
 
 P = ParamSpec("P")
 
@@ -48,11 +49,18 @@ def panels(count: int, width: float = 3.4, height: float = 3.0, across: int = 2)
     return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
 
 
-def short(label: str) -> str:
+def shorten(label: str) -> str:
     return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
 
 
-def save(figure: Figure, path: Path) -> None:
-    with mpl.rc_context(_STYLE), replacing(path) as partial, warnings.catch_warnings():
+def to_png(figure: Figure) -> bytes:
+    content = io.BytesIO()
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(partial, format="png", dpi=130)
+        figure.savefig(content, format="png", dpi=130)
+    return content.getvalue()
+
+
+def save_all(files: RunFiles, folder: Path, figures: Mapping[str, Figure]) -> None:
+    for name, figure in figures.items():
+        files.write(folder / f"{name}.png", to_png(figure))

@@ -1,0 +1,215 @@
+"""Each command's main options, declared once. They give `--help` at once, since nothing here imports a library.
+
+A command that has a trainer leaves all but its configs and its checkpoint to LightningCLI.
+"""
+
+import argparse
+import difflib
+import re
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, NoReturn
+
+from giemsa.commands.presets import overlays, presets
+from giemsa.errors import UserError
+
+_OTHER_SETTINGS = """
+Every other setting:
+  --print_config                 Show the full config, and stop.
+  --data.help CLASS              Settings of CellImages or ClinicalTable.
+  --model.help CLASS             Settings of ImageClassifier or ClinicalEnsembles.
+  --explanations.help CLASS      Settings of ImageExplanations or TableExplanations.
+  --help_all                     Those of the trainer, fine-tuning, evaluation, checkpoints and W&B."""
+
+
+class Option:
+    """A flag and its line of help. With `parsing`, argparse reads it; without, LightningCLI does."""
+
+    def __init__(self, flag: str, value: str, text: str, *aliases: str, **parsing: Any) -> None:
+        self.names, self.usage, self.text, self.parsing = (flag, *aliases), f"{flag} {value}".strip(), text, parsing
+
+
+@dataclass
+class Command:
+    module: str
+    purpose: str
+    synopsis: str
+    options: list[Option]
+    has_trainer: bool = True
+
+
+def _config(text: str) -> Option:
+    return Option("--config", "NAME|FILE", text, "-c", action="append", default=[])
+
+
+def _checkpoint(text: str = "A run's checkpoints/best.ckpt.", **parsing: Any) -> Option:
+    return Option("--ckpt_path", "CKPT", text, action="append", default=[], **parsing)
+
+
+_SAMPLES = Option("--explanations.samples", "N", "How many cases to explain; 0 turns it off.")
+_TRAINING = [
+    _config("A preset, an overlay or a YAML file. Repeat it: later ones override."),
+    Option("--data.path", "DATA", "Class folders, a zip, a manifest (path,label,patient), or a clinical table."),
+    Option("--run_dir", "RUN", "Where everything goes (default: runs/<config>)."),
+    Option("--data.patient_pattern", "REGEX", "Where the patient is in a file's name, such as '^([^_]+)_'."),
+    Option("--data.target", "COLUMN", "The clinical table's target."),
+    Option("--data.folds", "K", "Cross-validate by patient, over this many folds."),
+    Option("--data.fold", "I", "The fold to test on, from 0."),
+    Option("--data.splits", "FILE", "Keep the split of an earlier run's splits.csv."),
+    _SAMPLES,
+    Option("--wandb.mode", "online", "Log to W&B as it goes; by default it is offline."),
+    _checkpoint("Start from a trained model; goes with --config finetune."),
+]
+_SCORING = [
+    _checkpoint(),
+    Option("--run_dir", "OUT", "Where the results go (default: a new folder in runs/)."),
+    _config("A YAML file of further settings."),
+]
+COMMANDS = {
+    "fit": Command(
+        "fit",
+        "Train, calibrate, test, explain and report. Run again, it resumes.",
+        "--config PRESET [--data.path DATA] [--run_dir RUN]",
+        _TRAINING,
+    ),
+    "test": Command(
+        "score",
+        "Score a trained model on its own test split, or on other labelled data.",
+        "--ckpt_path CKPT [--data.path OTHER] [--run_dir OUT]",
+        [
+            *_SCORING,
+            Option("--data.path", "OTHER", "Score all of this data. Patients that the model trained on are refused."),
+            Option("--data.local_patients", "N", "Recalibrate on N of its patients, and score the others."),
+            _SAMPLES,
+        ],
+    ),
+    "predict": Command(
+        "score",
+        "Call new images or rows.",
+        "--ckpt_path CKPT --data.path DATA [--run_dir OUT]",
+        [*_SCORING, Option("--data.path", "DATA", "A folder, a zip, a manifest, one image, or a table.")],
+    ),
+    "explain": Command(
+        "score",
+        "Explain cases with every method, and check the methods.",
+        "--ckpt_path CKPT [--data.path DATA] [--run_dir OUT]",
+        [
+            *_SCORING,
+            Option("--data.path", "DATA", "What to explain, labelled or not (default: the run's test split)."),
+            Option("--explanations.samples", "N", "How many cases."),
+            Option("--explanations.patients", "LIST", "For a table: whom to explain one by one, such as '[12, 40]'."),
+        ],
+    ),
+    "export": Command(
+        "export",
+        "Write an image model as one ONNX file, with a model card.",
+        "--ckpt_path CKPT --output model.onnx [--int8]",
+        [
+            _checkpoint(required=True),
+            Option("--output", "FILE", "The ONNX file; the model card goes beside it.", required=True),
+            Option(
+                "--int8",
+                "",
+                "Quantise, unless that costs over 0.5 points of sensitivity or specificity.",
+                action="store_true",
+            ),
+            Option("--data.path", "DATA", "For --int8, where the training data is, if it has moved.", dest="data"),
+        ],
+        has_trainer=False,
+    ),
+    "compare": Command(
+        "compare",
+        "Compare runs on their test patients, and pool the folds of one config.",
+        "RUN [RUN ...] [--run_dir OUT]",
+        [
+            Option("runs", "", "Folders of a fit or a test, or folders that hold such folders.", nargs="+"),
+            Option("--run_dir", "OUT", "Where the comparison goes (default: a new folder in runs/).", default=None),
+            Option(
+                "--wandb.mode",
+                "MODE",
+                "offline (the default), online or disabled.",
+                dest="mode",
+                choices=["offline", "online", "disabled"],
+                default="offline",
+            ),
+            Option("--wandb.project", "NAME", "The W&B project.", dest="project"),
+            Option("--wandb.entity", "NAME", "The W&B team or user.", dest="entity"),
+        ],
+        has_trainer=False,
+    ),
+    "check": Command(
+        "check",
+        "Before a cluster job: fetch weights and data, and find what would waste the slot.",
+        "--config PRESET [--data.path DATA] [--run_dir RUN]",
+        _TRAINING,
+    ),
+}
+
+
+class Options(argparse.Namespace):
+    """A command line. The command's own options are further attributes."""
+
+    command: str
+    config: list[str]
+    ckpt_path: list[str]
+    # What is left for LightningCLI.
+    flags: list[str]
+
+    def sets(self, *prefixes: str) -> bool:
+        return any(flag.startswith(prefixes) for flag in self.flags)
+
+    @property
+    def asks_for_help(self) -> bool:
+        return any(flag in ("--help_all", "--print_config") or re.match(r"--[\w.]+\.help", flag) for flag in self.flags)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(about_stray_words(message) or f"{message}. See {self.prog} --help.")
+
+
+def parse_options(name: str, flags: list[str]) -> Options:
+    command, options = COMMANDS[name], Options(command=name, config=[], ckpt_path=[], flags=[])
+    parser = _Parser(f"giemsa {name}", add_help=False, allow_abbrev=False)
+    for option in command.options:
+        if option.parsing:
+            parser.add_argument(*option.names, **option.parsing)
+    if command.has_trainer:
+        options.flags = parser.parse_known_args(flags, options)[1]
+    else:
+        parser.parse_intermixed_args(flags, options)
+    if len(set(options.ckpt_path)) > 1:
+        raise UserError("--ckpt_path is given more than once. Run the command for each model, then giemsa compare.")
+    return options
+
+
+def about_stray_words(message: str) -> str | None:
+    """What to say if a parser's message is about words that follow no flag."""
+    stray = re.search(r"[Uu]nrecognized arguments?: ([^-].*)", message)
+    if stray is None:
+        return None
+    return f"'{stray[1]}' follows no flag. Put quotes around a path with spaces, or see --help for the flags."
+
+
+def help_for(name: str, flags: list[str]) -> str | None:
+    """The text that these arguments ask for, or None if they ask for work."""
+    if name == "--version":
+        return f"giemsa {version('giemsa')}"
+    if name in ("--help", "-h"):
+        listed = _listed({name: command.purpose for name, command in COMMANDS.items()}, 10)
+        return f"usage: giemsa COMMAND [--help]\n\n{listed}\n\nWith no data at hand, try: giemsa fit --config demo"
+    if name not in COMMANDS:
+        close = difflib.get_close_matches(name, COMMANDS, n=1)
+        raise UserError(f"'{name}' is not a command. Use {close[0] if close else 'one of ' + ', '.join(COMMANDS)}.")
+    if not {"--help", "-h"} & set(flags):
+        return None
+    command = COMMANDS[name]
+    options = _listed({option.usage: option.text for option in command.options}, 31)
+    text = f"usage: giemsa {name} {command.synopsis}\n\n{command.purpose}\n\n{options}"
+    if command.options is _TRAINING:
+        text += f"\n\nPresets:\n{_listed(presets(), 21)}\n\nOverlays, given after a preset:\n{_listed(overlays(), 21)}"
+    return f"{text}\n{_OTHER_SETTINGS}" if command.has_trainer else text
+
+
+def _listed(items: dict[str, str], width: int) -> str:
+    return "\n".join(f"  {name:<{width}}{text}" for name, text in items.items())

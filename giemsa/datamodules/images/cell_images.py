@@ -1,0 +1,149 @@
+"""The data module for images."""
+
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+
+from giemsa.datamodules.batched import BatchedDataModule
+from giemsa.datamodules.images import nih
+from giemsa.datamodules.images.listing import find_patients, list_images
+from giemsa.datamodules.images.named_copies import pairs_by_source, source_keys
+from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, group_linked, group_near_copies
+from giemsa.datamodules.images.pixel_cache import CachedImages, Pixels, cached_pixels
+from giemsa.datamodules.loader import RowReader
+from giemsa.errors import UserError, format_list
+from giemsa.inputs import ImageInputs, ImageTrainingData, Purpose
+from giemsa.runs.provenance import Provenance
+
+SPLIT_BY_IMAGE_CAVEAT = (
+    "The split is by image, so one patient's cells can lie on both sides of it: the scores may be optimistic."
+)
+
+
+class CellImages(BatchedDataModule[ImageInputs]):
+    """Cells or smears in a folder of class folders, a zip of one, or a manifest.
+
+    Args:
+        patient_pattern: A regular expression whose first group is the patient, searched for in each file's
+            name and then in its path. NIH's file names and a manifest's patient column need none.
+        split_by: `image` lets a patient cross the splits, as the study did. Its scores may be optimistic.
+        download: Without a path, download the NIH cells.
+    """
+
+    takes = ImageInputs
+    unit = "image"
+
+    def __init__(
+        self,
+        path: str | None = None,
+        patient_pattern: str | None = None,
+        split_by: Literal["patient", "image"] = "patient",
+        download: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(path=path, **kwargs)
+        self.patient_pattern, self.by_patient = patient_pattern, split_by == "patient"
+        self.download = download
+        self.pixels: Pixels
+        # Each sample's upright width and height before resizing.
+        self.sizes = np.empty((0, 2), dtype=np.int64)
+        self._signatures: np.ndarray
+        # Set by the job while cached features stand in for the pixels.
+        self.features: RowReader | None = None
+
+    def locate(self) -> Path:
+        if self.path is not None:
+            return self.path
+        if not self.download:
+            raise UserError("Give --data.path: a folder of class folders, a zip of one, or a manifest.")
+        return nih.fetch()
+
+    def read(self, inputs: ImageInputs, purpose: Purpose) -> pd.DataFrame:
+        listing = list_images(self.locate(), labelled=purpose.needs_labels)
+        samples = listing.samples
+        samples["patient"] = find_patients(samples, self.patient_pattern)
+        if purpose.learns:
+            if listing.empty_classes:
+                raise UserError(
+                    f"These class folders hold no images: {format_list(listing.empty_classes)}. Fill or remove them."
+                )
+            if self.by_patient:
+                _require_patients(samples)
+        if not self.by_patient and (purpose.learns or self.own_split):
+            self.caveats.append(SPLIT_BY_IMAGE_CAVEAT)
+        elif purpose is Purpose.TEST and (unknown := samples["patient"].eq("").sum()):
+            self.caveats.append(
+                f"No patient is known for {unknown:,} images. Each counts as its own patient, so the intervals "
+                "may be too narrow, and only copies of images could be checked against the training data."
+            )
+        images = cached_pixels(listing.source, samples["file"].tolist(), inputs.image_size)
+        self.pixels, self.sizes = Pixels(images.pixels), images.sizes
+        samples["digest"] = images.digests
+        self._signatures = images.signatures
+        samples["copies"] = self._link_copies(samples, images)
+        if listing.left_out:
+            self.caveats.append(
+                f"These files were left out, being hidden or not images: {format_list(listing.left_out, 20)}."
+            )
+        return samples.drop(columns="file")
+
+    def signatures(self, rows: np.ndarray) -> torch.Tensor:
+        return torch.from_numpy(np.hstack([self._signatures[rows], source_keys(self.samples.iloc[rows])]))
+
+    def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
+        identical = super().copies_of_seen(samples, provenance)
+        if provenance.signatures is None:
+            self.caveats.append("This older checkpoint recognises only exact copies of its training images.")
+            return identical
+        new = np.hstack([self._signatures[samples.index], source_keys(samples)])
+        signatures, keys = np.hsplit(np.vstack([provenance.signatures.cpu().numpy(), new]), [SIGNATURE_BYTES])
+        n_seen, rows = len(provenance.signatures), np.arange(len(keys))
+        is_new = rows >= n_seen
+        named, _ = pairs_by_source(keys, signatures, sides=is_new, patients=np.zeros_like(rows))
+        pairs = np.vstack([named, np.column_stack([rows, group_near_copies(signatures)])])
+        return identical | (group_linked(len(rows), pairs)[is_new] < n_seen)
+
+    def _link_copies(self, samples: pd.DataFrame, images: CachedImages) -> np.ndarray:
+        """For each sample, the digest of the first one that shows the same picture."""
+        rows, digests = np.arange(len(samples)), samples["digest"].to_numpy()
+        identical = pd.Series(rows).groupby(digests).transform("first")
+        named, namesakes = pairs_by_source(
+            source_keys(samples), images.signatures, samples["split"].to_numpy(), samples["patient"].to_numpy()
+        )
+        pairs = np.vstack([np.column_stack([rows, identical]), np.column_stack([rows, images.first_copies]), named])
+        firsts, ids = group_linked(len(rows), pairs), samples["id"].to_numpy()
+        if len(copies := rows[firsts != rows]):
+            example = f"{ids[copies[0]]} of {ids[firsts[copies[0]]]}"
+            self.notes.append(f"{len(copies):,} of the images are copies of others, such as {example}.")
+        if disputed := int((samples.groupby(firsts)["label"].transform("nunique") > 1).sum()):
+            self.notes.append(f"{disputed:,} images have a copy in another class.")
+        if unlinked := [f"{ids[one]} and {ids[other]}" for one, other in namesakes if firsts[one] != firsts[other]]:
+            self.notes.append(
+                "These images in different splits share a Roboflow source name, but look unlike and were taken "
+                f"for different pictures: {format_list(unlinked, 2, '; ')}."
+            )
+        return digests[firsts]
+
+    def reader(self) -> RowReader:
+        return self.pixels
+
+    def training_reader(self) -> RowReader:
+        return self.features or self.pixels
+
+    def training_data(self) -> ImageTrainingData:
+        return ImageTrainingData(**vars(super().training_data()), pixels=self.pixels.array, sizes=self.sizes)
+
+
+def _require_patients(samples: pd.DataFrame) -> None:
+    unknown = samples["id"][samples["patient"] == ""]
+    if len(unknown):
+        raise UserError(
+            f"No patient is known for {len(unknown):,} of {len(samples):,} images ({format_list(unknown, 2)}), and a "
+            "patient's cells must not lie on both sides of the split. Choose one:\n"
+            "  --data.patient_pattern '^([^_]+)_'   a regular expression whose group is the patient in the name\n"
+            "  --data.path manifest.csv             a manifest with the columns path,label,patient\n"
+            "  --data.split_by image                split by image; the scores may be optimistic"
+        )

@@ -1,0 +1,115 @@
+"""Every image decoded and resized once, into a memory-mapped file keyed by the files' content."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import torch
+
+from giemsa.datamodules.image_files import check_header, decode, resized
+from giemsa.datamodules.images.formats import UnreadableImage
+from giemsa.datamodules.images.near_copies import group_near_copies, signature_of
+from giemsa.datamodules.images.sources import Source
+from giemsa.errors import UserError, format_list
+from giemsa.runtime import cache
+from giemsa.runtime.console import Progress
+
+T = TypeVar("T")
+
+# Raise it when `decode` or `resized` gives other pixels, or anything else in an entry changes.
+_DECODER_VERSION = 3
+_FILES_A_TASK = 16
+_TASKS_IN_FLIGHT = 16
+
+
+@dataclass(frozen=True)
+class CachedImages:
+    pixels: Path  # A .npy file, N x size x size x 3.
+    digests: list[str]  # Of the full-size pixels.
+    sizes: np.ndarray  # The upright width and height before resizing, N x 2.
+    signatures: np.ndarray
+    first_copies: np.ndarray  # For each image, the row of the first that shows the same picture.
+
+
+def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImages:
+    """Decode the files, unless an earlier job has."""
+
+    def checked_hash(content: bytes) -> bytes:
+        check_header(content)
+        return hashlib.sha256(content).digest()
+
+    def prepared(content: bytes) -> tuple[np.ndarray, str, tuple[int, int], np.ndarray]:
+        image = decode(content)
+        digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
+        return resized(image, size), digest, image.size, signature_of(image)
+
+    def build(folder: Path) -> None:
+        shape = (len(files), size, size, 3)
+        cache.require_room(int(np.prod(shape)), "The cache of resized images")
+        digests, sizes, signatures = [], [], []
+        # Written as a stream, so that memory does not grow with the data.
+        with (folder / "pixels.npy").open("wb") as output:
+            np.lib.format.write_array_header_1_0(output, {"descr": "|u1", "fortran_order": False, "shape": shape})
+            for pixels, digest, full_size, signature in _each_file(source, files, prepared, "Decoding images"):
+                output.write(pixels.tobytes())
+                digests.append(digest)
+                sizes.append(full_size)
+                signatures.append(signature)
+            output.flush()
+            os.fsync(output.fileno())
+        (folder / "digests.txt").write_text("\n".join(digests))
+        np.save(folder / "sizes.npy", np.array(sizes, dtype=np.int64))
+        np.save(folder / "signatures.npy", signatures)
+        np.save(folder / "first_copies.npy", group_near_copies(np.array(signatures)))
+
+    contents = hashlib.sha256(b"".join(_each_file(source, files, checked_hash, "Checking images"))).hexdigest()
+    entry = cache.built_once("pixels", cache.key_of(_DECODER_VERSION, contents, size), build)
+    arrays = {name: np.load(entry / f"{name}.npy") for name in ("sizes", "signatures", "first_copies")}
+    return CachedImages(entry / "pixels.npy", (entry / "digests.txt").read_text().split(), **arrays)
+
+
+def _each_file(source: Source, files: Sequence[str], work: Callable[[bytes], T], step: str) -> Iterator[T]:
+    """Apply `work` to each file's bytes in order, then name all the files for which it failed."""
+    failures = []
+
+    def task(names: Sequence[str]) -> list[T]:
+        results = []
+        for name in names:
+            try:
+                results.append(work(source.read(name)))
+            except UnreadableImage as error:
+                failures.append(f"{name} ({error})")
+        return results
+
+    tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, Progress(step, len(files)) as progress:
+        for start in range(0, len(tasks), _TASKS_IN_FLIGHT):
+            for results in pool.map(task, tasks[start : start + _TASKS_IN_FLIGHT]):
+                yield from results
+                progress.advance(len(results))
+    if failures:
+        listed = format_list(sorted(failures), 20, "\n  ")
+        raise UserError(f"{len(failures):,} of the images cannot be read. Replace or remove them:\n  {listed}")
+
+
+class Pixels:
+    """The rows of the pixel cache, mapped on first use so that each worker maps it for itself."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @cached_property
+    def array(self) -> np.ndarray:
+        return np.load(self.path, mmap_mode="r")
+
+    def __call__(self, rows: np.ndarray, draws: torch.Tensor | None) -> dict[str, torch.Tensor]:
+        return {"pixels": torch.from_numpy(np.asarray(self.array[rows]))}
+
+    def __getstate__(self) -> dict[str, Path]:
+        return {"path": self.path}

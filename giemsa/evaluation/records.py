@@ -1,0 +1,49 @@
+"""The content of a classifier's summary.json and metrics.json."""
+
+from dataclasses import dataclass
+from typing import Any, NotRequired, Self, TypedDict
+
+from giemsa.evaluation.intervals import Estimate
+
+
+class Counts(TypedDict):
+    columns: list[str]
+    rows: dict[str, list[int]]
+
+
+class Summary(TypedDict):
+    purpose: str
+    model: str
+    classes: list[str]
+    unit: str
+    synthetic: bool
+    own_data: bool
+    split_by: str
+    data_fingerprint: str
+    decision: dict[str, float]
+    counts: Counts
+    # Caveats limit what the scores mean, and open the report; notes say how the data was read.
+    caveats: list[str]
+    notes: list[str]
+    hardware: str
+    healthy_patients: NotRequired[dict[str, float] | None]
+    parameters: NotRequired[dict[str, int]]
+    batch_size: NotRequired[int]
+    global_batch_size: NotRequired[int]
+    target: NotRequired[str | None]
+
+
+@dataclass
+class SplitMetrics:
+    """One split's entry in metrics.json. `per_class` holds each class's size `n`, and its estimates."""
+
+    n: int
+    patients: int
+    estimates: dict[str, Estimate]
+    per_class: dict[str, dict[str, Any]]
+    confusion: list[list[int]]
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> Self:
+        estimates = {name: value for name, value in entry.items() if isinstance(value, dict) and name != "per_class"}
+        return cls(entry["n"], entry["patients"], estimates, entry["per_class"], entry["confusion"])

@@ -1,0 +1,103 @@
+"""The job: all that is particular to one kind of model, from before its training to its results."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+from lightning import Trainer
+from torch import Tensor, nn
+
+from giemsa.batches import Outputs
+from giemsa.datamodules.base import SampleDataModule
+from giemsa.errors import UserError
+from giemsa.evaluation.decision import DecisionSettings
+from giemsa.explain.settings import ExplanationSettings
+from giemsa.inputs import Purpose
+from giemsa.lightning_modules.base import Model
+from giemsa.report.results import Results
+from giemsa.runs.files import RunFiles
+
+M = TypeVar("M", bound=Model)
+D = TypeVar("D", bound=SampleDataModule)
+
+
+class Rows(NamedTuple):
+    """Rows of numbers, any number for each sample. `samples` holds each one's position in the samples table."""
+
+    samples: Tensor
+    values: Tensor
+
+
+class Export(NamedTuple):
+    onnx: bytes
+    card: str
+    checks: list[str]
+
+
+class Job(ABC, Generic[M, D]):
+    """A model names its job. Callbacks and commands make one when they need it, so it keeps its state in files."""
+
+    # The settings that `explain` understands; None if the job has no explanations.
+    explanation_settings: ClassVar[type[ExplanationSettings] | None] = None
+
+    def __init__(self, trainer: Trainer, model: M, data: D) -> None:
+        self.trainer, self.model, self.data = trainer, model, data
+        # Not `log_dir`, which runs a collective and would hang code that only the first rank runs.
+        self.files = RunFiles(trainer.default_root_dir)
+
+    @abstractmethod
+    def rows(self, samples: Tensor, outputs: Outputs) -> Mapping[str, Rows]:
+        """Turn what `predict_step` gave for a batch of `samples` into one or more named tables, all on the CPU."""
+
+    @abstractmethod
+    def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:
+        """From the rows of all batches and ranks, in the order of the samples, write the results into `files`."""
+
+    @abstractmethod
+    def results(self) -> Results:
+        """Read the results from `files`, so that a new, a resumed and a finished run all show the same."""
+
+    def check_training(self, settings: DecisionSettings) -> None:
+        """Refuse, before training, what cannot work."""
+
+    def needs_offline(self) -> list[str]:
+        """What a job without a network must be able to read, besides giemsa's cache."""
+        return []
+
+    def describe_cache(self, trained: list[list[nn.Module]], precision: str) -> list[str]:
+        """Lines on what `enter_stage` would cache, given the layers that each stage trains."""
+        return []
+
+    def enter_stage(self, trained: list[list[nn.Module]], stage: int) -> list[str]:
+        """Get ready to train only the layers `trained[stage]`, and say in a line or so what was cached for it."""
+        return []
+
+    def check_explanations(self, settings: ExplanationSettings) -> None:
+        """Refuse, before training, explanations that cannot work."""
+        if self.explanation_settings is None or not isinstance(settings, self.explanation_settings):
+            raise UserError(
+                f"These explanations do not fit {type(self.model).__name__}. Use one preset, such as cells or clinical."
+            )
+
+    def explain(self, settings: ExplanationSettings) -> None:
+        """Write explanations of the evaluated samples into `files.explanations`."""
+        raise NotImplementedError
+
+    def export(self, int8: bool) -> Export:
+        raise UserError(f"{type(self.model).__name__} does not export to ONNX. Use it with giemsa predict.")
+
+
+AnyJob = Job[Model, SampleDataModule]
+
+
+def create_job(trainer: Trainer, model: Model, data: SampleDataModule) -> AnyJob:
+    return pkgutil.resolve_name(model.job)(trainer, model, data)
+
+
+def job_of(trainer: Trainer) -> AnyJob:
+    """The job of a trainer that is running."""
+    model, data = trainer.lightning_module, trainer.datamodule  # type: ignore[attr-defined]
+    if not (isinstance(model, Model) and isinstance(data, SampleDataModule)):
+        raise UserError("giemsa's callbacks need a giemsa model, and a giemsa data module given as `datamodule`.")
+    return create_job(trainer, model, data)

@@ -1,0 +1,83 @@
+"""The job of an image classifier."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from huggingface_hub.constants import HF_HUB_CACHE
+from torch import Tensor, nn
+
+from giemsa.batches import Outputs
+from giemsa.datamodules.images.cell_images import CellImages
+from giemsa.errors import UserError
+from giemsa.evaluation.records import Summary
+from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
+from giemsa.export.card import model_card
+from giemsa.inputs import Purpose
+from giemsa.jobs.base import Export, Rows
+from giemsa.jobs.cells import details, explanations, feature_cache
+from giemsa.jobs.cells.results import extend_results
+from giemsa.jobs.classification.job import ClassificationJob, Evaluated
+from giemsa.lightning_modules.images.backbones import PRETRAINED
+from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.report.results import Results
+from giemsa.runtime.console import say
+
+# t-SNE is slow beyond this, and no clearer.
+EMBEDDED_A_SPLIT = 1000
+
+
+class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
+    explanation_settings = ImageExplanationSettings
+
+    def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
+        embedded = torch.isin(samples, self._embedded_rows)
+        return super().rows(samples, outputs) | {"embedding": Rows(samples[embedded], outputs["embedding"][embedded])}
+
+    def add_details(self, evaluated: Evaluated) -> None:
+        if evaluated.purpose.learns:
+            evaluated.summary["global_batch_size"] = self.data.batch_size * self.trainer.accumulate_grad_batches
+        details.add_details(self.files, self.model, self.data, evaluated)
+
+    def extend_results(self, results: Results, summary: Summary) -> None:
+        extend_results(results, summary, self.files)
+
+    def needs_offline(self) -> list[str]:
+        downloads = self.model.weights == PRETRAINED and not self.model.is_trained
+        return [f"the weights in {HF_HUB_CACHE}"] if downloads else []
+
+    def describe_cache(self, trained: list[list[nn.Module]], precision: str) -> list[str]:
+        return [feature_cache.describe_cache(self.model, self.data, trained, precision)]
+
+    def enter_stage(self, trained: list[list[nn.Module]], stage: int) -> list[str]:
+        return [feature_cache.serve_stage(self.trainer, self.model, self.data, trained, stage)]
+
+    def check_explanations(self, settings: ExplanationSettings) -> None:
+        super().check_explanations(settings)
+        assert isinstance(settings, ImageExplanationSettings)
+        explanations.check_settings(settings, self.model)
+
+    def explain(self, settings: ExplanationSettings) -> None:
+        assert isinstance(settings, ImageExplanationSettings)
+        if len(predictions := self.explainable_predictions()):
+            explanations.explain_images(self.trainer, self.model, self.data, self.files, predictions, settings)
+
+    def export(self, int8: bool) -> Export:
+        from giemsa.export.steps import checked_export
+
+        model, data = self.model, self.data
+        if int8:
+            data.load(model.inputs, Purpose.TEST)
+            if not (len(data.rows("train")) and len(data.rows("val"))):
+                raise UserError(
+                    "--int8 needs the run's training and validation images, and this checkpoint's data lacks them."
+                )
+        say("Exporting")
+        onnx, checks = checked_export(model, data if int8 else None)
+        return Export(onnx, model_card(model.title, model.classes, model.decision, model.card, checks), checks)
+
+    @cached_property
+    def _embedded_rows(self) -> Tensor:
+        random = np.random.default_rng(self.data.seed)
+        chosen = [random.permutation(self.data.rows(split))[:EMBEDDED_A_SPLIT] for split in ("val", "test")]
+        return torch.from_numpy(np.concatenate(chosen))

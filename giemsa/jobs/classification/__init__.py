@@ -1,0 +1,1 @@
+"""What the jobs with one call for each sample share."""

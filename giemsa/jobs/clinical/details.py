@@ -1,0 +1,55 @@
+"""What the evaluation adds for tables."""
+
+import numpy as np
+
+from giemsa.datamodules import ClinicalTable
+from giemsa.evaluation.metrics import measure
+from giemsa.evaluation.predictions import Reason, refer
+from giemsa.jobs.classification.job import Evaluated
+from giemsa.lightning_modules import ClinicalEnsembles
+from giemsa.lightning_modules.tables.models import TITLES
+from giemsa.runs.files import RunFiles
+
+
+def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, evaluated: Evaluated) -> None:
+    from giemsa.jobs.clinical import plots as table_plots
+    from giemsa.report import plots, style
+
+    predictions, summary = evaluated.predictions, evaluated.summary
+    summary["target"] = data.target
+    if any(data.unseen):
+        predictions["unseen"] = np.array(data.unseen, dtype=object)[predictions.index]
+        refer(predictions, Reason.UNSEEN_CATEGORY, predictions["unseen"].to_numpy())
+    refer(predictions, Reason.OUT_OF_RANGE, np.array(data.out_of_range, dtype=object)[predictions.index])
+    if not evaluated.purpose.needs_labels:
+        return
+    test = predictions[predictions["split"] == "test"]
+    tables, rows = {}, []
+    for name, variant in model.variants:
+        probability = model.probability(data.values[test.index], name, variant)
+        table = test.assign(probability=probability, prediction=np.where(probability >= 0.5, *reversed(model.classes)))
+        search = model.search[name] if variant == "tuned" else {}
+        metrics = measure(table, model.classes)
+        rows.append(
+            {
+                "model": TITLES[name],
+                "variant": variant,
+                "winner": bool(search) and name == model.winner,
+                **search,
+                "test": metrics,
+            }
+        )
+        if variant == "tuned":
+            tables[TITLES[name]] = table
+    files.write(files.models, rows)
+    confusions = {f"{row['model']}, {row['variant']}": row["test"]["confusion"] for row in rows}
+    figures = {
+        "models-roc": plots.roc(tables, model.classes),
+        "models-confusion": plots.confusions(confusions, model.classes),
+    }
+    if evaluated.purpose.learns:
+        train = data.rows("train")
+        labels = data.class_indices()[train]
+        figures["correlations"] = table_plots.correlations(model.columns, data.values[train], labels, str(data.target))
+        figures["class-counts"] = table_plots.class_counts(np.bincount(labels), model.classes, model.balancing)
+    style.save_all(files, files.plots, figures)

@@ -1,0 +1,111 @@
+"""The job of the clinical ensembles."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from giemsa.datamodules.tables.clinical_table import ClinicalTable
+from giemsa.evaluation.decision import DecisionSettings
+from giemsa.evaluation.records import Summary
+from giemsa.explain.settings import ExplanationSettings, TableExplanationSettings
+from giemsa.inputs import Purpose
+from giemsa.jobs.base import Rows
+from giemsa.jobs.classification.figures import existing_figures
+from giemsa.jobs.classification.gallery import list_cases, load_gallery
+from giemsa.jobs.classification.job import ClassificationJob, Evaluated
+from giemsa.jobs.classification.verdict import class_in_words
+from giemsa.jobs.clinical import details, explanations
+from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
+from giemsa.lightning_modules.tables.models import TITLES
+from giemsa.report.page import render
+from giemsa.report.results import Figure, Results, Section, Table
+from giemsa.runs.files import csv_if_there, json_if_there
+from giemsa.runtime import cache
+
+STUDY_METRICS = ("roc_auc", "accuracy", "balanced_accuracy", "mcc", "kappa", "precision", "sensitivity", "f1")
+_PLOTS = {
+    "models-roc": ("models", "The tuned models on the test rows."),
+    "models-confusion": ("models", "Each model's calls on the test rows, at its own probability of 0.5."),
+    "correlations": ("training", "Correlations in the training rows."),
+    "class-counts": ("training", "Classes before and after balancing, which is done inside each training fold."),
+}
+_EXPLANATION_PLOTS = {
+    "shap-winner": (
+        "importance",
+        "SHAP for the chosen model. Each dot is a row; contributions sum to its probability.",
+    ),
+    "permutation": ("importance", "Permutation importance on held-out rows."),
+}
+
+
+class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
+    explanation_settings = TableExplanationSettings
+    patient_columns: ClassVar[Mapping[str, str]] = {
+        "cells": "rows",
+        "called_infected": "called_positive",
+        "labelled_infected": "labelled_positive",
+        "share_infected": "share_positive",
+    }
+
+    def check_training(self, settings: DecisionSettings) -> None:
+        super().check_training(settings)
+        if "catboost" in self.model.models:  # It can save its model only as a file.
+            cache.require_writable(cache.cache_root())
+
+    def scored_samples(self, rows: Mapping[str, Rows], purpose: Purpose) -> tuple[pd.DataFrame, np.ndarray]:
+        """After fit, the winner's out-of-fold predictions on the training rows serve as validation data."""
+        samples, logits = super().scored_samples(rows, purpose)
+        if not purpose.learns:
+            return samples, logits
+        validation = self.data.samples.iloc[self.data.rows("train")].assign(split="val")
+        return pd.concat([validation, samples]), np.concatenate([self.model.out_of_fold_logits.numpy(), logits])
+
+    def add_details(self, evaluated: Evaluated) -> None:
+        details.add_details(self.files, self.model, self.data, evaluated)
+
+    def extend_results(self, results: Results, summary: Summary) -> None:
+        files, models = self.files, json_if_there(self.files.models)
+        results.figures += existing_figures(files.plots, _PLOTS) + existing_figures(
+            files.explanations, _EXPLANATION_PLOTS
+        )
+        results.figures += [
+            Figure(path.stem, path, "SHAP, in this model's own probability.", False, "other-models", wide=True)
+            for name in TITLES
+            if (path := files.explanations / f"shap-{name}.png").exists()
+        ]
+        # Each shows one patient's row.
+        results.cases = list_cases(files, private=True)
+        scores = [
+            {"model": row["model"], "variant": row["variant"], "roc_auc": row["test"]["roc_auc"]["value"]}
+            for row in models
+        ]
+        results.tables += [
+            Table("models", pd.DataFrame(scores), private=False),
+            Table("importance", csv_if_there(files.importance), private=False),
+        ]
+        page = partial(
+            render,
+            __package__,
+            results=results,
+            models=models,
+            study_metrics=STUDY_METRICS,
+            load_gallery=partial(load_gallery, files),
+            in_words={name: class_in_words(name, summary) for name in summary["classes"]},
+        )
+        results.sections += [
+            Section("models", "All models, side by side", partial(page, "models.html")),
+            Section("explanations", "What the model relies on", partial(page, "importance.html")),
+            Section("gallery", "Single patients", partial(page, "patients.html")),
+        ]
+
+    def check_explanations(self, settings: ExplanationSettings) -> None:
+        super().check_explanations(settings)
+        assert isinstance(settings, TableExplanationSettings)
+        explanations.check_settings(settings, self.data)
+
+    def explain(self, settings: ExplanationSettings) -> None:
+        assert isinstance(settings, TableExplanationSettings)
+        explanations.explain_table(self.model, self.data, self.files, self.explainable_predictions(), settings)

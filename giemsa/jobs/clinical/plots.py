@@ -1,0 +1,128 @@
+"""Plots of a clinical table and of its explanations."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from giemsa.report.style import BLUE, GREY, ORANGE, panels, shorten, styled
+from giemsa.schema import Column
+
+_MOST_FEATURES = 20
+_MOST_FOR_A_PATIENT = 10
+# Left, bottom, width and height in the figure; and the colours of shap's waterfall.
+_WATERFALL_PLACE, _LIME_PLACE = (0.2, 0.13, 0.33, 0.77), (0.76, 0.13, 0.22, 0.77)
+_RAISES, _LOWERS = "#ff0051", "#008bfb"
+
+
+@styled
+def correlations(columns: Sequence[Column], values: np.ndarray, labels: np.ndarray, target: str) -> Figure:
+    features = {}
+    for column, column_values in zip(columns, values.T, strict=True):
+        if column.kind == "category":
+            for index, level in enumerate(column.levels[:_MOST_FEATURES]):
+                features[f"{column.name} = {level}"] = (column_values[:5000] == index).astype(float)
+        else:
+            features[column.name] = column_values[:5000]
+    ranks = pd.DataFrame({**features, target: labels[:5000]}).rank()
+    ranks = ranks.loc[:, ranks.nunique() > 1]
+    strongest = ranks.corrwith(ranks[target]).abs().nlargest(_MOST_FEATURES + 1).index if target in ranks else []
+    matrix = ranks[[name for name in ranks if name in strongest]].corr()
+    figure, (axes,) = panels(1, 6, 5.2)
+    image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
+    names = [shorten(name) for name in matrix]
+    axes.set_xticks(range(len(names)), names, rotation=60, ha="right")
+    axes.set_yticks(range(len(names)), names)
+    figure.colorbar(image, label="Spearman correlation", shrink=0.7)
+    return figure
+
+
+@styled
+def class_counts(counts: np.ndarray, classes: Sequence[str], balancing: str) -> Figure:
+    figure, all_axes = panels(2, 2.6, 2.8)
+    balanced = {"none": counts, "class_weights": np.full(2, counts.mean())}.get(balancing, np.full(2, counts.max()))
+    titles = ("Training rows", f"After balancing ({balancing.replace('_', ' ')})")
+    for axes, title, heights in zip(all_axes, titles, (counts, balanced), strict=True):
+        bars = axes.bar([0, 1], heights, tick_label=[shorten(name) for name in classes], color=[BLUE, ORANGE])
+        axes.bar_label(bars, fmt="{:,.0f}")
+        axes.set(title=title, ylim=(0, counts.max() * 1.12))
+    return figure
+
+
+@styled
+def shap_overview(columns: Sequence[Column], values: np.ndarray, contributions: np.ndarray, model: str) -> Figure:
+    from shap import Explanation
+    from shap.plots import beeswarm
+
+    strength = np.abs(contributions).mean(axis=0)
+    order = np.argsort(-strength)[:_MOST_FEATURES]
+    figure, (bars, swarm) = panels(2, 3.8, 1.3 + 0.26 * len(order))
+    # A category's index is no high or low value; shap draws NaN in grey.
+    shades = np.where([column.kind == "category" for column in columns], np.nan, values)
+    names = [shorten(columns[index].name) for index in order]
+    explanation = Explanation(contributions[:, order], data=shades[:, order], feature_names=names)
+    with _seeded_jitter():
+        beeswarm(explanation, len(order), np.arange(len(order)), ax=swarm, show=False, plot_size=None, s=9)
+    swarm.set(yticks=[])
+    swarm.set_xlabel("Change in probability", fontsize="medium")
+    swarm.tick_params(labelsize="medium")
+    scale = figure.axes[-1]
+    scale.set_yticks([0, 1], ["low, no,\nmale", "high, yes,\nfemale"], fontsize="medium")
+    scale.set_ylabel("Grey: a category, or missing", fontsize="medium")
+    bars.barh(range(len(order)), strength[order][::-1], tick_label=names[::-1])
+    bars.set(xlabel="Mean |change in probability|", title=model, ylim=swarm.get_ylim())
+    return figure
+
+
+@styled
+def permutation(columns: Sequence[Column], losses: np.ndarray) -> Figure:
+    order = np.argsort(losses.mean(axis=1))[-_MOST_FEATURES:]
+    figure, (axes,) = panels(1, 5.2, 1.1 + 0.26 * len(order))
+    names = [shorten(columns[index].name) for index in order]
+    axes.barh(range(len(order)), losses.mean(axis=1)[order], xerr=losses.std(axis=1)[order], tick_label=names)
+    axes.axvline(0, color=GREY, linewidth=0.8)
+    axes.set(xlabel="AUC lost when shuffled (mean ± SD)")
+    return figure
+
+
+@styled
+def patient(facts: Sequence[str], base: float, shap: np.ndarray, lime: np.ndarray, lime_fit: float) -> Figure:
+    from matplotlib import pyplot
+    from shap import Explanation
+    from shap.plots import waterfall
+
+    # shap draws its waterfall only on pyplot's current figure, and turns its interactive mode off.
+    with pyplot.ioff():
+        figure = pyplot.figure()
+        figure.add_axes(_WATERFALL_PLACE)
+        explanation = Explanation(shap, base, feature_names=[shorten(fact) for fact in facts])
+        waterfall(explanation, _MOST_FOR_A_PATIENT + 1, show=False)
+        pyplot.close(figure)
+    figure.set_size_inches(11, 4.6)
+    steps, start, end = figure.axes
+    # Its own labels are in TeX, which is off so that users' names stay text, and it greys whatever precedes a "=".
+    names = [label.get_text() for label in steps.get_yticklabels()]
+    steps.set_yticks(range(len(names) // 2), names[: len(names) // 2], fontsize="medium", color="black")
+    steps.tick_params(axis="x", labelsize="medium")
+    start.set_xticks([base], [f"\nmean probability {base:.2f}"], fontsize="medium")
+    end.set_xticks([base + shap.sum()], [f"SHAP: this row {base + shap.sum():.2f}"], fontsize="large")
+    bars, top = figure.add_axes(_LIME_PLACE), np.argsort(np.abs(lime))[-_MOST_FOR_A_PATIENT:]
+    colours = [_RAISES if weight > 0 else _LOWERS for weight in lime[top]]
+    bars.barh(range(len(top)), lime[top], tick_label=[shorten(facts[index]) for index in top], color=colours)
+    bars.axvline(0, color=GREY, linewidth=0.8)
+    bars.set(title=f"LIME (its fit: R² {lime_fit:.2f})", xlabel="Change in probability")
+    bars.locator_params(axis="x", nbins=4)
+    return figure
+
+
+@contextmanager
+def _seeded_jitter() -> Iterator[None]:
+    """shap spreads its dots with NumPy's global generator."""
+    state = np.random.get_state()
+    np.random.seed(0)
+    try:
+        yield
+    finally:
+        np.random.set_state(state)

@@ -1,0 +1,61 @@
+"""The end of every run: evaluate, explain, report, publish."""
+
+import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from giemsa.evaluation.decision import DecisionSettings
+from giemsa.explain.settings import ExplanationSettings
+from giemsa.inputs import Purpose
+from giemsa.jobs.base import AnyJob, Rows
+from giemsa.report.page import render_report
+from giemsa.report.results import Results
+from giemsa.runs.folder import RunFolder
+from giemsa.runtime.console import say
+
+
+@dataclass
+class FinishingPlan:
+    """The steps to take. Each of the trainer's callbacks adds its own, so their order does not matter."""
+
+    decision: DecisionSettings = field(default_factory=DecisionSettings)
+    explanations: ExplanationSettings | None = None
+    report: bool = False
+    publishers: list[Callable[[Results], None]] = field(default_factory=list)
+
+
+def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, plan: FinishingPlan) -> None:
+    """Only the first rank calls this. `rows` is None for a run that was stopped after its evaluation."""
+    files = job.files
+    if rows is not None:
+        files.remove_results()
+        job.evaluate(rows, purpose, plan.decision)
+        RunFolder(files).mark(evaluated=True)
+    files.ledger.remove_own(files.explanations)
+    files.explanation_error.unlink(missing_ok=True)
+    if plan.explanations is not None:
+        _explain(job, plan.explanations)
+    results = job.results()
+    if files.explanation_error.exists():
+        results.verdict.findings.append(
+            "The explanations failed, so this report has none. The cause is in explanations/error.txt."
+        )
+    if plan.report:
+        files.write(files.report, render_report(results))
+    for logger in job.trainer.loggers if results.metrics else ():
+        logger.log_metrics(results.scalars(), step=job.trainer.global_step)
+    for publish in plan.publishers:
+        publish(results)
+
+
+def _explain(job: AnyJob, settings: ExplanationSettings) -> None:
+    """Unless explaining is all that was asked for, its failure costs nothing else."""
+    files = job.files
+    try:
+        job.explain(settings)
+    except Exception as error:
+        if settings.thorough:
+            raise
+        files.ledger.remove_own(files.explanations)
+        files.write(files.explanation_error, traceback.format_exc())
+        say(f"The explanations failed ({error}); see {files.explanation_error}. The same command tries them again.")

@@ -1,0 +1,1 @@
+"""The clinical ensembles and their parts."""

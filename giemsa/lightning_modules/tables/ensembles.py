@@ -1,0 +1,177 @@
+"""The LightningModule for clinical tables: no optimiser and no loss; one epoch of one batch."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from scipy.special import logit
+
+from giemsa.batches import Outputs, TableBatch
+from giemsa.errors import UserError
+from giemsa.inputs import TableInputs, TableTrainingData
+from giemsa.lightning_modules.base import Classifier
+from giemsa.lightning_modules.tables.models import TITLES, Balancing, ModelName, Variant
+from giemsa.lightning_modules.tables.predictors import FittedPipeline
+from giemsa.lightning_modules.tables.storage import dump_pipeline, load_pipeline
+from giemsa.runtime.console import Progress, say
+from giemsa.schema import Column
+
+BACKGROUND_ROWS = 300
+
+
+class ClinicalEnsembles(Classifier):
+    """Five tree ensembles and logistic regression, tuned by random search. The best by cross-validation predicts.
+
+    Args:
+        models: Which models to compare; all six by default. A tie goes to the earlier one.
+        balancing: How the classes are balanced inside each training fold.
+        spearman_threshold: Drop features whose rank correlation with the target is weaker. Off at 0, since it
+            also drops rare and U-shaped predictors.
+        candidates: Random settings tried for each model.
+        cv_folds: Folds of the search.
+        search_rows: The search uses at most this many training rows; the final fits use all.
+    """
+
+    job = "giemsa.jobs.clinical.job.ClinicalJob"
+    monitor = None
+    trainer_arguments: ClassVar[Mapping[str, str | int]] = {
+        "accelerator": "cpu",
+        "devices": 1,
+        "num_nodes": 1,
+        "precision": "32-true",
+        "max_epochs": 1,
+    }
+    trainer_arguments_reason = (
+        "The clinical models are trees that train on the CPU of one machine. "
+        "Use --trainer.accelerator cpu, one device and one node."
+    )
+    trains_in_one_step = True
+
+    def __init__(
+        self,
+        models: list[ModelName] | None = None,
+        balancing: Balancing = "oversample",
+        spearman_threshold: float = 0.0,
+        candidates: int = 10,
+        cv_folds: int = 5,
+        search_rows: int = 3000,
+    ) -> None:
+        super().__init__()
+        if candidates < 1 or cv_folds < 2 or search_rows < 10 * cv_folds:
+            raise UserError(
+                "--model.candidates must be 1 or more, cv_folds 2 or more, and search_rows 10 a fold or more."
+            )
+        self.save_hyperparameters(logger=False)
+        self.models: list[ModelName] = list(dict.fromkeys(models or TITLES))
+        self.balancing, self.spearman_threshold = balancing, spearman_threshold
+        self.candidates, self.cv_folds, self.search_rows = candidates, cv_folds, search_rows
+        self.columns: list[Column] = []
+        self.rows_are_distinctive = True
+        self.winner: ModelName | None = None
+        # For each model: `parameters`, and `cv_auc`, its mean AUC over the folds.
+        self.search: dict[ModelName, dict[str, Any]] = {}
+        self.out_of_fold_logits = torch.empty(0, 2)
+        self._fold_of, self._seed = np.empty(0, dtype=int), 0
+        self.pipelines: dict[ModelName, dict[Variant, FittedPipeline]] = {}
+
+    @property
+    def title(self) -> str:
+        return TITLES[self.winner] if self.winner else "Clinical ensembles"
+
+    @property
+    def inputs(self) -> TableInputs:
+        background = None if self.background is None else self.background.numpy()
+        return TableInputs(
+            tuple(self.classes), self.provenance, tuple(self.columns), self.rows_are_distinctive, background
+        )
+
+    @property
+    def variants(self) -> list[tuple[ModelName, Variant]]:
+        return [(name, variant) for name, variants in self.pipelines.items() for variant in variants]
+
+    def probability(self, values: np.ndarray, name: ModelName | None = None, variant: Variant = "tuned") -> np.ndarray:
+        """One model's own probability of the positive class, before calibration. By default, the winner's."""
+        name = name or self.winner
+        assert name is not None, "The models are not fitted yet."
+        return self.pipelines[name][variant].probability(values)
+
+    def calibrated_probability(self, values: np.ndarray) -> np.ndarray:
+        return self.decision.probabilities(_logits(self.probability(values)))[:, 1]
+
+    def setup(self, stage: str) -> None:
+        if self.trainer.world_size > 1 or self.trainer.strategy.root_device.type != "cpu":
+            raise UserError(self.trainer_arguments_reason)
+        super().setup(stage)
+        self.trainer.fit_loop.max_epochs = 1
+
+    def learn_about(self, training: TableTrainingData) -> None:
+        self.columns, self.rows_are_distinctive = list(training.columns), training.rows_are_distinctive
+        self._fold_of, self._seed = training.assign_folds(self.cv_folds), training.seed
+        rows = np.random.default_rng(training.seed).permutation(training.train_rows)
+        self.background = torch.from_numpy(training.values[rows[:BACKGROUND_ROWS]])
+
+    def training_step(self, batch: TableBatch, batch_idx: int) -> None:
+        # Imported here, so that the image path and prediction load no library that they do not use.
+        from giemsa.lightning_modules.tables.pipelines import Recipe
+        from giemsa.lightning_modules.tables.search import Folds, search_parameters
+
+        values, labels = batch["values"].numpy(), batch["label"].numpy()
+        folds = Folds(values, labels, self._fold_of)
+        search_folds = folds.subsample(self.search_rows, self._seed)
+        best = {}
+        with Progress("Tuning", len(self.models)) as progress:
+            for name in self.models:
+                plain = Recipe(name, {}, self.columns, self.balancing, self.spearman_threshold, self._seed)
+                best[name], cv_auc = search_parameters(plain, search_folds, self.candidates, progress.advance)
+                self.search[name] = {"parameters": best[name].parameters, "cv_auc": cv_auc}
+                recipes: dict[Variant, Recipe] = {"unbalanced": replace(plain, balancing="none")}
+                if self.balancing != "none":
+                    recipes["balanced"] = plain
+                recipes["tuned"] = best[name]
+                self.pipelines[name] = {variant: recipe.fit(values, labels) for variant, recipe in recipes.items()}
+                say(f"{TITLES[name]}: cross-validated AUC {cv_auc:.3f}")
+        self.winner = max(self.models, key=lambda name: self.search[name]["cv_auc"])
+        self.log("val_roc_auc", self.search[self.winner]["cv_auc"], batch_size=len(labels))
+        self.out_of_fold_logits = torch.from_numpy(_logits(folds.out_of_fold(best[self.winner])))
+
+    def predict_step(self, batch: TableBatch, batch_idx: int = 0) -> Outputs:
+        return {"logits": torch.from_numpy(_logits(self.probability(batch["values"].numpy())))}
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def own_state(self) -> dict[str, Any]:
+        return {
+            "columns": [asdict(column) for column in self.columns],
+            "rows_are_distinctive": self.rows_are_distinctive,
+            "winner": self.winner,
+            "search": self.search,
+            "pipelines": {
+                name: {variant: dump_pipeline(pipeline) for variant, pipeline in variants.items()}
+                for name, variants in self.pipelines.items()
+            },
+        }
+
+    def restore_own_state(self, state: dict[str, Any]) -> None:
+        self.columns = [Column(**column) for column in state["columns"]]
+        self.rows_are_distinctive, self.winner = state["rows_are_distinctive"], state["winner"]
+        self.search = state["search"]
+        self.pipelines = {
+            name: {variant: load_pipeline(name, parts, len(self.columns)) for variant, parts in variants.items()}
+            for name, variants in state["pipelines"].items()
+        }
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["giemsa"]["private"]["out_of_fold_logits"] = self.out_of_fold_logits
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        self.out_of_fold_logits = checkpoint["giemsa"]["private"].get("out_of_fold_logits", torch.empty(0, 2))
+
+
+def _logits(probability: np.ndarray) -> np.ndarray:
+    # A forest's vote can be unanimous, which has no finite log-odds.
+    return np.column_stack([np.zeros(len(probability)), logit(0.0005 + 0.999 * probability)])

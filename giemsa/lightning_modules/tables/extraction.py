@@ -1,0 +1,77 @@
+"""Taking the arrays out of fitted estimators.
+
+Only documented attributes are read, so the same code serves live estimators and the records of a format-1 archive.
+"""
+
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+from scipy.special import logit
+
+from giemsa.lightning_modules.tables.models import ModelName
+from giemsa.lightning_modules.tables.predictors import NONE, Booster, Linear, Predictor, Preparation, Trees
+from giemsa.runtime.cache import cache_root
+
+
+def extract_preparation(steps: Mapping[str, Any]) -> Preparation:
+    encoders = {name: (encoder, columns) for name, encoder, columns in steps["encode"].transformers_}
+    features: list[tuple[int, int, float]] = []
+    # An encoder without columns is never fitted.
+    imputer, columns = encoders["plain"]
+    if len(columns):
+        features += [(column, NONE, median) for column, median in zip(columns, imputer.statistics_, strict=True)]
+    encoder, columns = encoders["categories"]
+    if len(columns):
+        for column, levels in zip(columns, dict(encoder.steps)["one_hot"].categories_, strict=True):
+            features += [(column, level, 0.0) for level in levels]
+    source, level, fill = np.array(features, dtype=float)[steps["select"].support_].T.copy()
+    return Preparation(
+        source.astype(np.int32), level.astype(np.int32), fill, steps["scale"].mean_, steps["scale"].scale_
+    )
+
+
+def extract_predictor(name: ModelName, estimator: Any) -> Predictor:
+    if name == "logistic_regression":
+        return Linear(estimator.coef_[0], float(estimator.intercept_[0]))
+    if name == "xgboost":
+        return Booster(name, np.frombuffer(estimator.get_booster().save_raw("ubj"), np.uint8))
+    if name == "catboost":
+        with tempfile.TemporaryDirectory(dir=cache_root()) as folder:
+            estimator.save_model(f"{folder}/model")
+            return Booster(name, np.fromfile(Path(folder, "model"), np.uint8))
+    if name == "gradient_boosting":
+        trees = [stage.tree_ for (stage,) in estimator.estimators_]
+        steps = [estimator.learning_rate * tree.value[:, 0, 0] for tree in trees]
+        return _join_trees(trees, steps, logit(estimator.init_.class_prior_[1]), 1, "log_odds")
+    trees = [member.tree_ for member in estimator.estimators_]
+    if name == "random_forest":
+        return _join_trees(trees, [tree.value[:, 0, 1] for tree in trees], 0, len(trees), "probability")
+    # AdaBoost stops at a perfect fit, and then has more weights than trees.
+    weights = estimator.estimator_weights_
+    votes = [
+        np.where(tree.value[:, 0].argmax(axis=1), weight, -weight) for tree, weight in zip(trees, weights, strict=False)
+    ]
+    return _join_trees(trees, votes, 0, weights.sum() / 2, "log_odds")
+
+
+def _join_trees(
+    trees: Sequence[Any],
+    values: Sequence[np.ndarray],
+    start: float,
+    divisor: float,
+    score: Literal["probability", "log_odds"],
+) -> Trees:
+    def join(attribute: str) -> np.ndarray:
+        return np.concatenate([getattr(tree, attribute) for tree in trees])
+
+    sizes = [len(nodes) for nodes in values]
+    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
+    left, right = (
+        np.where(children < 0, NONE, children + np.repeat(roots, sizes)).astype(np.int32)
+        for children in (join("children_left"), join("children_right"))
+    )
+    feature, value = join("feature").astype(np.int32), np.concatenate(values)
+    return Trees(roots, left, right, feature, join("threshold"), value, float(start), float(divisor), score)

@@ -1,0 +1,94 @@
+"""What a job hands to the console, the report and the loggers, which show those of any job in the same way."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+from markupsafe import Markup
+
+from giemsa.evaluation.intervals import Estimate
+
+
+@dataclass
+class Verdict:
+    """A run's findings in plain words. Caveats limit what the figures mean, and are shown beside the headline."""
+
+    headline: str
+    caveats: list[str] = field(default_factory=list)
+    findings: list[str] = field(default_factory=list)
+    doubtful: bool = False
+
+
+@dataclass
+class Figure:
+    """A PNG file. Unless `private` is False, it leaves the machine only when the user asks."""
+
+    name: str
+    path: Path
+    caption: str
+    private: bool = True
+    section: str = ""
+    wide: bool = False
+
+
+@dataclass
+class Table:
+    """A table for the loggers. Unless `private` is False, it leaves the machine only when the user asks."""
+
+    name: str
+    rows: pd.DataFrame
+    private: bool = True
+
+
+@dataclass
+class Section:
+    """A part of the report. `render` gives its HTML, and is called only when the report is written."""
+
+    anchor: str
+    title: str
+    render: Callable[[], Markup]
+
+
+@dataclass
+class Results:
+    """One run's results.
+
+    Args:
+        verdict: What was found.
+        predictions: The model's rows, any number for each sample. They are private.
+        patients: A row for each patient. They are private.
+        metrics: By split, then by name.
+        headline_metrics: The test metrics that open the report; all of them by default.
+        subtitle: The model and the method, in a line under the headline.
+        figures: Those that name no section are shown at the end of the report.
+        cases: Pictures of single samples, for the loggers. Those with one name form a gallery.
+        tables: Further tables, for the loggers.
+        sections: The body of the report. Without any, it shows the metrics and the figures.
+    """
+
+    verdict: Verdict
+    predictions: pd.DataFrame
+    patients: pd.DataFrame = field(default_factory=pd.DataFrame)
+    metrics: Mapping[str, Mapping[str, Estimate]] = field(default_factory=dict)
+    headline_metrics: tuple[str, ...] = ()
+    subtitle: str = ""
+    figures: list[Figure] = field(default_factory=list)
+    cases: list[Figure] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    sections: list[Section] = field(default_factory=list)
+
+    @property
+    def headline_figures(self) -> dict[str, Estimate]:
+        """Those of the test, or else of the one split that was scored."""
+        scored = self.metrics.get("test") or next(iter(self.metrics.values()), {})
+        return {name: scored[name] for name in self.headline_metrics or scored if name in scored}
+
+    def scalars(self) -> dict[str, float]:
+        """The metrics as loggers take them, such as `test/roc_auc`."""
+        return {
+            f"{split}/{name}": estimate["value"]
+            for split, estimates in self.metrics.items()
+            for name, estimate in estimates.items()
+            if estimate["value"] is not None
+        }

@@ -1,0 +1,56 @@
+"""Metrics and counts as the console and the report write them."""
+
+from giemsa.evaluation.intervals import Estimate
+
+METRIC_TITLES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "sensitivity": "Sensitivity (recall)",
+    "specificity": "Specificity",
+    "precision": "Precision",
+    "f1": "F1",
+    "mcc": "MCC",
+    "kappa": "Cohen's kappa",
+    "roc_auc": "ROC AUC",
+    "average_precision": "Average precision",
+    "brier": "Brier score",
+    "calibration_error": "Calibration error",
+    "coverage": "Not referred",
+    "accuracy_not_referred": "Accuracy, of those not referred",
+}
+SPLIT_TITLES = {"test": "test", "val": "validation"}
+_SHARES = (
+    "accuracy",
+    "balanced_accuracy",
+    "sensitivity",
+    "specificity",
+    "precision",
+    "recall",
+    "coverage",
+    "accuracy_not_referred",
+)
+
+
+def metric_title(name: str) -> str:
+    return METRIC_TITLES.get(name, name.replace("_", " ").capitalize())
+
+
+def format_number(value: float | None, metric: str = "") -> str:
+    if value is None or value != value:
+        return "–"
+    return f"{value:.1%}" if metric in _SHARES else f"{value:.3f}"
+
+
+def format_interval(estimate: Estimate, metric: str = "") -> str:
+    if estimate["low"] is None:
+        return ""
+    return f"{format_number(estimate['low'], metric)} to {format_number(estimate['high'], metric)}"
+
+
+def format_estimate(estimate: Estimate, metric: str = "") -> str:
+    interval = format_interval(estimate, metric)
+    return format_number(estimate["value"], metric) + (f" ({interval})" if interval else "")
+
+
+def format_count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
