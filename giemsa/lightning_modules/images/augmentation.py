@@ -8,6 +8,7 @@ and after a resume.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -60,29 +61,40 @@ def flipped(images: Tensor, view: Tensor) -> Tensor:
     return torch.where(view // 4 == 1, images.transpose(2, 3), images)
 
 
-class Augmenter(nn.Module):
-    """Applies an `Augmentation` to images (N x 3 x S x S, 0..1)."""
-
+class _Constants(NamedTuple):
     noise_fields: Tensor
     shadow_fields: Tensor
     orientations: Tensor
     axis: Tensor
 
+
+def _create_constants(settings: Augmentation, size: int) -> _Constants:
+    random = torch.Generator().manual_seed(0)
+    noise = torch.randn(_NOISE_FIELDS * bool(settings.noise), 3, size, size, generator=random)
+    blotches = torch.randn(_NOISE_FIELDS * bool(settings.shading), 1, 8, 8, generator=random)
+    positions = torch.arange(size * size).view(1, 1, size, size)
+    return _Constants(
+        noise_fields=noise,
+        shadow_fields=functional.interpolate(blotches, size, mode="bicubic"),
+        orientations=flipped(positions, torch.arange(VIEWS)).flatten(2),
+        axis=(torch.arange(size) + 0.5) * 2 / size - 1,
+    )
+
+
+class Augmenter(nn.Module):
+    """Applies an `Augmentation` to images (N x 3 x S x S, 0..1)."""
+
     def __init__(self, settings: Augmentation, size: int) -> None:
         super().__init__()
         self.settings = settings
-        random = torch.Generator().manual_seed(0)
-        noise = torch.randn(_NOISE_FIELDS * bool(settings.noise), 3, size, size, generator=random)
-        blotches = torch.randn(_NOISE_FIELDS * bool(settings.shading), 1, 8, 8, generator=random)
-        self.register_buffer("noise_fields", noise, persistent=False)
-        self.register_buffer("shadow_fields", functional.interpolate(blotches, size, mode="bicubic"), persistent=False)
-        positions = torch.arange(size * size).view(1, 1, size, size)
-        self.register_buffer("orientations", flipped(positions, torch.arange(VIEWS)).flatten(2), persistent=False)
-        self.register_buffer("axis", (torch.arange(size) + 0.5) * 2 / size - 1, persistent=False)
+        # Not buffers, which DDP would broadcast at every step and weight averaging would average.
+        self._on_cpu = self._constants = _create_constants(settings, size)
 
     def forward(self, images: Tensor, draws: Tensor) -> Tensor:
+        if self._constants.axis.device != images.device:
+            self._constants = _Constants(*(constant.to(images.device) for constant in self._on_cpu))
         if self.settings.flips:
-            sources = self.orientations[drawn_view(draws)].expand(-1, 3, -1)
+            sources = self._constants.orientations[drawn_view(draws)].expand(-1, 3, -1)
             images = images.flatten(2).gather(2, sources).view(images.shape)
         if self.settings.views is not None:
             return images
@@ -105,7 +117,7 @@ class Augmenter(nn.Module):
             images = self._blurred(images, uniform(0, 1) ** 2 * settings.blur)
         if settings.noise:
             field = uniform(0, _NOISE_FIELDS - 1e-3).flatten().long()
-            images = torch.addcmul(images, self.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
+            images = torch.addcmul(images, self._constants.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
         return images.clamp_(0, 1)
 
     def _moved(self, images: Tensor, uniform: "_Draws") -> Tensor:
@@ -113,8 +125,8 @@ class Augmenter(nn.Module):
         angle = uniform(0, 2 * math.pi)
         # Mostly outwards, so that a parasite at the rim stays in the picture.
         reach = uniform(1 - zoom / 4, 1 + zoom)
-        x = self.axis.view(1, 1, 1, -1) * reach + uniform(-zoom / 4, zoom / 4)
-        y = self.axis.view(1, 1, -1, 1) * reach + uniform(-zoom / 4, zoom / 4)
+        x = self._constants.axis.view(1, 1, 1, -1) * reach + uniform(-zoom / 4, zoom / 4)
+        y = self._constants.axis.view(1, 1, -1, 1) * reach + uniform(-zoom / 4, zoom / 4)
         cos, sin = angle.cos(), angle.sin()
         grid = (torch.cat([cos, sin], dim=1) * x + torch.cat([-sin, cos], dim=1) * y).permute(0, 2, 3, 1)
         # The nearest pixel keeps the outline hard; a blended one would be restained as a dark rim.
@@ -173,22 +185,22 @@ class Augmenter(nn.Module):
         light = functional.interpolate(light, size, mode="bilinear")
         strength = uniform(0.3, 1.5).clamp(max=1) * (uniform(0, 1) < self.settings.shading)
         # The shade lies everywhere, or in patches with sharp edges.
-        patches = self.shadow_fields[uniform(0, _NOISE_FIELDS - 1e-3).flatten().long()]
+        patches = self._constants.shadow_fields[uniform(0, _NOISE_FIELDS - 1e-3).flatten().long()]
         shade = patches.sub_(uniform(-3, 1.5)).mul_(4).clamp_(0, 1).mul_(strength)
         glow = images.amax(dim=1, keepdim=True).le_(_BLACK).mul_(shade).mul_(light)
         return torch.addcmul(images, images, light.sub_(1).mul_(shade)).addcmul_(glow, colour)
 
     def _spot(self, x: Tensor, y: Tensor, radius: Tensor) -> Tensor:
-        across = (-(((self.axis.view(1, 1, 1, -1) - x) / radius) ** 2)).exp()
-        return across * (-(((self.axis.view(1, 1, -1, 1) - y) / radius) ** 2)).exp()
+        across = (-(((self._constants.axis.view(1, 1, 1, -1) - x) / radius) ** 2)).exp()
+        return across * (-(((self._constants.axis.view(1, 1, -1, 1) - y) / radius) ** 2)).exp()
 
     def _neighbours(self, uniform: "_Draws") -> Tensor:
         """Where the edges of two other cells reach into the picture."""
         discs = []
         for _ in range(2):
             side, distance = uniform(0, 2 * math.pi), uniform(1.2, 2.5)
-            x = self.axis.view(1, 1, 1, -1) - distance * side.cos()
-            y = self.axis.view(1, 1, -1, 1) - distance * side.sin()
+            x = self._constants.axis.view(1, 1, 1, -1) - distance * side.cos()
+            y = self._constants.axis.view(1, 1, -1, 1) - distance * side.sin()
             discs.append(((3.5 - 4 * x**2) - 4 * y**2).clamp_(0, 1))
         return torch.maximum(*discs)
 
