@@ -1,0 +1,117 @@
+"""Runs the finder over a photograph at one magnification, tile by tile, and lists each object once."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+import pandas as pd
+import torch
+from PIL import Image
+from scipy.spatial import KDTree
+from torch.nn import functional
+
+from giemsa.fields.density import network_input, optical_density
+from giemsa.fields.network import SIDE_MULTIPLE, STRIDE, FinderNetwork, Maps
+from giemsa.fields.objects import BOX, WHITE_CELL, centres, diameters
+from giemsa.fields.view import View
+
+MIN_SCORE = 0.3
+# Lengths are in working pixels, which are those of the reduced picture that the network is given.
+_TILE_SIDE = 640
+_TILE_MARGIN = 48
+# Neighbouring tiles may place one centre on different sides of their seam, so each also reports this far beyond it.
+_SEAM_SLACK = 4
+_MAX_SOURCE_SIDE = 3600
+# Two centres are one object when they are closer than this share of its width.
+_SAME_OBJECT = 0.36
+_INSIDE_WHITE_CELL = 0.42
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A part of a photograph, reduced. `objects` are in the photograph's pixels, and may still hold repeats."""
+
+    origin: np.ndarray
+    reduction: np.ndarray  # across and down
+    density: np.ndarray  # the mean of the three colours
+    lit: np.ndarray
+    objects: pd.DataFrame
+
+
+def read_tile(photograph: np.ndarray, view: View, bounds: np.ndarray, reduction: float, finder: FinderNetwork) -> Tile:
+    """Reduce what lies within `bounds` (left, top, right, bottom) and the view, and run the finder on it."""
+    origin = np.floor(np.maximum(bounds[:2], view.bounds[:2])).astype(int)
+    end = np.ceil(np.minimum(bounds[2:], view.bounds[2:]) - 1e-6).astype(int)
+    part = Image.fromarray(np.ascontiguousarray(photograph[origin[1] : end[1], origin[0] : end[0]]))
+    width, height = (max(round(side / reduction), 1) for side in part.size)
+    exact = np.divide(part.size, (width, height))
+    lit = view.mask(origin[0] + (np.arange(width) + 0.5) * exact[0], origin[1] + (np.arange(height) + 0.5) * exact[1])
+    reduced = np.asarray(part.resize((width, height), Image.Resampling.HAMMING, reducing_gap=2))
+    padding = ((0, -height % SIDE_MULTIPLE), (0, -width % SIDE_MULTIPLE))
+    device = finder.head.weight.device
+    pixels = torch.from_numpy(np.pad(reduced.transpose(2, 0, 1), ((0, 0), *padding)))[None].to(device)
+    padded_lit = torch.from_numpy(np.pad(lit, padding))[None, None].to(device)
+    with torch.inference_mode(), torch.autocast(device.type, enabled=False):
+        density = optical_density(pixels, padded_lit)
+        (objects,) = read_maps(finder(network_input(density, padded_lit)), finder.kinds, finder.working_width)
+    objects[BOX] = objects[BOX].to_numpy() * np.tile(exact, 2) + [*origin, 0, 0]
+    grey = density[0, :, :height, :width].mean(dim=0).cpu().numpy()
+    return Tile(origin, exact, grey, lit, objects[view.depth(centres(objects)) > 0])
+
+
+def read_tiles(
+    photograph: np.ndarray, view: View, reduction: float, finder: FinderNetwork
+) -> Iterator[tuple[Tile, pd.DataFrame]]:
+    """Tiles that cover the view, one at a time, each with the objects of its own part."""
+    side = max(min(_TILE_SIDE * reduction, _MAX_SOURCE_SIDE), 4 * _TILE_MARGIN * reduction)
+    spans = zip(view.bounds[:2], view.bounds[2:], strict=True)
+    seams = [np.linspace(start, end, int(np.ceil((end - start) / side)) + 1) for start, end in spans]
+    outward = reduction * np.array([-1, -1, 1, 1])
+    for (top, bottom), (left, right) in product(pairwise(seams[1]), pairwise(seams[0])):
+        core = np.array([left, top, right, bottom])
+        tile = read_tile(photograph, view, core + _TILE_MARGIN * outward, reduction, finder)
+        own, places = core + _SEAM_SLACK * outward, centres(tile.objects)
+        yield tile, tile.objects[((places >= own[:2]) & (places <= own[2:])).all(axis=1)]
+
+
+def read_maps(maps: Maps, kinds: Sequence[str], working_width: float) -> list[pd.DataFrame]:
+    """Each picture's peaks, with their box, `kind` and `score`."""
+    heat = maps.logits.detach().sigmoid()
+    # A cell of doubtful kind is still surely a cell, so peaks are sought in the sum.
+    total = functional.pad(heat.sum(dim=1), (1, 1, 1, 1)).cpu().numpy()
+    steps = np.array(list(product((-1, 0, 1), repeat=2)))
+    tables = []
+    for padded, by_kind, log_sizes in zip(
+        total, heat.cpu().numpy(), maps.log_sizes.detach().cpu().numpy(), strict=True
+    ):
+        rows, columns = np.nonzero(padded[1:-1, 1:-1] >= MIN_SCORE)
+        around = padded[rows[:, None] + 1 + steps[:, 0], columns[:, None] + 1 + steps[:, 1]]
+        peak = around.argmax(axis=1) == len(steps) // 2
+        rows, columns, around = rows[peak], columns[peak], around[peak]
+        weights = around - around.min(axis=1, keepdims=True)
+        down, across = (weights @ steps / weights.sum(axis=1, keepdims=True)).T
+        width, height = working_width * np.exp(log_sizes[:, rows, columns].astype(float))
+        box = {
+            "x": (columns + across + 0.5) * STRIDE,
+            "y": (rows + down + 0.5) * STRIDE,
+            "width": width,
+            "height": height,
+        }
+        kind = np.array(kinds)[by_kind[:, rows, columns].argmax(axis=0)]
+        tables.append(pd.DataFrame({**box, "kind": kind, "score": around.max(axis=1).clip(max=1).astype(float)}))
+    return tables
+
+
+def without_repeats(objects: pd.DataFrame) -> pd.DataFrame:
+    """Keep the surest of the centres that lie in one object. The result runs from top to bottom."""
+    places, widths, scores = centres(objects), diameters(objects), objects["score"].to_numpy()
+    white = objects["kind"].to_numpy() == WHITE_CELL
+    reach = widths * np.where(white, _INSIDE_WHITE_CELL, _SAME_OBJECT)
+    nearby = KDTree(places).query_ball_point(places, reach)
+    kept = np.ones(len(objects), bool)
+    for index in np.argsort(-scores, kind="stable"):
+        if kept[index]:
+            kept[[other for other in nearby[index] if other != index and scores[other] <= scores[index]]] = False
+    order = np.lexsort(places.T)
+    return objects.iloc[order[kept[order]]].reset_index(drop=True)

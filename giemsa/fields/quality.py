@@ -1,0 +1,104 @@
+"""Whether a field can be counted, and if not, why."""
+
+from dataclasses import astuple, dataclass
+
+import numpy as np
+import pandas as pd
+from scipy import ndimage
+
+from giemsa.fields.detection import Tile
+from giemsa.fields.magnification import sure_cells
+from giemsa.fields.objects import BOX, RED_CELL
+
+BLANK = "blank: it shows no cells"
+BLURRED = "blurred: it is too far out of focus to show parasites"
+CROWDED = "too crowded to count: its red cells lie on top of each other"
+NOT_THIN = "not a thin smear: it does not show a layer of separate red cells"
+
+_FEWEST_CELLS = 3
+# A field with fewer cells than this is too small for its coverage to mean anything.
+_FEWEST_CROWDED = 20
+_LEAST_SHARPNESS = 1.8
+_SHAPELESS = 1.35
+_MOST_COVERAGE = 1.05
+_LEAST_EXPLAINED = 0.4
+_LEAST_SURE = 0.5
+_LEAST_DETAIL = 0.02
+# Edges are measured after smoothing by these many working pixels.
+_FINE, _COARSE = 0.7, 2.0
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Sums over a tile, so that those of several tiles add up."""
+
+    stain: float = 0.0
+    stain_in_cells: float = 0.0
+    fine_edges: float = 0.0
+    coarse_edges: float = 0.0
+
+    def __add__(self, other: "Evidence") -> "Evidence":
+        return Evidence(*np.add(astuple(self), astuple(other)))
+
+    @property
+    def explained(self) -> float:
+        """The share of the stain that lies in the cells found."""
+        return self.stain_in_cells / max(self.stain, 1e-9)
+
+    @property
+    def sharpness(self) -> float:
+        """How much steeper edges are before smoothing than after it: 1 where there is nothing left to blur."""
+        return self.fine_edges / max(self.coarse_edges, 1e-9)
+
+
+def gather_evidence(tile: Tile) -> Evidence:
+    if not tile.lit.any():
+        return Evidence()
+    in_cells = np.zeros(tile.lit.shape, bool)
+    boxes = (tile.objects[BOX].to_numpy() - [*tile.origin, 0, 0]) / np.tile(tile.reduction, 2)
+    corners = np.rint(np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])).clip(min=0)
+    for left, top, right, bottom in corners.astype(int):
+        in_cells[top:bottom, left:right] = True
+    sample = tile.density[::2, ::2][tile.lit[::2, ::2]]
+    glass, dark = np.quantile(sample, [0.05, 0.95]) if len(sample) else (0, 0)
+    # Faint shading is not stain, and a nucleus should weigh no more than a red cell.
+    stain = np.clip(tile.density - glass - 0.25 * (dark - glass), 0, 0.35 * (dark - glass)) * tile.lit
+    edges = [_edge_energy(tile, spread) for spread in (_FINE, _COARSE)]
+    return Evidence(float(stain.sum()), float(stain[in_cells].sum()), *edges)
+
+
+def judge_field(objects: pd.DataFrame, evidence: Evidence, view_area: float) -> str:
+    """The reason to set aside a field in which cells were found, or ""."""
+    red = objects[objects["kind"] == RED_CELL]
+    sure = int(sure_cells(red, RED_CELL).sum())
+    if sure < _FEWEST_CELLS or evidence.explained < _LEAST_EXPLAINED:
+        return NOT_THIN
+    if evidence.sharpness < _LEAST_SHARPNESS:
+        return BLURRED
+    if len(red) >= _FEWEST_CROWDED and np.pi / 4 * (red["width"] @ red["height"]) > _MOST_COVERAGE * view_area:
+        return CROWDED
+    return NOT_THIN if sure < _LEAST_SURE * len(red) else ""
+
+
+def judge_field_without_cells(probes: list[Tile]) -> str:
+    """The likeliest reason why the probes showed no layer of red cells at any magnification."""
+    if max(map(_detail, probes)) < _LEAST_DETAIL:
+        return BLANK
+    sharpest = max(gather_evidence(tile).sharpness for tile in probes if tile.reduction[0] < 3)
+    return BLURRED if sharpest < _SHAPELESS else NOT_THIN
+
+
+def _away_from_rim(tile: Tile) -> np.ndarray:
+    return tile.lit if tile.lit.all() else ndimage.minimum_filter(tile.lit, 17)
+
+
+def _edge_energy(tile: Tile, spread: float) -> float:
+    smooth = ndimage.gaussian_filter(tile.density, spread, truncate=3)
+    slopes = np.diff(smooth, axis=0)[:, 1:] ** 2 + np.diff(smooth, axis=1)[1:] ** 2
+    return float((slopes * _away_from_rim(tile)[1:, 1:]).sum())
+
+
+def _detail(tile: Tile) -> float:
+    """The density of the plainest thing that is larger than noise and smaller than uneven light."""
+    band = ndimage.gaussian_filter(tile.density, _COARSE) - ndimage.gaussian_filter(tile.density, 2 * _COARSE)
+    return float(np.abs(band[_away_from_rim(tile)]).max(initial=0))
