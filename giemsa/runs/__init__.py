@@ -1,0 +1,1 @@
+"""The run folder: its files, lock, identity, settings and provenance, and SLURM."""
