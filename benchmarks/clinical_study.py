@@ -15,10 +15,11 @@ from sklearn.model_selection import train_test_split
 
 from giemsa.datamodules import ClinicalTable
 from giemsa.datamodules.splits import stratified_group_split
+from giemsa.inputs import Purpose
 from giemsa.lightning_modules import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES
 from giemsa.lightning_modules.tables.pipelines import Recipe
-from giemsa.lightning_modules.tables.search import Folds, tuned
+from giemsa.lightning_modules.tables.search import Folds, search_parameters
 
 
 def one_split(
@@ -40,7 +41,7 @@ def one_split(
         if not leak and not shuffled:
             recipes["unbalanced"] = replace(balanced, balancing="none")
         if candidates and not shuffled:
-            recipes["tuned"] = tuned(balanced, folds, candidates, lambda share: None)[0]
+            recipes["tuned"] = search_parameters(balanced, folds, candidates, lambda share: None)[0]
         for variant, recipe in recipes.items():
             probability = recipe.fit(values[train], labels[train]).probability(values[test])
             results.append(
@@ -65,7 +66,7 @@ def main() -> None:
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
     data = ClinicalTable(options.table)
-    data.load(ClinicalEnsembles(), "fit")
+    data.load(ClinicalEnsembles().inputs, Purpose.FIT)
     runs = Parallel(options.jobs)(
         delayed(one_split)(
             data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits), options.spearman

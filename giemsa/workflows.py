@@ -100,7 +100,7 @@ def load_for_training(job: AnyJob, config: Settings | None) -> Settings:
         identity |= callback.shaping_settings()
     for name, unset in _TRAINER_SETTINGS_THAT_SHAPE_THE_MODEL.items():
         value = getattr(trainer, name)
-        identity[f"trainer.{name}"] = None if repr(value) == repr(unset) else value
+        identity[f"trainer.{name}"] = None if repr(value) == repr(unset) or name in model.trainer_arguments else value
     if data.batch_size is not None:
         identity["global batch size"] = data.batch_size * trainer.accumulate_grad_batches
         identity["data.batch_size"] = data.batch_size

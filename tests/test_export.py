@@ -87,4 +87,4 @@ def test_a_vit_trains_from_the_cache_and_exports(cells):
 
 
 def test_a_clinical_model_gets_a_clear_answer(tiny_table_run):
-    assert "Only image models" in refusal("export", "--ckpt_path", best(tiny_table_run), "--output", "model.onnx")
+    assert "does not export to ONNX" in refusal("export", "--ckpt_path", best(tiny_table_run), "--output", "model.onnx")

@@ -10,6 +10,7 @@ from PIL import Image
 from giemsa import checkpoint
 from giemsa.batches import DRAWS, to_images
 from giemsa.commands.fit import open_session
+from giemsa.commands.options import parse_options
 from giemsa.commands.presets import overlays, presets
 from giemsa.errors import UserError
 from giemsa.explain import Subject
@@ -23,10 +24,12 @@ HEADS = {"xception": 2_099_201, "inception_resnet_v2": 1_574_913}
 CENTRED = {"xception", "inception_resnet_v2", "inceptionv3", "vit"}
 
 
-@pytest.mark.parametrize("preset", [name for name in presets() if not name.startswith("clinical")])
+@pytest.mark.parametrize("preset", [name for name in presets() if not name.startswith(("clinical", "finder"))])
 def test_every_preset_builds_trains_a_step_and_explains_a_cell(preset, cells):
     size = 107 if "ception" in preset else 64
-    session, _ = open_session("fit", ["--config", preset, "--model.weights=none", f"--model.image_size={size}"])
+    session = open_session(
+        parse_options("fit", ["--config", preset, "--model.weights=none", f"--model.image_size={size}"])
+    )
     model, finetuning = session.model, session.config_init.finetuning
     torch.manual_seed(0)
     model.build(2, None)
@@ -189,7 +192,7 @@ def test_a_model_that_was_trained_at_such_a_size_still_opens(monkeypatch):
         as_released.setattr("giemsa.lightning_modules.images.classifier.require_full_coverage", lambda *_: None)
         model.build(2, None)
     model.classes = ["healthy", "infected"]
-    checkpoint.save(checkpoint.of_model(model, model.state_dict()), Path("model.ckpt"))
+    checkpoint.save(model.to_checkpoint(), Path("model.ckpt"))
     opened = ImageClassifier.load_from_checkpoint("model.ckpt")
     opened.build(2, None)
     assert torch.equal(opened.eval()(images), model.eval()(images))

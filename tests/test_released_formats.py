@@ -55,7 +55,7 @@ def test_a_clinical_model_of_any_scikit_learn_predicts_as_it_did(version):
 @pytest.mark.parametrize("version", VERSIONS)
 def test_all_six_models_are_migrated_and_saved_again(version):
     migrated = ClinicalEnsembles.load_from_checkpoint(BY_VERSION / f"{version}.ckpt")
-    checkpoint.save(checkpoint.of_model(migrated, {}), Path("again.ckpt"))
+    checkpoint.save(migrated.to_checkpoint(), Path("again.ckpt"))
     assert b"schema.json" not in Path("again.ckpt").read_bytes()
     data = ClinicalTable(str(BY_VERSION / "rows.csv"))
     data.load(migrated.inputs, Purpose.PREDICT)

@@ -39,9 +39,7 @@ def crossing(data, groups):
 def remembering(data):
     """A model that knows what it would after training on the data."""
     model = ClinicalEnsembles()
-    model.learn_about(data)
-    model.classes = data.classes
-    model.remember(data)
+    model.prepare_to_learn(data.training_data())
     return model
 
 

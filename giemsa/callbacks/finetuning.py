@@ -65,7 +65,7 @@ class StagedFinetuning(JobCallback):
             raise UserError("--finetuning.plateau_factor must be above 0, and 1 at most.")
         # The feature cache changes the speed only.
         self._shaping = {
-            "stages": [asdict(stage) for stage in stages],
+            "stages": [asdict(stage) for stage in stages] or None,
             "merge_stages": merge_stages,
             "plateau_factor": plateau_factor,
             "plateau_patience": plateau_patience,

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from giemsa.checkpoint import KEY, Checkpoint
-from giemsa.spelling import patient_key, normalise_value
+from giemsa.spelling import normalise_value, patient_key
 
 _MOST_DIGITS = 16
 

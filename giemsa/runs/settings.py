@@ -14,7 +14,10 @@ Settings = dict[str, Any]
 _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
 # Paths and patients: kept in the private section, and away from the loggers.
 _PRIVATE = {"data": ("path", "patient_pattern", "local_patients", "splits"), "explanations": ("patients",)}
-_OF_ONE_COMMAND = {"data": ("path", "local_patients", "own_split", "splits", "positive_class"), "explanations": ("patients", "thorough")}
+_OF_ONE_COMMAND = {
+    "data": ("path", "local_patients", "own_split", "splits", "positive_class"),
+    "explanations": ("patients", "thorough"),
+}
 
 
 def shared_and_private(settings: Settings) -> tuple[Settings, Settings]:
