@@ -13,6 +13,7 @@ setup: $(UV)
 
 demo: setup
 	$(BIN)/giemsa fit --config demo --run_dir runs/demo
+	$(BIN)/giemsa diagnose --config demo_patients --ckpt_path runs/demo/checkpoints/best.ckpt --run_dir runs/demo-patients
 
 test: setup
 	$(BIN)/pytest -n 2 --ignore tests/cluster --ignore tests/install

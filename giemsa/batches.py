@@ -1,9 +1,10 @@
 """The batches that data modules give to models."""
 
-from typing import NotRequired, TypedDict
+from typing import NotRequired, Protocol, TypedDict
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 
 
@@ -27,6 +28,20 @@ class ImageBatch(Batch):
 
 class TableBatch(Batch):
     values: Tensor
+
+
+class Photograph(Protocol):
+    """A photograph's file, which is decoded only if it must be. `problem` says why it could not be fetched."""
+
+    content: bytes
+    problem: str
+
+    def open(self) -> tuple[Image.Image | None, np.ndarray, str]:
+        """The upright picture and the signature that recognises its copies; or None, and what is wrong."""
+
+
+class PhotographBatch(Batch):
+    photographs: list[Photograph]
 
 
 # What a model gives for a batch: tensors by name, each with one entry for each sample.

@@ -18,7 +18,20 @@ Guard = Callable[[Path, Path], None]
 # What a spreadsheet would run as a formula, and text that already looks escaped. Negative numbers are safe.
 _NEEDS_ESCAPE = re.compile(r"^(?!-\d+(\.\d+)?$)(?='*[=+\-@\t\r])")
 _ESCAPED = re.compile(r"^'(?='*[=+\-@\t\r])")
-_TEXT_COLUMNS = ("id", "patient", "label", "prediction", "split", "digest", "reason")
+_TEXT_COLUMNS = {
+    "id",
+    "patient",
+    "label",
+    "prediction",
+    "split",
+    "digest",
+    "reason",
+    "field",
+    "review",
+    "picture",
+    "stages",
+    "known_result",
+}
 
 
 @contextmanager

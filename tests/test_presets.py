@@ -31,6 +31,7 @@ def test_every_preset_builds_trains_a_step_and_explains_a_cell(preset, cells):
         parse_options("fit", ["--config", preset, "--model.weights=none", f"--model.image_size={size}"])
     )
     model, finetuning = session.model, session.config_init.finetuning
+    model.trainer = session.trainer
     torch.manual_seed(0)
     model.build(2, None)
     backbone = model.network.backbone

@@ -14,5 +14,6 @@ def say_results(results: Results | None, files: RunFiles) -> None:
         f"  {metric_title(name):<21} {format_estimate(estimate, name)}"
         for name, estimate in results.headline_figures.items()
     ]
-    lines = [*results.verdict.caveats, results.verdict.headline, *(figures or [f"Predictions: {files.predictions}"])]
+    details = [*figures, *results.closing_lines] or [f"Predictions: {files.predictions}"]
+    lines = [*results.verdict.caveats, results.verdict.headline, *details]
     say("\n".join(["", *lines, f"Report: {files.report}"]))

@@ -89,6 +89,17 @@ COMMANDS = {
         "--ckpt_path CKPT --data.path DATA [--run_dir OUT]",
         [*_SCORING, Option("--data.path", "DATA", "A folder, a zip, a manifest, one image, or a table.")],
     ),
+    "diagnose": Command(
+        "diagnose",
+        "From photographs of thin smears to a result for each patient. Run again, it resumes.",
+        "--ckpt_path CKPT --data.path PHOTOS [--data.controls HEALTHY] [--run_dir OUT]",
+        [
+            *_SCORING,
+            Option("--data.path", "PHOTOS", "A folder for each patient, a zip of that, a manifest, or one photograph."),
+            Option("--data.controls", "HEALTHY", "The same, of people without malaria from this laboratory."),
+            Option("--data.corrections", "FILE", "Count again with the file that the report's review saved."),
+        ],
+    ),
     "explain": Command(
         "score",
         "Explain cases with every method, and check the methods.",

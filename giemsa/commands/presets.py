@@ -8,6 +8,7 @@ FOLDER = Path(__file__).parents[1] / "configs"
 # Each preset in this folder adds its backbone to the study's recipe.
 _STUDY = FOLDER / "study"
 _STUDY_RECIPE = FOLDER / "shared" / "study.yaml"
+DIAGNOSIS = FOLDER / "shared" / "diagnose.yaml"
 
 
 def presets() -> dict[str, str]:

@@ -2,9 +2,20 @@
 
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.batched import BatchedDataModule
+from giemsa.datamodules.fields.drawn_patients import DrawnPatients
+from giemsa.datamodules.fields.photographs import Photographs
 from giemsa.datamodules.images.cell_images import CellImages
 from giemsa.datamodules.images.synthetic import SyntheticCells
 from giemsa.datamodules.tables.clinical_table import ClinicalTable
 from giemsa.datamodules.tables.synthetic import SyntheticTable
 
-__all__ = ["BatchedDataModule", "CellImages", "ClinicalTable", "SampleDataModule", "SyntheticCells", "SyntheticTable"]
+__all__ = [
+    "BatchedDataModule",
+    "CellImages",
+    "ClinicalTable",
+    "DrawnPatients",
+    "Photographs",
+    "SampleDataModule",
+    "SyntheticCells",
+    "SyntheticTable",
+]

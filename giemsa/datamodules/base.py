@@ -12,9 +12,10 @@ from lightning import LightningDataModule
 from torch import Tensor
 
 from giemsa.batches import Batch
+from giemsa.datamodules.corrections import corrected_labels
 from giemsa.datamodules.earlier_split import changed_labels, kept_splits, match_earlier, read_splits
 from giemsa.datamodules.labels import as_model_classes, ordered_classes
-from giemsa.datamodules.splits import SPLITS, assign_splits, local_split
+from giemsa.datamodules.splits import SPLITS, assign_splits, local_split, require_every_class
 from giemsa.errors import UserError, format_list, similar_path
 from giemsa.inputs import Inputs, Purpose, TrainingData
 from giemsa.runs.provenance import Provenance
@@ -40,6 +41,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         fold: Which fold is the test set, from 0.
         split_seed: Seed of the split alone, to keep it while `seed_everything` varies.
         splits: An earlier run's splits.csv, to keep its split although labels were corrected or samples added.
+        corrections: The file that a report's label review saved. It changes labels, and leaves the split as it is.
         local_patients: Adapt a trained model on these patients (names, or how many), and test on the others.
         own_split: `path` is the data that the checkpoint was trained on, moved: use its test split.
     """
@@ -65,6 +67,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         local_patients: int | list[str | int] | None = None,
         own_split: bool = False,
         splits: str | None = None,
+        corrections: str | None = None,
     ) -> None:
         super().__init__()
         if folds is None and fold:
@@ -72,6 +75,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         if splits is not None and (folds is not None or local_patients):
             raise UserError("--data.splits says who is tested, so it cannot go with --data.folds or local_patients.")
         self.splits = Path(splits).expanduser() if splits is not None else None
+        self.corrections_path = Path(corrections).expanduser() if corrections is not None else None
         self.path = Path(path).expanduser().absolute() if path is not None else None
         self.positive_class = None if positive_class is None else str(positive_class)
         self.seed = int(os.environ.get("PL_GLOBAL_SEED", 42))  # As `seed_everything` left it.
@@ -80,6 +84,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         self.shares, self.by_patient = {"train": 0.7, "val": 0.15, "test": 0.15}, True
         self.samples = pd.DataFrame()
         self.classes: list[str] = []
+        self.corrected: dict[str, str] = {}
         # Caveats limit what the scores mean, and open the report; notes say how the data was read.
         self.caveats: list[str] = []
         self.notes: list[str] = []
@@ -150,6 +155,11 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         else:
             self.classes = list(inputs.classes)
             self.samples = self._vetted(self._relabelled(samples, purpose), provenance, purpose)
+        if self.corrections_path is not None:
+            self._correct_labels(self.corrections_path)
+        if self.own_split and provenance is not None and provenance.test_labels:
+            test = self.samples[self.samples["split"] == "test"]
+            self._report_relabelled(test["id"][provenance.relabelled(test)])
 
     def rows(self, *splits: str) -> np.ndarray:
         return np.flatnonzero(self.samples["split"].isin(splits))
@@ -201,6 +211,18 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
             self.caveats.append(f"The test set has changed: it had {was:,} {self.unit}s, and now has {now:,}.")
         return split
 
+    def _correct_labels(self, path: Path) -> None:
+        """After the split, which so stays that of the run that was reviewed."""
+        self.corrected = corrected_labels(self.samples, self.classes, path)
+        labels = self.samples["id"].map(self.corrected).fillna(self.samples["label"])
+        changed = labels != self.samples["label"]
+        self.samples["label"] = labels
+        self.notes.append(f"The corrections change {int(changed.sum()):,} of the labels.")
+        if not self.own_split:
+            self._report_relabelled(self.samples["id"][changed & (self.samples["split"] == "test")])
+        if "train" in set(self.samples["split"]):
+            require_every_class(self.samples, list(self.shares))
+
     def _report_relabelled(self, ids: pd.Series) -> None:
         if len(ids):
             self.caveats.append(
@@ -236,9 +258,6 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
                     f"The data has changed since training: {found:,} {self.unit}s match the test split of "
                     f"{expected:,}. Restore it, or give other data with --data.path."
                 )
-            test = samples[samples["split"] == "test"]
-            if provenance.test_labels:
-                self._report_relabelled(test["id"][provenance.relabelled(test)])
             if self.local_patients:
                 raise UserError("--data.local_patients needs another laboratory's data in --data.path.")
         elif not purpose.needs_labels:

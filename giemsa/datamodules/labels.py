@@ -1,32 +1,13 @@
 """Class names: which one is the infected class, and how another data set's names map to a model's."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
 
+from giemsa.class_names import class_key, diagnosis_of, means_infected
 from giemsa.errors import UserError, format_list
-from giemsa.spelling import normalise_name, normalise_value
-
-# These answer a question, which need not be "is it infected?".
-_ANSWERS = {"1": True, "yes": True, "true": True, "0": False, "no": False, "false": False}
-_DIAGNOSES = {
-    **dict.fromkeys(("parasitized", "parasitised", "infected", "positive", "pos", "+", "+ve", "malaria"), True),
-    **dict.fromkeys(("uninfected", "non_infected", "not_infected", "healthy", "normal"), False),
-    **dict.fromkeys(("negative", "neg", "-", "-ve"), False),
-}
-
-
-def class_key(name: str) -> str:
-    """Equal for two spellings of one class. The codes -1 and 1 are two classes; 2 and 2.0 are one."""
-    sign = "-" if normalise_value(name).startswith("-") else ""
-    return sign + re.sub(r"^(\d+)[_,]0+$", r"\1", normalise_name(name))
-
-
-def means_infected(name: str) -> bool | None:
-    """What a usual class name says, or None for any other name."""
-    return _ANSWERS.get(class_key(name), _diagnosis_of(name))
+from giemsa.spelling import normalise_value
 
 
 def one_spelling(names: pd.Series) -> pd.Series:
@@ -82,19 +63,15 @@ def as_model_classes(labels: Iterable[str], classes: Sequence[str], positive_cla
     return by_meaning | by_name
 
 
-def _diagnosis_of(name: str) -> bool | None:
-    return _DIAGNOSES.get(class_key(name).removeprefix("thick_").removeprefix("thin_"))
-
-
 def _class_meaning(label: str, classes: Sequence[str]) -> str | None:
     """The one of a model's two classes that a usual name stands for."""
     meaning = means_infected(label)
     if meaning is None:
         return None
-    if alike := [name for name in classes if _diagnosis_of(name) is meaning]:
+    if alike := [name for name in classes if diagnosis_of(name) is meaning]:
         return alike[0]
     # If the model's positive class is 0 or no, a yes may mean its 1, or that the patient is ill.
-    if _diagnosis_of(label) is None and means_infected(classes[1]) is False:
+    if diagnosis_of(label) is None and means_infected(classes[1]) is False:
         return None
     return classes[meaning]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from giemsa.datamodules.labels import means_infected
+from giemsa.class_names import means_infected
 from giemsa.errors import UserError
 from giemsa.spelling import normalise_value
 

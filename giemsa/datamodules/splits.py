@@ -102,7 +102,7 @@ def assign_splits(
     if lacking and (rest := split == "train").any():
         names = np.array(["train", *lacking], dtype=object)
         split[rest] = names[stratified_group_split(groups[rest], labels[rest], [shares[name] for name in names], seed)]
-    _require_every_class(labels, groups, split, list(shares))
+    require_every_class(samples.assign(split=split), list(shares), by_patient)
     return pd.Series(split, index=samples.index)
 
 
@@ -155,9 +155,11 @@ def _refuse_crossing(samples: pd.DataFrame, by_patient: bool) -> None:
         )
 
 
-def _require_every_class(labels: np.ndarray, groups: np.ndarray, split: np.ndarray, names: list[str]) -> None:
+def require_every_class(samples: pd.DataFrame, names: list[str], by_patient: bool = True) -> None:
+    labels, split = samples["label"].to_numpy(), samples["split"].to_numpy()
     for label in sorted(set(labels)):
         if absent := [name for name in names if name not in split[labels == label]]:
+            groups = linked_groups(samples, by_patient)
             raise UserError(
                 f"Too few patients: class '{label}' comes from {len(set(groups[labels == label]))}, which leaves "
                 f"{' and '.join(absent)} without it. Each of {', '.join(names)} needs its own patients of every "

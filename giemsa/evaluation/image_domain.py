@@ -14,6 +14,9 @@ _PIXELS_AT_ONCE = 2**21
 # Format 1 does not say what the images showed. A model of this size or more took whole fields.
 _FIELD_IMAGE_SIZE = 384
 
+# The share of black pixels: a round cell fills under 80% of its square.
+_CUT_OUT_SURROUND = 0.12
+
 
 @dataclass
 class ImageDomain:
@@ -36,6 +39,11 @@ class ImageDomain:
     @property
     def takes_cells(self) -> bool:
         return Content.CELL in self.contents
+
+    @property
+    def knows_only_cut_outs(self) -> bool:
+        """Whether the images of every laboratory that it knows had a black surround."""
+        return all(sum(ranges["background"]) / 2 > _CUT_OUT_SURROUND for ranges in self.laboratories)
 
     def add_contents(self, measured: pd.DataFrame, labels: np.ndarray) -> None:
         """Class by class, since a small class, such as artefacts, may show something else than the others."""

@@ -30,6 +30,8 @@ class Summary(TypedDict):
     parameters: NotRequired[dict[str, int]]
     batch_size: NotRequired[int]
     global_batch_size: NotRequired[int]
+    # The label that each reviewed sample was given, by id.
+    corrections: NotRequired[dict[str, str]]
     target: NotRequired[str | None]
 
 

@@ -24,13 +24,13 @@ def save_case(
     image = Image.fromarray(pixels).resize((side, side), Image.Resampling.BICUBIC)
     pictures, arrays = {"image": image}, {}
     for name, attribution in maps.items():
-        pictures[name] = _overlay(image, attribution, colormap, opacity)
+        pictures[name] = overlay(image, attribution, colormap, opacity)
         arrays[name] = attribution.map
         if attribution.raw is not None:
             arrays[f"{name}_raw"] = attribution.raw
         if name == "shap" and attribution.raw is not None:
             magnitude = Attribution(np.abs(attribution.raw).mean(axis=0), signed=False)
-            pictures["shap_magnitude"] = _overlay(image, magnitude, colormap, opacity)
+            pictures["shap_magnitude"] = overlay(image, magnitude, colormap, opacity)
     for name, picture in pictures.items():
         picture.save(content := io.BytesIO(), "PNG", compress_level=3)
         files.write(files.explanations / f"{case}-{name}.png", content.getvalue())
@@ -42,7 +42,7 @@ def colour_stops(colormap: str) -> list[str]:
     return [to_hex(colormaps[colormap](position)) for position in np.linspace(0, 1, 11)]
 
 
-def _overlay(image: Image.Image, attribution: Attribution, colormap: str, opacity: float) -> Image.Image:
+def overlay(image: Image.Image, attribution: Attribution, colormap: str, opacity: float) -> Image.Image:
     if attribution.blank:
         return image
     resampling = Image.Resampling.BILINEAR if attribution.outline is None else Image.Resampling.NEAREST

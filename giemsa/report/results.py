@@ -65,6 +65,7 @@ class Results:
         cases: Pictures of single samples, for the loggers. Those with one name form a gallery.
         tables: Further tables, for the loggers.
         sections: The body of the report. Without any, it shows the metrics and the figures.
+        closing_lines: For the console, under the headline and its metrics. They are private.
     """
 
     verdict: Verdict
@@ -77,6 +78,7 @@ class Results:
     cases: list[Figure] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
+    closing_lines: list[str] = field(default_factory=list)
 
     @property
     def headline_figures(self) -> dict[str, Estimate]:

@@ -18,6 +18,7 @@ METRIC_TITLES = {
     "coverage": "Not referred",
     "accuracy_not_referred": "Accuracy, of those not referred",
 }
+_OTHER_TITLES = {"counts_within_25": "Counts within 25%"}
 SPLIT_TITLES = {"test": "test", "val": "validation"}
 _SHARES = (
     "accuracy",
@@ -28,11 +29,13 @@ _SHARES = (
     "recall",
     "coverage",
     "accuracy_not_referred",
+    "inconclusive",
+    "counts_within_25",
 )
 
 
 def metric_title(name: str) -> str:
-    return METRIC_TITLES.get(name, name.replace("_", " ").capitalize())
+    return (METRIC_TITLES | _OTHER_TITLES).get(name, name.replace("_", " ").capitalize())
 
 
 def format_number(value: float | None, metric: str = "") -> str:

@@ -13,9 +13,12 @@ Settings = dict[str, Any]
 
 _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
 # Paths and patients: kept in the private section, and away from the loggers.
-_PRIVATE = {"data": ("path", "patient_pattern", "local_patients", "splits"), "explanations": ("patients",)}
+_PRIVATE = {
+    "data": ("path", "patient_pattern", "controls", "local_patients", "splits", "corrections"),
+    "explanations": ("patients",),
+}
 _OF_ONE_COMMAND = {
-    "data": ("path", "local_patients", "own_split", "splits", "positive_class"),
+    "data": ("path", "local_patients", "own_split", "splits", "corrections", "positive_class"),
     "explanations": ("patients", "thorough"),
 }
 

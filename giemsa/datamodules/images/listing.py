@@ -6,16 +6,18 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
+from giemsa.class_names import means_infected
 from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind, UnreadableImage, kind_by_content, kind_by_name
 from giemsa.datamodules.images.roboflow import CLASSES_FILE, read_classes
 from giemsa.datamodules.images.sources import Folder, Source, Zip
-from giemsa.datamodules.labels import means_infected, one_spelling
+from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
 from giemsa.datamodules.split_names import named_splits, split_names, splits_mentioned
 from giemsa.errors import UserError, format_list
 
 # The leading number alone: one patient was imaged on two microscopes, under two longer prefixes.
 NIH_PATIENT = re.compile(r"(?:^|/)(C\d+)(?!\d)[^/]*_IMG_[^/]*$", re.IGNORECASE)
+PATH_HEADERS = ("path", "file", "filename", "file_name", "filepath", "image_path", "image")
 _COLUMNS = ["id", "file", "patient", "label", "split"]
 
 Parts = tuple[str, ...]
@@ -69,10 +71,14 @@ def find_patients(samples: pd.DataFrame, pattern: str | None) -> pd.Series:
     return one_spelling(samples["id"].map(patient_in))
 
 
+def normalise_path(name: str) -> str:
+    return str(PurePosixPath(name.replace("\\", "/")))
+
+
 def _from_manifest(path: Path, labelled: bool) -> pd.DataFrame:
     sheet = read_sheet(path)
     columns = {
-        "file": find_column(sheet, "path", "file", "filename", "file_name", "filepath", "image_path", "image"),
+        "file": find_column(sheet, *PATH_HEADERS),
         "label": find_column(sheet, "label", "class"),
         "patient": find_column(sheet, "patient", "patient_id", "patientid"),
         "split": find_column(sheet, "split"),
@@ -88,13 +94,13 @@ def _from_manifest(path: Path, labelled: bool) -> pd.DataFrame:
         if len(blank) and (name in ("file", "label") or len(blank) < len(samples)):
             raise UserError(f"{path.name}: column '{columns[name]}' is empty in row {format_list(blank)}.")
     splits = named_splits(sheet[columns["split"]]) if labelled and samples["split"].ne("").any() else ""
-    files = samples["file"].map(lambda name: str(PurePosixPath(name.replace("\\", "/"))))
+    files = samples["file"].map(normalise_path)
     if len(repeated := files[files.duplicated()]):
         raise UserError(f"{path.name}, row {repeated.index[0]}: '{repeated.iloc[0]}' is listed more than once.")
     return samples.assign(id=files, file=files, split=splits)[_COLUMNS]
 
 
-def _kind_of(source: Source, name: str) -> FileKind:
+def kind_of(source: Source, name: str) -> FileKind:
     if name.rpartition("/")[2].startswith("."):  # Hidden, like a phone's deleted photographs.
         return FileKind.UNKNOWN if kind_by_name(name) else FileKind.SIDE_FILE
     return kind_by_name(name) or kind_by_content(name, source.head(name))
@@ -104,7 +110,7 @@ def _pictures_among(path: Path, source: Source, names: list[str]) -> tuple[list[
     """The pictures, and the files that are left out although they may hold some."""
     by_kind: dict[FileKind, list[str]] = {kind: [] for kind in FileKind}
     for name in names:
-        by_kind[_kind_of(source, name)].append(name)
+        by_kind[kind_of(source, name)].append(name)
     pictures, unknown = by_kind[FileKind.PICTURE], [ascii(name)[1:-1] for name in by_kind[FileKind.UNKNOWN]]
     if others := by_kind[FileKind.OTHER_FORMAT]:
         raise UserError(f"Images must be {FORMAT_NAMES}. Convert or remove {format_list(others, 3)}.")

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.labels import means_infected, one_spelling
+from giemsa.class_names import means_infected
+from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.tables.identifiers import Identifiers, ask_if_patient, find_identifiers, numbers_rows
 from giemsa.datamodules.tables.values import flag, folded, infer_column, truth_of

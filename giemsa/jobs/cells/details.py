@@ -7,7 +7,7 @@ from giemsa.datamodules import CellImages
 from giemsa.errors import format_list
 from giemsa.evaluation.embedding import projections
 from giemsa.evaluation.image_domain import measure_images
-from giemsa.evaluation.patients import healthy_false_positive_rates, likely_mislabelled, per_patient
+from giemsa.evaluation.patients import healthy_false_positive_rates, per_patient
 from giemsa.evaluation.predictions import Reason, called, refer, withhold
 from giemsa.evaluation.records import Summary
 from giemsa.inputs import Purpose
@@ -27,7 +27,7 @@ def add_details(files: RunFiles, model: ImageClassifier, data: CellImages, evalu
         "all": sum(weights.numel() for weights in model.parameters()),
         "head": sum(weights.numel() for weights in model.network.head.parameters()),
     }
-    summary["batch_size"] = data.batch_size
+    summary["batch_size"], summary["corrections"] = data.batch_size, data.corrected
     if purpose is Purpose.TEST and data.local_patients:
         model.adapt_domain(data.training_data())
     _screen_images(model, data, predictions, summary)
@@ -36,7 +36,6 @@ def add_details(files: RunFiles, model: ImageClassifier, data: CellImages, evalu
         per_patient(calls[calls["split"] != "val"], model.classes)
     )
     if purpose.needs_labels and len(calls):
-        files.write(files.review, likely_mislabelled(calls, model.classes))
         rows, features = (part.numpy() for part in evaluated.rows["embedding"])
         has_call = np.isin(rows, calls.index)
         embedding = projections(data.samples.iloc[rows[has_call]], features[has_call])

@@ -12,8 +12,8 @@ import torch
 from lightning import Trainer
 
 from giemsa.batches import to_images
+from giemsa.class_names import means_infected
 from giemsa.datamodules import CellImages
-from giemsa.datamodules.labels import means_infected
 from giemsa.errors import UserError
 from giemsa.explain import (
     Attribution,

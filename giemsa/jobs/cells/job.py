@@ -3,6 +3,7 @@
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 import torch
 from huggingface_hub.constants import HF_HUB_CACHE
 from torch import Tensor, nn
@@ -10,12 +11,13 @@ from torch import Tensor, nn
 from giemsa.batches import Outputs
 from giemsa.datamodules.images.cell_images import CellImages
 from giemsa.errors import UserError
+from giemsa.evaluation.predictions import called
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
 from giemsa.export.card import model_card
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Export, Rows
-from giemsa.jobs.cells import details, explanations, feature_cache
+from giemsa.jobs.cells import details, explanations, feature_cache, label_review
 from giemsa.jobs.cells.results import extend_results
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
 from giemsa.lightning_modules.images.backbones import PRETRAINED
@@ -38,6 +40,11 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
         if evaluated.purpose.learns:
             evaluated.summary["global_batch_size"] = self.data.batch_size * self.trainer.accumulate_grad_batches
         details.add_details(self.files, self.model, self.data, evaluated)
+        calls = called(evaluated.predictions)
+        if evaluated.purpose.learns:
+            calls = pd.concat([calls, label_review.call_training_cells(self.trainer, self.model, self.data)])
+        if evaluated.purpose.needs_labels and len(calls):
+            label_review.write_review(self.files, self.model, self.data, calls)
 
     def extend_results(self, results: Results, summary: Summary) -> None:
         extend_results(results, summary, self.files)

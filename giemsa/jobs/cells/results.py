@@ -9,6 +9,7 @@ from markupsafe import Markup
 from giemsa.evaluation.records import Summary
 from giemsa.jobs.classification.figures import existing_figures
 from giemsa.jobs.classification.gallery import list_cases, load_gallery
+from giemsa.jobs.review import PictureBudget
 from giemsa.report.page import render
 from giemsa.report.results import Results, Section, Table
 from giemsa.report.wording import format_count
@@ -23,6 +24,8 @@ _EXPLANATION_PLOTS = {
     "faithfulness": ("faithfulness", "The mean probability as pixels are removed or restored in each map's order.")
 }
 _MOST_ROWS = 20
+# What the page has left beside its plots and its gallery.
+_REVIEW_BYTES = 4_000_000
 _MOST_SHARED_PREDICTIONS = 10_000
 # Of predictions.csv; an image's name and patient stay out.
 _ANONYMOUS_COLUMNS = r"^(split|label|probability.*|prediction|refer)$"
@@ -45,7 +48,9 @@ def extend_results(results: Results, summary: Summary, files: RunFiles) -> None:
         Table("faithfulness_table", methods, private=False),
         Table("predictions", anonymous, private=False),
     ]
-    results.sections.append(Section("patients", "Patients and errors", partial(_render_patients, results, files)))
+    results.sections.append(
+        Section("patients", "Patients and errors", partial(_render_patients, results, summary, files))
+    )
     if files.methods.exists():
         results.sections += [
             Section(anchor, title, partial(_render_maps, f"{anchor}.html", results, files))
@@ -81,8 +86,10 @@ def _of_maps(faithfulness: dict[str, Any], files: RunFiles) -> list[str]:
     return findings
 
 
-def _render_patients(results: Results, files: RunFiles) -> Markup:
-    patients = results.patients
+def _render_patients(results: Results, summary: Summary, files: RunFiles) -> Markup:
+    patients, review, budget = results.patients, csv_if_there(files.review), PictureBudget(files.root, _REVIEW_BYTES)
+    # Format 1 has no pictures.
+    shown = review[review["picture"] != ""] if "picture" in review else pd.DataFrame({"picture": []})
     if "share_infected" in patients:
         patients = patients[patients["split"] != "val"].sort_values("share_infected", ascending=False)
     else:
@@ -93,7 +100,11 @@ def _render_patients(results: Results, files: RunFiles) -> Markup:
         figures=results.figures,
         patients=patients.head(_MOST_ROWS).to_dict("records"),
         n_patients=len(patients),
-        review=csv_if_there(files.review).head(_MOST_ROWS // 2).to_dict("records"),
+        review=shown.assign(picture=[budget.address_of(name) for name in shown["picture"]]).to_dict("records"),
+        n_doubtful=len(review),
+        earlier_corrections=[[name, "", "", label] for name, label in summary.get("corrections", {}).items()],
+        classes=summary["classes"],
+        review_key=summary["data_fingerprint"],
     )
 
 

@@ -1,5 +1,6 @@
 """Plots of a clinical table and of its explanations."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
@@ -63,7 +64,8 @@ def shap_overview(columns: Sequence[Column], values: np.ndarray, contributions: 
     shades = np.where([column.kind == "category" for column in columns], np.nan, values)
     names = [shorten(columns[index].name) for index in order]
     explanation = Explanation(contributions[:, order], data=shades[:, order], feature_names=names)
-    with _seeded_jitter():
+    with _seeded_jitter(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "All-NaN slice")
         beeswarm(explanation, len(order), np.arange(len(order)), ax=swarm, show=False, plot_size=None, s=9)
     swarm.set(yticks=[])
     swarm.set_xlabel("Change in probability", fontsize="medium")

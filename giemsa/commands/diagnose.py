@@ -1,0 +1,29 @@
+"""`giemsa diagnose`."""
+
+import yaml
+
+from giemsa import workflows
+from giemsa.checkpoint import fingerprint_of
+from giemsa.commands import presets
+from giemsa.commands.closing import say_results
+from giemsa.commands.options import Options
+from giemsa.commands.session import Session, checkpoint_in
+from giemsa.errors import UserError
+from giemsa.inputs import Purpose
+from giemsa.runs.settings import refuse_changes, shared_and_private
+from giemsa.runtime.cache import key_of
+
+
+def run(options: Options) -> None:
+    checkpoint, base = checkpoint_in(options), yaml.safe_load(presets.DIAGNOSIS.read_text())
+    if checkpoint is None:
+        if options.asks_for_help:
+            Session(options, base)
+        raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a cells run.")
+    key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
+    session = Session(options, {**base, "run_dir": f"runs/diagnose-{key[:8]}"})
+    refuse_changes(base, session.settings, ["evaluation"])
+    session.model.restore(checkpoint)
+    session.model.run_config, session.model.private_config = shared_and_private(session.settings)
+    job = session.job
+    say_results(workflows.score(job, options.command, Purpose.PREDICT, session.settings), job.files)

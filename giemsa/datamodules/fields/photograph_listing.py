@@ -1,0 +1,154 @@
+"""From a folder, a zip, a manifest or one file to photographs and their patients."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pandas as pd
+
+from giemsa.class_names import means_infected
+from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind
+from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients, kind_of, normalise_path
+from giemsa.datamodules.images.sources import RUN_MARKER, Folder, Source, Zip
+from giemsa.datamodules.labels import one_spelling
+from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
+from giemsa.datamodules.split_names import split_name
+from giemsa.datamodules.tables.values import table_decimal_mark, values_of
+from giemsa.errors import UserError, format_list, similar_path
+from giemsa.schema import Column
+from giemsa.spelling import normalise_name, patient_key
+
+# What a manifest may say of each patient, and the headers that are taken for it.
+KNOWN_COLUMNS = {
+    "known_infected": ("result", "known_result", "diagnosis", "label"),
+    "known_parasitaemia": ("parasitaemia", "parasitemia", "known_parasitaemia"),
+    "known_per_microlitre": ("per_microlitre", "per_microliter", "parasite_density"),
+    "red_cells_per_microlitre": ("red_cells_per_microlitre", "red_cells_per_microliter", "rbc_count", "rbc"),
+}
+_PATIENTS_FILE = "fields.csv"
+# Folders that cameras and tools make. They hold anyone's photographs.
+_NOBODYS_FOLDER = re.compile(
+    r"((jpe?g|png|tiff?|raw|all|thin)_?)?(images?|imgs?|photos?|photographs?|pictures?|pics|fields?|smears?|slides|data)?"
+    r"|dcim|camera(_roll)?|\d{3}(canon|nikon|apple|media|msdcf|olymp|andro|_?pana|_?fuji)|patients|controls?|new_folder.*"
+    r"|(19|20)\d\d_\d\d_\d\d"
+)
+_RESULTS = {"detected": True, "not_detected": False}
+
+
+@dataclass
+class PhotographListing:
+    """`photographs` has `id` and `patient`, which is empty where it is unknown, and the known columns."""
+
+    source: Source
+    photographs: pd.DataFrame
+    # Files that are not read, although they may hold pictures.
+    left_out: list[str] = field(default_factory=list)
+
+
+def list_photographs(path: Path, pattern: str | None) -> PhotographListing:
+    if not path.exists():
+        raise UserError(f"The data is not there: {path}.{similar_path(path)}")
+    if path.is_dir() or path.suffix.lower() == ".zip":
+        listing = _from_folders(path, pattern)
+    elif path.suffix.lower() in SHEET_SUFFIXES:
+        listing = PhotographListing(Folder(path.parent), _from_manifest(path, pattern))
+    else:
+        photograph = pd.DataFrame({"id": [path.name], "patient": ""})
+        listing = PhotographListing(Folder(path.parent), photograph.assign(patient=find_patients(photograph, pattern)))
+    listing.photographs = listing.photographs.reindex(columns=["id", "patient", *KNOWN_COLUMNS])
+    return listing
+
+
+def _from_folders(path: Path, pattern: str | None) -> PhotographListing:
+    source: Source = Folder(path) if path.is_dir() else Zip(path)
+    kinds = {name: kind_of(source, name) for name in sorted(set(source.entries())) if not name.endswith("/")}
+    # One in a format that cannot be read is named in its own row, and costs nobody else their result.
+    names = [name for name, kind in kinds.items() if kind in (FileKind.PICTURE, FileKind.OTHER_FORMAT)]
+    if not names:
+        raise UserError(f"{path} holds no {FORMAT_NAMES} photographs.")
+    if misnamed := [ascii(name) for name in names if re.search("[\ud800-\udfff]", name)]:
+        raise UserError(f"These file names are not valid UTF-8. Rename {format_list(misnamed, 3)}.")
+    photographs = pd.DataFrame({"id": names, "patient": ""})
+    if (sheet := path / _PATIENTS_FILE).is_file() and not (path / RUN_MARKER).exists() and pattern is None:
+        photographs = photographs[["id"]].merge(_from_manifest(sheet, None), "outer", "id")
+        photographs["patient"] = photographs["patient"].fillna("")
+    else:
+        photographs["patient"] = find_patients(photographs, pattern)
+        if pattern is None:
+            photographs["patient"] = photographs["patient"].where(
+                photographs["patient"] != "", _folder_patients(names, path)
+            )
+    return PhotographListing(
+        source, photographs, [ascii(name)[1:-1] for name, kind in kinds.items() if kind is FileKind.UNKNOWN]
+    )
+
+
+def _folder_patients(names: list[str], path: Path) -> list[str]:
+    """Each photograph's folders, less those that name no patient. Photographs of two folders are never pooled."""
+    folders = [PurePosixPath(name).parts[:-1] for name in names]
+    # A folder around all the others is a wrapper. So is the only folder of a zip that is named after it.
+    while len({parts[:1] for parts in folders}) == 1 and (min(map(len, folders)) > 1 or folders[0][:1] == (path.stem,)):
+        folders = [parts[1:] for parts in folders]
+    named = {parts: "/".join(filter(_may_name_a_patient, parts)) for parts in set(folders)}
+    # infected/1 and uninfected/1 are two people.
+    holders = pd.Series(list(named.values())).value_counts()
+    return [named[parts] if not named[parts] or holders[named[parts]] == 1 else "/".join(parts) for parts in folders]
+
+
+def _may_name_a_patient(folder: str) -> bool:
+    is_class = means_infected(folder) is not None and not folder.isdigit()
+    return not (is_class or _NOBODYS_FOLDER.fullmatch(normalise_name(folder)) or split_name(folder))
+
+
+def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
+    sheet = read_sheet(path)
+    files, patient = find_column(sheet, *PATH_HEADERS), find_column(sheet, "patient", "patient_id", "patientid")
+    if files is None:
+        raise UserError(
+            f"A manifest needs the columns path and patient, and {path.name} has {format_list(sheet.columns, 8)}."
+        )
+    if len(blank := sheet.index[sheet[files] == ""]):
+        raise UserError(f"{path.name}: column '{files}' is empty in row {format_list(blank)}.")
+    photographs = pd.DataFrame(
+        {"id": sheet[files].map(normalise_path), "patient": one_spelling(sheet[patient]) if patient else ""}
+    )
+    patients = find_patients(photographs, pattern)
+    photographs["patient"] = patients.groupby(patients.map(patient_key)).transform("first")
+    people = photographs["patient"].where(patients != "", photographs["id"])
+    for name, headers in KNOWN_COLUMNS.items():
+        if (column := find_column(sheet, *headers)) is not None:
+            values = _known_values(name, sheet[column], table_decimal_mark(sheet) or sheet.attrs["decimal"])
+            if len(torn := values[values.groupby(people).transform("nunique") > 1]):
+                raise UserError(
+                    f"{path.name}: column '{column}' is about the patient, "
+                    f"and differs within one in row {format_list(torn.index)}."
+                )
+            photographs[name] = values.groupby(people).transform("first")
+    photographs = photographs.drop_duplicates(["id", "patient"])
+    if len(shared := photographs[photographs["id"].duplicated()]):
+        raise UserError(f"{path.name}, row {shared.index[0]}: '{shared['id'].iloc[0]}' is listed for two patients.")
+    return photographs.sort_values("id", ignore_index=True)
+
+
+def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.Series:
+    if name == "known_infected":
+        filled = cells[cells != ""]
+        values = filled.map(lambda text: _RESULTS.get(normalise_name(text), means_infected(text))).astype(float)
+        bad, expected = filled[values.isna()], "positive or negative"
+        values = values.reindex(cells.index)
+    else:
+        values = pd.Series(values_of(Column(str(cells.name), "number"), cells, decimal_mark)[0], index=cells.index)
+        low, high, expected = {
+            "known_parasitaemia": (0, 100, "a percentage"),
+            "known_per_microlitre": (0, 1e7, "a count for each microlitre"),
+            "red_cells_per_microlitre": (5e5, 1e7, "a count such as 4.5 (million) or 4,500,000"),
+        }[name]
+        if name == "red_cells_per_microlitre":
+            values = values * np.where(values < 20, 1e6, 1)
+        bad = cells[(values < low) | (values > high)]
+    if len(bad):
+        raise UserError(
+            f"Row {bad.index[0]}, column '{cells.name}' holds '{bad.iloc[0]}', where {expected} is expected."
+        )
+    return values

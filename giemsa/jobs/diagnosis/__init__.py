@@ -1,0 +1,1 @@
+"""The job that turns photographs into a result for each patient."""

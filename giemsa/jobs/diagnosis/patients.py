@@ -1,0 +1,171 @@
+"""From a patient's counts to a result."""
+
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from giemsa.evaluation.intervals import Estimate, estimate, wilson
+from giemsa.evaluation.parasitaemia import NO_FALSE_ALARMS, Controls, Counting, Rate
+from giemsa.jobs.diagnosis.counts import COLOUR, CONFIRMED, REJECTED
+from giemsa.report.wording import format_count
+
+DETECTED, NOT_DETECTED, INCONCLUSIVE = "detected", "not detected", "inconclusive"
+# WHO's assumption for a thin film, where the patient's own count is unknown.
+RED_CELLS_A_MICROLITRE = 5_000_000
+# Hardly any infection is heavier than this share of red cells, so a higher limit of detection rules out nothing.
+_HIGHEST_USEFUL_LIMIT = 0.2
+# Slides of one laboratory differ from the nearest control by less than this factor in each colour.
+_STAIN_TOLERANCE = 1.6
+_COUNTS = ["red_cells", "white_cells", "called", "infected", CONFIRMED, REJECTED]
+_REVIEW = "review the suspect cells in the report"
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Of one patient. `called` is the model's own count, and `infected` that after the review."""
+
+    red_cells: int
+    white_cells: int
+    called: int
+    infected: int
+    confirmed: int
+    rejected: int
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The figures are shares of the red cells, or NaN where the counts cannot give them."""
+
+    result: str
+    reason: str
+    parasitaemia: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    detection_limit: float = np.nan
+
+
+def diagnose(counts: Counts, false_alarms: Rate | str, sensitivity: Rate) -> Diagnosis:
+    """Where no false-alarm rate is known, `false_alarms` says why."""
+    if not counts.red_cells:
+        return Diagnosis(INCONCLUSIVE, "No field could be counted; fields.csv says why. Photograph the slide again.")
+    exact = Counting(counts.red_cells, NO_FALSE_ALARMS, sensitivity)
+    # Whatever the false alarms, the confirmed cells are infected, and at most those not rejected are.
+    floor, ceiling = exact.lowest(counts.confirmed), exact.highest(counts.infected)
+    if counts.infected == counts.confirmed:
+        result = DETECTED if counts.confirmed else NOT_DETECTED
+        reason = "Every cell that the model called was reviewed." if counts.called else "The model called no cell."
+        diagnosis = Diagnosis(result, reason, exact.estimate(counts.infected), floor, ceiling, exact.detection_limit())
+    elif isinstance(false_alarms, str):
+        reason = f"False alarms could explain the count, since {false_alarms}. To settle it, give healthy slides "
+        reason += f"from this laboratory as --data.controls, or {_REVIEW}."
+        diagnosis = Diagnosis(INCONCLUSIVE, reason, low=floor, high=ceiling)
+    else:
+        diagnosis = _against_controls(counts, replace(exact, false_alarms=false_alarms))
+        low, high = np.clip([diagnosis.low, diagnosis.high], floor, ceiling)
+        fewest, most = exact.estimate(counts.confirmed), exact.estimate(counts.infected)
+        parasitaemia = float(np.clip(diagnosis.parasitaemia, fewest, most))
+        diagnosis = replace(
+            diagnosis, parasitaemia=parasitaemia, low=min(low, parasitaemia), high=max(high, parasitaemia)
+        )
+    if counts.confirmed:
+        return replace(
+            diagnosis,
+            result=DETECTED,
+            reason=f"The review confirmed {format_count(counts.confirmed, 'infected cell')}.",
+        )
+    if diagnosis.result == NOT_DETECTED and diagnosis.detection_limit > _HIGHEST_USEFUL_LIMIT:
+        reason = f"Even a heavy infection could go unnoticed here. Add fields and controls, or {_REVIEW}."
+        return replace(diagnosis, result=INCONCLUSIVE, reason=reason)
+    return diagnosis
+
+
+def _against_controls(counts: Counts, counting: Counting) -> Diagnosis:
+    """The controls were not reviewed, so they are compared with the model's own count."""
+    called, low = counts.called, counting.lowest(counts.called)
+    figures = counting.estimate(called), low, counting.highest(called), counting.detection_limit()
+    if low == 0:
+        return Diagnosis(NOT_DETECTED, "The count is within what false alarms give on healthy slides.", *figures)
+    if counts.rejected and not counts.confirmed:
+        reason = "The count is above that of healthy slides, but every cell reviewed so far was false. Review the rest."
+        return Diagnosis(INCONCLUSIVE, reason, figures[0], 0.0, *figures[2:])
+    return Diagnosis(DETECTED, "The count is above what false alarms give on healthy slides.", *figures)
+
+
+class FalseAlarms:
+    """The false-alarm rate that the controls give for each patient."""
+
+    def __init__(self, fields: pd.DataFrame) -> None:
+        """`fields` are the controls' fields that count."""
+        self.fields, by_patient = fields, fields.groupby("patient")
+        self.slides = by_patient[["red_cells", "called"]].sum().join(by_patient[COLOUR].median())
+        alarms, cells = self.slides["called"].to_numpy(), self.slides["red_cells"].to_numpy()
+        self._controls = Controls(alarms, cells, bool(fields["has_patient"].all()))
+        self._of_all = self._controls.false_alarms()
+
+    def rate_for(self, fields: pd.DataFrame) -> Rate | str:
+        """For the patient of these fields, or why there is none."""
+        if self.slides.empty:
+            return "the false-alarm rate of this laboratory is unknown"
+        # Nobody is their own control.
+        own = self.slides.index.isin(self.fields["patient"][self.fields["picture"].isin(fields["picture"])])
+        if own.all():
+            return "the only controls are this patient's own photographs"
+        ratios = (self.slides.loc[~own, COLOUR] + 1) / (fields[COLOUR].median() + 1)
+        if np.abs(np.log(ratios)).max(axis=1).min() > np.log(_STAIN_TOLERANCE):
+            return "this slide is stained or lit unlike every control"
+        return self._controls.false_alarms(own) if own.any() else self._of_all
+
+
+def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivity: Rate) -> pd.DataFrame:
+    """patients.csv. Shares are in percent, and the limit of detection is in parasites a microlitre."""
+    rows = []
+    for patient, own in fields.groupby("patient", sort=False):
+        used, counts = own[own["used"]], Counts(*(int(own[name].sum()) for name in _COUNTS))
+        diagnosis = diagnose(counts, false_alarms.rate_for(used) if len(used) else "", sensitivity)
+        known = own.filter(like="known_").iloc[0]
+        density = own["red_cells_per_microlitre"].fillna(RED_CELLS_A_MICROLITRE).iloc[0]
+        rows.append(
+            {
+                "patient": patient,
+                "fields": len(used),
+                **{name: getattr(counts, name) for name in ("red_cells", "white_cells", "infected")},
+                **{name: round(100 * asdict(diagnosis)[name], 4) for name in ("parasitaemia", "low", "high")},
+                "per_microlitre": np.round(density * diagnosis.parasitaemia),
+                "detection_limit": np.round(density * diagnosis.detection_limit),
+                "result": diagnosis.result,
+                "reason": diagnosis.reason,
+                "fields_set_aside": len(own) - len(used),
+                CONFIRMED: counts.confirmed,
+                REJECTED: counts.rejected,
+                "known_result": _known_result(known),
+                "known_parasitaemia": known.fillna(
+                    {"known_parasitaemia": 100 * known["known_per_microlitre"] / density}
+                )["known_parasitaemia"],
+            }
+        )
+    return pd.DataFrame(rows).astype({"per_microlitre": "Int64", "detection_limit": "Int64"})
+
+
+def _known_result(known: pd.Series) -> str:
+    """A known count stands in for a result that is not given."""
+    stated = known[["known_infected", "known_parasitaemia", "known_per_microlitre"]].dropna()
+    return "" if stated.empty else "positive" if stated.iloc[0] > 0 else "negative"
+
+
+def score_patients(patients: pd.DataFrame) -> dict[str, Estimate]:
+    """Against the known results. An inconclusive patient counts as neither found nor cleared."""
+    known = patients[patients["known_result"] != ""]
+    ill, healthy = (known[known["known_result"] == result] for result in ("positive", "negative"))
+    counted = ill[ill["known_parasitaemia"] > 0]
+    outcomes = {
+        "sensitivity": ill["result"] == DETECTED,
+        "specificity": healthy["result"] == NOT_DETECTED,
+        "inconclusive": known["result"] == INCONCLUSIVE,
+        "counts_within_25": (counted["parasitaemia"] / counted["known_parasitaemia"] - 1).abs() <= 0.25,
+    }
+    return {
+        name: estimate(hits.mean(), *map(float, wilson(np.array(hits.sum()), np.array(len(hits)))))
+        for name, hits in outcomes.items()
+        if len(hits)
+    }

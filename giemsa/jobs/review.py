@@ -1,0 +1,60 @@
+"""The review in a report: a picture of each doubtful cell beside its Grad-CAM, and the reader's verdict on it."""
+
+import copy
+import io
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from giemsa.batches import to_images
+from giemsa.errors import UserError
+from giemsa.explain import GradCam, Subject
+from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.report.page import picture_uri
+
+SIDE = 192
+# Past this, a page links to the pictures in its run folder.
+_EMBEDDED_BYTES = 12_000_000
+
+
+class ReviewPictures:
+    def __init__(self, classifier: ImageClassifier) -> None:
+        # On the CPU, where one image at a time is quick, and any accelerator's model can be explained.
+        self._subject = Subject(copy.deepcopy(classifier.network).cpu(), classifier.decision.scale)
+        self._method: GradCam | None = GradCam()
+        try:
+            GradCam().check(self._subject.network, classifier.image_size)
+        except UserError:  # This backbone has no layer with a map.
+            self._method = None
+
+    def draw(self, close_up: Image.Image, crop: np.ndarray, explained: int) -> bytes:
+        """A JPEG of the cell, and beside it what speaks for the class `explained` in the classifier's own crop."""
+        from giemsa.report.pictures import overlay
+
+        picture = Image.new("RGB", (2 * SIDE, SIDE))
+        picture.paste(close_up.resize((SIDE, SIDE), Image.Resampling.BICUBIC))
+        seen = Image.fromarray(crop).resize((SIDE, SIDE), Image.Resampling.BICUBIC)
+        if self._method is not None:
+            attribution = self._method.attribute(self._subject, to_images(crop[None])[0], explained, seed=0)
+            seen = overlay(seen, attribution, "viridis", 0.45)
+        picture.paste(seen, (SIDE, 0))
+        picture.save(content := io.BytesIO(), "JPEG", quality=88, subsampling=0)
+        return content.getvalue()
+
+
+@dataclass
+class PictureBudget:
+    """Gives each picture's address: embedded while the page is small enough to send, and then its file."""
+
+    root: Path
+    left: int = _EMBEDDED_BYTES
+    linked: int = 0
+
+    def address_of(self, name: str) -> str:
+        if not (name and (self.root / name).exists()):
+            return ""
+        self.left -= (self.root / name).stat().st_size * 4 // 3
+        self.linked += self.left < 0
+        return name if self.left < 0 else picture_uri(self.root / name)
