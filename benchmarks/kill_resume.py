@@ -18,13 +18,14 @@ FIT = [
     # Saving at every step puts many of the kills inside a write.
     "--checkpoints.every_minutes=0",
 ]
+AVERAGING = '--trainer.callbacks+={"class_path": "EMAWeightAveraging", "init_args": {"decay": 0.9}}'
 SAME_BYTES = ("predictions.csv", "metrics.json", "splits.csv", "explanations/faithfulness.json")
 
 
-def started(run: Path) -> subprocess.Popen:
+def started(run: Path, flags: list[str]) -> subprocess.Popen:
     """The process, once it is past its imports. Its cache is cold, so a kill can land in building that."""
     environment = os.environ | {"GIEMSA_CACHE": f"{run}-cache"}
-    command = [sys.executable, "-m", "giemsa", *FIT, f"--run_dir={run}"]
+    command = [sys.executable, "-m", "giemsa", *FIT, *flags, f"--run_dir={run}"]
     process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL)
     while not run.exists() and process.poll() is None:
         time.sleep(0.01)
@@ -46,9 +47,11 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=20)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, required=True, help="a new folder")
+    parser.add_argument("--averaging", action="store_true", help="train with EMAWeightAveraging")
     options = parser.parse_args()
+    flags = [AVERAGING] if options.averaging else []
     options.out.mkdir(parents=True)
-    process, start = started(options.out / "unbroken"), time.monotonic()
+    process, start = started(options.out / "unbroken", flags), time.monotonic()
     if process.wait():
         sys.exit("The unbroken run failed.")
     duration, moments = time.monotonic() - start, random.Random(options.seed)
@@ -56,13 +59,13 @@ def main() -> None:
     while len(results) < options.kills:
         attempt += 1
         run, moment = options.out / f"kill-{attempt}", moments.uniform(0, duration)
-        process = started(run)
+        process = started(run, flags)
         time.sleep(moment)
         process.kill()
         if process.wait() == 0:
             continue  # It had already finished.
         epochs = len(pd.read_csv(run / "history.csv")) if (run / "history.csv").exists() else 0
-        results.append(started(run).wait() == 0 and same_result(run, options.out / "unbroken"))
+        results.append(started(run, flags).wait() == 0 and same_result(run, options.out / "unbroken"))
         print(f"killed at {moment:.1f} s, after {epochs} epochs: {'same' if results[-1] else 'DIFFERENT'}", flush=True)
     print(f"{sum(results)} of {len(results)} killed runs resumed to the unbroken result.")
     sys.exit(not all(results))

@@ -26,7 +26,11 @@ _NEEDLESS_WARNINGS = (
     "You called `self.log",
     "GPU available but not used",
     r".*LeafSpec",
+    "The number of training batches",
+    r"Checkpoint directory .* exists and is not empty",
 )
+# Mistakes in the settings that Lightning finds only while it runs, and raises as plain errors.
+_LIGHTNINGS_COMPLAINTS = ("Early stopping conditioned on metric", "`val_check_interval`")
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -58,6 +62,9 @@ def _mendable(error: BaseException | None) -> str | None:
     """The message of the user's error behind this one; the config parser wraps what constructors raise."""
     if isinstance(error, OSError) and error.strerror:
         return f"{error.strerror}{f': {error.filename}' if error.filename else ''}."
+    # By name, since Lightning may not have been imported.
+    if type(error).__name__ == "MisconfigurationException" or str(error).lstrip().startswith(_LIGHTNINGS_COMPLAINTS):
+        return str(error).strip()
     while error is not None and not isinstance(error, UserError):
         error = error.__cause__
     return None if error is None else str(error)

@@ -5,6 +5,7 @@ from giemsa.callbacks.evaluation import Evaluation
 from giemsa.callbacks.explanations import Explanations, ImageExplanations, TableExplanations
 from giemsa.callbacks.finetuning import StagedFinetuning
 from giemsa.callbacks.history import History
+from giemsa.callbacks.optimization import Optimization
 from giemsa.callbacks.report import Report
 from giemsa.callbacks.stages import Stage
 from giemsa.callbacks.tracking import Wandb
@@ -15,6 +16,7 @@ __all__ = [
     "Explanations",
     "History",
     "ImageExplanations",
+    "Optimization",
     "Report",
     "Stage",
     "StagedFinetuning",

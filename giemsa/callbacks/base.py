@@ -1,7 +1,5 @@
 """What giemsa's callbacks have in common."""
 
-from typing import TypeVar
-
 from lightning import Callback, LightningModule, Trainer
 
 from giemsa.errors import UserError
@@ -9,8 +7,7 @@ from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob
 from giemsa.jobs.finishing import FinishingPlan
 from giemsa.runs.settings import Settings
-
-C = TypeVar("C", bound=Callback)
+from giemsa.runtime.trainers import callbacks_of
 
 
 class JobCallback(Callback):
@@ -18,6 +15,8 @@ class JobCallback(Callback):
 
     # Another callback, without which this one has nothing to work on.
     needs: type[Callback] | None = None
+    # Whether it has stopped the training at a point from which it will go on.
+    has_paused_training = False
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if self.needs is not None and not callbacks_of(trainer, self.needs):
@@ -34,5 +33,6 @@ class JobCallback(Callback):
         """Add what this callback does at the end of a run."""
 
 
-def callbacks_of(trainer: Trainer, kind: type[C]) -> list[C]:
-    return [callback for callback in trainer.callbacks if isinstance(callback, kind)]  # type: ignore[attr-defined]
+def is_paused(trainer: Trainer) -> bool:
+    """Whether the trainer is only winding down. Its state is saved, and the epoch may not be complete."""
+    return any(callback.has_paused_training for callback in callbacks_of(trainer, JobCallback))

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Literal
 
+import torch
 from lightning import LightningModule, Trainer
 
-from giemsa.callbacks.base import JobCallback, callbacks_of
+from giemsa.callbacks.base import JobCallback, callbacks_of, is_paused
+from giemsa.errors import UserError
 from giemsa.evaluation.decision import DecisionSettings
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, Rows, job_of
@@ -15,6 +17,7 @@ from giemsa.jobs.scoring import RowCollector, score_held_out
 from giemsa.runs.folder import RunFolder
 from giemsa.runs.settings import Settings, flatten
 from giemsa.runtime.ranks import is_first_rank
+from giemsa.runtime.trainers import is_dev_run
 
 
 class Evaluation(JobCallback):
@@ -38,10 +41,17 @@ class Evaluation(JobCallback):
         self.settings = DecisionSettings(calibrate, threshold, target_sensitivity, refer_below)
         self._collector: RowCollector | None = None
         self._rows: Mapping[str, Rows] | None = None
+        self._returned: list[Any] = []
 
     def check(self, job: AnyJob, purpose: Purpose) -> None:
         if purpose.learns:
             job.check_training(self.settings)
+        name = "limit_test_batches" if purpose.needs_labels else "limit_predict_batches"
+        if repr(getattr(job.trainer, name)) != "1.0" and not is_dev_run(job.trainer):
+            raise UserError(
+                f"With --trainer.{name}, results for some samples would pass for all. "
+                "Leave it out, or try the code with --trainer.fast_dev_run true."
+            )
 
     def shaping_settings(self) -> Settings:
         return flatten(asdict(self.settings), "evaluation")
@@ -49,17 +59,23 @@ class Evaluation(JobCallback):
     def add_step(self, plan: FinishingPlan) -> None:
         plan.decision = self.settings
 
+    def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        job, self._returned = job_of(trainer), []
+        job.model.logs_test_scores = is_dev_run(trainer)
+        if stage in ("test", "predict"):
+            self.check(job, Purpose(stage))
+
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         job = job_of(trainer)
         self.check(job, Purpose.FIT)
-        if is_first_rank(trainer):
+        if is_first_rank(trainer) and not is_dev_run(trainer):
             if trainer.ckpt_path is None and trainer.global_step == 0:
                 job.files.remove_results(and_training=True)
                 RunFolder(job.files).mark(evaluated=False)
             job.files.write(job.files.splits, job.data.samples[["id", "patient", "label", "split", "digest"]])
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if is_first_rank(trainer):
+        if is_first_rank(trainer) and not is_dev_run(trainer):
             RunFolder(job_of(trainer).files).mark(evaluated=False)
 
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -80,6 +96,10 @@ class Evaluation(JobCallback):
         assert self._collector is not None
         self._collector.add(batch, outputs)
 
+    def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # What `trainer.test` will return. The metrics are known only after the loop, and are added then.
+        self._returned = trainer.test_loop._logged_outputs
+
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._collector is not None
         self._rows, self._collector = self._collector.gather(), None
@@ -92,15 +112,22 @@ class Evaluation(JobCallback):
 
     # `teardown` lies outside inference mode, and after every hook that may still change the weights.
     def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if stage == "validate":
+        job = job_of(trainer)
+        job.model.logs_test_scores = True
+        if stage == "validate" or is_dev_run(trainer) or is_paused(trainer):
             return
-        job, purpose = job_of(trainer), Purpose(stage)
+        purpose = Purpose(stage)
         rows, self._rows = self._score_after_fit(job) if purpose.learns else self._rows, None
         if is_first_rank(trainer):
             plan = FinishingPlan()
             for callback in callbacks_of(trainer, JobCallback):
                 callback.add_step(plan)
-            finish_run(job, rows, purpose, plan)
+            scalars = finish_run(job, rows, purpose, plan).scalars()
+            trainer._logger_connector._callback_metrics |= {name: torch.tensor(scalars[name]) for name in scalars}
+            for returned in self._returned:
+                returned.update(scalars)
+            if self._returned and trainer.test_loop.verbose:
+                trainer.test_loop._print_results([{name: torch.tensor(scalars[name]) for name in scalars}], "test")
 
     def _score_after_fit(self, job: AnyJob) -> Mapping[str, Rows] | None:
         trainer = job.trainer

@@ -2,25 +2,28 @@
 
 import gc
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-import torch
 from lightning import LightningModule, Trainer
 from lightning.pytorch.callbacks import EarlyStopping
 from lightning.pytorch.strategies import DDPStrategy
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.optim.lr_scheduler import ReduceLROnPlateau
+from torch.optim.lr_scheduler import LRScheduler
 
 from giemsa.callbacks.base import JobCallback, callbacks_of
-from giemsa.callbacks.stages import SMALLEST_IMPROVEMENT, Schedule, Stage, one_cycle
+from giemsa.callbacks.scores import EpochScores, Scores
+from giemsa.callbacks.stages import FreshOptimizer, Schedule, Stage, monitor_of, one_cycle, plateau
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, job_of
+from giemsa.lightning_modules.averaging import restart_averaging
 from giemsa.lightning_modules.base import Model, require_module
 from giemsa.runs.settings import Settings, flatten
 from giemsa.runtime.console import say
+from giemsa.runtime.trainers import is_dev_run
 
 
 @dataclass
@@ -31,8 +34,7 @@ class _Progress:
     first_epoch: int = 0
     # Format 1 did not count them.
     steps: int | None = 0
-    # The monitored metric after each epoch, or None where there was no validation.
-    monitored: list[float | None] = field(default_factory=list)
+    epochs: list[Scores] = field(default_factory=list)
 
 
 class StagedFinetuning(JobCallback):
@@ -78,10 +80,12 @@ class StagedFinetuning(JobCallback):
         self.plateau_factor, self.plateau_patience, self.min_lr = plateau_factor, plateau_patience, min_lr
         self.progress = _Progress()
         self._schedule = Schedule()
-        self._configured_rates: list[float] = []
+        # `Optimization` sets it, in place of the stages' own schedules.
+        self.lr_scheduler: Callable[..., LRScheduler] | None = None
+        self._optimizer: FreshOptimizer | None = None
         self._entered: int | None = None
         self._cache_lines: list[str] = []
-        self._validated = False
+        self._scores = EpochScores()
         self._last_step = 0
 
     def trained_modules(self, model: Model) -> list[list[nn.Module]]:
@@ -97,6 +101,12 @@ class StagedFinetuning(JobCallback):
         if purpose.learns and self.stages:
             job.model.finetuned_backbone()
             self.trained_modules(job.model)
+            if job.trainer.min_epochs or job.trainer.min_steps:
+                raise UserError(
+                    "The stages say how long to train, not min_epochs or min_steps. Use a stage's patience."
+                )
+            if (job.trainer.max_epochs or 0) > (planned := sum(stage.epochs for stage in self.stages)):
+                say(f"The stages end after {planned} epochs, before max_epochs. For more, lengthen finetuning.stages.")
         elif purpose.learns and job.trainer.max_epochs == -1 and job.trainer.max_steps < 0:
             raise UserError("Nothing says how long to train. Give finetuning.stages or --trainer.max_epochs.")
 
@@ -107,17 +117,21 @@ class StagedFinetuning(JobCallback):
         if stage == "fit" and self.stages:
             job_of(trainer).model.default_lr = self.stages[0].lr
             if trainer.global_step == 0:
-                self.progress = _Progress()
+                self.progress, self._scores = _Progress(), EpochScores()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.stages:
             return
+        if len(trainer.optimizers) != 1 or trainer.lr_scheduler_configs:
+            raise UserError(
+                f"Stages set the rate of one optimiser, so {type(pl_module).__name__}.configure_optimizers must give "
+                "only that. Give its scheduler as --lr_scheduler, or set --finetuning.stages null."
+            )
         for stopper in callbacks_of(trainer, EarlyStopping):
             # At the epoch's end it would come after this callback, too late to end only the stage.
             stopper._check_on_train_epoch_end = False
         # Before a resume restores the optimiser, with the rates of its moment.
-        self._configured_rates = [group["lr"] for group in trainer.optimizers[0].param_groups]
-        self._entered = None
+        self._optimizer, self._entered = FreshOptimizer(trainer.optimizers[0]), None
         self._limit_epochs(trainer)
         # Here and not later, since a loader may read ahead before training starts.
         if not self._finished:
@@ -133,7 +147,9 @@ class StagedFinetuning(JobCallback):
             self._enter_stage(trainer)
             self._set_modes(trainer)
             if trainer.current_epoch == self.progress.first_epoch:
-                trainer.optimizers[0].state.clear()
+                assert self._optimizer is not None
+                self._optimizer.reset_state()
+                restart_averaging(trainer)
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
         if self.stages:
@@ -149,29 +165,30 @@ class StagedFinetuning(JobCallback):
             self._schedule.after_step()
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._validated = not trainer.sanity_checking
+        self._scores.after_validation(trainer)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not self.stages:
             return
         progress, model = self.progress, job_of(trainer).model
-        value = trainer.callback_metrics.get(model.monitor) if self._validated and model.monitor else None
-        self._validated = False
-        progress.monitored.append(None if value is None else float(value))
-        self._schedule.after_epoch(progress.monitored[-1])
+        progress.epochs.append(scores := self._scores.finish_epoch(trainer))
+        if self._schedule.monitor is not None:
+            self._scores.require(self._schedule.monitor, scores, "The scheduler")
+        self._schedule.after_epoch(scores)
         next_epoch = trainer.current_epoch + 1
-        is_complete = next_epoch - progress.first_epoch >= self.stages[progress.stage].epochs
-        if _take_over_early_stop(trainer) or self._is_out_of_patience(model) or is_complete:
+        stage = self.stages[progress.stage]
+        is_complete = next_epoch - progress.first_epoch >= stage.epochs
+        if _take_over_early_stop(trainer) or stage.is_out_of_patience(model, progress.epochs) or is_complete:
             self.progress = _Progress(progress.stage + 1, next_epoch)
             self._limit_epochs(trainer)
             if not self._finished:
                 self._start_schedule(trainer)
 
     def state_dict(self) -> dict[str, Any]:
-        return asdict(self.progress)
+        return {"progress": asdict(self.progress), "scores": asdict(self._scores)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.progress = _Progress(**state_dict)
+        self.progress, self._scores = _Progress(**state_dict["progress"]), EpochScores(**state_dict["scores"])
 
     @property
     def _finished(self) -> bool:
@@ -184,43 +201,26 @@ class StagedFinetuning(JobCallback):
 
     def _start_schedule(self, trainer: Trainer) -> None:
         """Give the optimiser the stage's rates and a fresh scheduler, and bring that to where the stage stands."""
-        progress, optimizer = self.progress, trainer.optimizers[0]
-        stage, steps_an_epoch = (
-            self.stages[progress.stage],
-            math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches),
-        )
-        for group, configured in zip(optimizer.param_groups, self._configured_rates, strict=True):
-            group["lr"] = group["initial_lr"] = stage.lr * (configured / self.stages[0].lr)
+        progress, optimizer, model = self.progress, trainer.optimizers[0], job_of(trainer).model
+        stage = self.stages[progress.stage]
+        steps_an_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
+        assert self._optimizer is not None
+        self._optimizer.reset_rates(stage, self.stages[0])
         self._schedule = Schedule()
-        if stage.schedule == "one_cycle":
+        if self.lr_scheduler is not None:
+            scheduler = self.lr_scheduler(optimizer)
+            self._schedule = Schedule(scheduler, monitor=monitor_of(scheduler, model))
+        elif stage.schedule == "one_cycle":
             self._schedule = one_cycle(optimizer, stage.epochs * steps_an_epoch)
         elif stage.schedule == "plateau" and self.plateau_factor < 1:
-            # torch waits one epoch longer than its patience.
-            scheduler = ReduceLROnPlateau(
-                optimizer,
-                job_of(trainer).model.mode,
-                self.plateau_factor,
-                patience=self.plateau_patience - 1,
-                threshold=SMALLEST_IMPROVEMENT,
-                threshold_mode="abs",
-                min_lr=self.min_lr,
-                eps=0,
-            )
-            self._schedule = Schedule(scheduler)
+            self._schedule = plateau(optimizer, model, self.plateau_factor, self.plateau_patience, self.min_lr)
         if progress.steps is None:
             progress.steps = trainer.global_step - progress.first_epoch * steps_an_epoch
         for _ in range(progress.steps):
             self._schedule.after_step()
-        for value in progress.monitored:
-            self._schedule.after_epoch(value)
+        for scores in progress.epochs:
+            self._schedule.after_epoch(scores)
         self._last_step = trainer.global_step
-
-    def _is_out_of_patience(self, model: Model) -> bool:
-        if (patience := self.stages[self.progress.stage].patience) is None or model.monitor is None:
-            return False
-        stopper = EarlyStopping(model.monitor, SMALLEST_IMPROVEMENT, patience, mode=model.mode, check_finite=False)
-        values = (torch.tensor(value) for value in self.progress.monitored if value is not None)
-        return any(stopper._evaluate_stopping_criteria(value)[0] for value in values)
 
     def _enter_stage(self, trainer: Trainer) -> None:
         index, job = self.progress.stage, job_of(trainer)
@@ -231,7 +231,9 @@ class StagedFinetuning(JobCallback):
         for module in trained[index]:
             module.requires_grad_(True)
         job.model.zero_grad()
-        if self.feature_cache and (lines := job.enter_stage(trained, index)) != self._cache_lines:
+        # The cache would take in every image, those of the test too.
+        caches = self.feature_cache and not is_dev_run(trainer)
+        if caches and (lines := job.enter_stage(trained, index)) != self._cache_lines:
             say("\n".join(lines))
             self._cache_lines = lines
         if isinstance(trainer.strategy, DDPStrategy):

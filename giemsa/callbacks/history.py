@@ -1,15 +1,18 @@
 """Training progress on the console, and history.csv."""
 
 import math
+from dataclasses import asdict
 from typing import Any
 
 import pandas as pd
 from lightning import LightningModule, Trainer
 
-from giemsa.callbacks.base import JobCallback
+from giemsa.callbacks.base import JobCallback, is_paused
+from giemsa.callbacks.scores import EpochScores
 from giemsa.errors import UserError
 from giemsa.runs.files import RunFiles
 from giemsa.runtime.console import Progress, mute, say
+from giemsa.runtime.trainers import is_dev_run
 
 
 class History(JobCallback):
@@ -18,12 +21,13 @@ class History(JobCallback):
     def __init__(self) -> None:
         self.rows: list[dict[str, float]] = []
         self._rate: dict[str, float] = {}
+        self._scores = EpochScores()
         self._progress: Progress | None = None
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         mute(not trainer.is_global_zero)
         if stage == "fit" and trainer.global_step == 0:
-            self.rows = []
+            self.rows, self._scores = [], EpochScores()
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self.rows:
@@ -33,7 +37,7 @@ class History(JobCallback):
         # Read here, since by the end of the epoch a scheduler may have set the next one's.
         groups = [group for optimizer in trainer.optimizers for group in optimizer.param_groups]
         self._rate = {"lr": groups[0]["lr"]} if groups else {}
-        if self._progress is None and trainer.num_training_batches > 1:
+        if self._progress is None and trainer.num_training_batches > 1 and trainer.progress_bar_callback is None:
             self._progress = Progress(_epoch_name(trainer), trainer.num_training_batches, batch_idx)
 
     def on_train_batch_end(
@@ -42,9 +46,16 @@ class History(JobCallback):
         if self._progress is not None:
             self._progress.advance()
 
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._scores.after_validation(trainer)
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._close()
-        logged = {name: float(value) for name, value in trainer.callback_metrics.items() if not name.endswith("_step")}
+        logged = self._scores.finish_epoch(trainer)
+        if is_paused(trainer):
+            return
+        logged.pop("lr", None)
+        pl_module.log_dict(self._rate)
         stage = int(logged.pop("stage", 1))
         if not math.isfinite(logged.get("train_loss", 0)):
             raise UserError("Training diverged: the loss is not finite. Lower the stage's lr, and use a new --run_dir.")
@@ -59,13 +70,13 @@ class History(JobCallback):
         self._close()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"rows": self.rows}
+        return {"rows": self.rows, "scores": asdict(self._scores)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.rows = state_dict["rows"]
+        self.rows, self._scores = state_dict["rows"], EpochScores(**state_dict["scores"])
 
     def _write(self, trainer: Trainer) -> None:
-        if trainer.is_global_zero:
+        if trainer.is_global_zero and not is_dev_run(trainer):
             files = RunFiles(trainer.default_root_dir)
             files.write(files.history, pd.DataFrame(self.rows))
 

@@ -2,11 +2,17 @@
 
 import math
 import warnings
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Literal
 
+import torch
+from lightning.pytorch.callbacks import EarlyStopping
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
+
+from giemsa.callbacks.scores import Scores
+from giemsa.lightning_modules.base import Model
 
 SMALLEST_IMPROVEMENT = 1e-4
 _WARM_UP_SHARE = 0.15
@@ -30,6 +36,13 @@ class Stage:
     schedule: Literal["plateau", "one_cycle", "constant"] = "plateau"
     patience: int | None = None
 
+    def is_out_of_patience(self, model: Model, epochs: list[Scores]) -> bool:
+        if self.patience is None or model.monitor is None:
+            return False
+        stopper = EarlyStopping(model.monitor, SMALLEST_IMPROVEMENT, self.patience, mode=model.mode, check_finite=False)
+        values = (torch.tensor(scores[model.monitor]) for scores in epochs if model.monitor in scores)
+        return any(stopper._evaluate_stopping_criteria(value)[0] for value in values)
+
 
 @dataclass
 class Schedule:
@@ -37,16 +50,18 @@ class Schedule:
 
     scheduler: LRScheduler | None = None
     ticks_a_step: int = 0
+    # The score in which a plateau is looked for.
+    monitor: str | None = None
 
     def after_step(self) -> None:
         for _ in range(self.ticks_a_step):
             self._tick()
 
-    def after_epoch(self, monitored: float | None) -> None:
-        """`monitored` is None after an epoch without validation."""
+    def after_epoch(self, scores: Scores) -> None:
         if isinstance(self.scheduler, ReduceLROnPlateau):
-            if monitored is not None:
-                self.scheduler.step(monitored)
+            # An epoch may have had no validation.
+            if self.monitor in scores:
+                self.scheduler.step(scores[self.monitor])
         elif not self.ticks_a_step:
             self._tick()
 
@@ -56,6 +71,46 @@ class Schedule:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Detected call of `lr_scheduler.step")
                 self.scheduler.step()
+
+
+def monitor_of(scheduler: LRScheduler, model: Model) -> str | None:
+    """LightningCLI's ReduceLROnPlateau names a metric. torch's own follows the model's."""
+    return getattr(scheduler, "monitor", model.monitor) if isinstance(scheduler, ReduceLROnPlateau) else None
+
+
+def plateau(optimizer: Optimizer, model: Model, factor: float, patience: int, min_lr: float) -> Schedule:
+    # torch waits one epoch longer than its patience.
+    scheduler = ReduceLROnPlateau(
+        optimizer,
+        model.mode,
+        factor,
+        patience=patience - 1,
+        threshold=SMALLEST_IMPROVEMENT,
+        threshold_mode="abs",
+        min_lr=min_lr,
+        eps=0,
+    )
+    return Schedule(scheduler, monitor=model.monitor)
+
+
+class FreshOptimizer:
+    """An optimiser's settings and state as it was built, which each stage starts from."""
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        self._optimizer = optimizer
+        self._groups = [{name: group[name] for name in group.keys() - {"params"}} for group in optimizer.param_groups]
+        # Adagrad, for one, has a state before its first step.
+        self._state = {weights: deepcopy(state) for weights, state in optimizer.state.items()}
+
+    def reset_state(self) -> None:
+        self._optimizer.state.clear()
+        self._optimizer.state.update({weights: deepcopy(state) for weights, state in self._state.items()})
+
+    def reset_rates(self, stage: Stage, first: Stage) -> None:
+        """The rate that a group was built with is its rate in the first stage, and scales the others."""
+        for group, built in zip(self._optimizer.param_groups, self._groups, strict=True):
+            rate = stage.lr * (built["lr"] / first.lr)
+            group.update(built, lr=rate, initial_lr=rate)
 
 
 def one_cycle(optimizer: Optimizer, steps: int) -> Schedule:

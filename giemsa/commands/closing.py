@@ -7,7 +7,7 @@ from giemsa.runtime.console import say
 
 
 def say_results(results: Results | None, files: RunFiles) -> None:
-    """`results` is None on all ranks but the first."""
+    """`results` is None on all ranks but the first, and for a run that was not evaluated."""
     if results is None:
         return
     figures = [

@@ -8,7 +8,9 @@ from giemsa.commands.closing import say_results
 from giemsa.commands.options import Options
 from giemsa.commands.session import Session, checkpoint_in
 from giemsa.errors import UserError
+from giemsa.runs.files import RunFiles
 from giemsa.runs.settings import refuse_changes, settings_from, shared_and_private
+from giemsa.runtime.console import say
 
 
 def run(options: Options) -> None:
@@ -27,6 +29,11 @@ def open_session(options: Options) -> Session:
         stored["model"]["init_args"].pop("lr", None)
     run_dir = Path("runs", "-".join(Path(config).stem for config in options.config) or "run")
     session = Session(options, {**stored, "run_dir": str(run_dir)})
+    files = RunFiles(session.run_dir)
+    if options.ckpt_path and Path(session.config.ckpt_path).resolve() == files.last.resolve():
+        # This is how Lightning resumes.
+        options.ckpt_path, options.config = [], options.config or [str(files.config)]
+        return open_session(options)
     session.model.run_config, session.model.private_config = shared_and_private(session.settings)
     if start:
         if not (session.config.finetuning.stages and session.datamodule.path):
@@ -36,4 +43,6 @@ def open_session(options: Options) -> Session:
             )
         refuse_changes(stored, session.settings, ["model"], free=session.model.training_settings)
         session.model.restore(start)
+        if "optimizer_states" in start:
+            say("This is a new run that starts from the checkpoint's weights. To resume, give that run's --run_dir.")
     return session

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, NoReturn
 
+from giemsa.commands.flags import with_nulls
 from giemsa.commands.presets import overlays, presets
 from giemsa.errors import UserError
 
@@ -19,6 +20,7 @@ Every other setting:
   --data.help CLASS              Settings of CellImages or ClinicalTable.
   --model.help CLASS             Settings of ImageClassifier or ClinicalEnsembles.
   --explanations.help CLASS      Settings of ImageExplanations or TableExplanations.
+  --optimizer.help CLASS         Settings of a torch optimiser, such as SGD; --lr_scheduler.help likewise.
   --help_all                     Those of the trainer, fine-tuning, evaluation, checkpoints and W&B."""
 
 
@@ -71,6 +73,12 @@ COMMANDS = {
         "Train, calibrate, test, explain and report. Run again, it resumes.",
         "--config PRESET [--data.path DATA] [--run_dir RUN]",
         _TRAINING,
+    ),
+    "validate": Command(
+        "score",
+        "Repeat the validation of training on a trained model. The test split is not scored.",
+        "--ckpt_path CKPT [--run_dir OUT]",
+        _SCORING,
     ),
     "test": Command(
         "score",
@@ -171,7 +179,7 @@ class Options(argparse.Namespace):
 
     @property
     def asks_for_help(self) -> bool:
-        return any(flag in ("--help_all", "--print_config") or re.match(r"--[\w.]+\.help", flag) for flag in self.flags)
+        return any(re.match(r"--(help_all$|print_config|[\w.]+\.help)", flag) for flag in self.flags)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -186,7 +194,8 @@ def parse_options(name: str, flags: list[str]) -> Options:
         if option.parsing:
             parser.add_argument(*option.names, **option.parsing)
     if command.has_trainer:
-        options.flags = parser.parse_known_args(flags, options)[1]
+        options.flags = parser.parse_known_args(with_nulls(flags), options)[1]
+        options.ckpt_path = [path for path in options.ckpt_path if path != "null"]
     else:
         parser.parse_intermixed_args(flags, options)
     if len(set(options.ckpt_path)) > 1:

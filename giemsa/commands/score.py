@@ -1,4 +1,4 @@
-"""`giemsa test`, `predict` and `explain`: the commands that start from a checkpoint."""
+"""`giemsa validate`, `test`, `predict` and `explain`: the commands that start from a checkpoint."""
 
 from giemsa import workflows
 from giemsa.checkpoint import fingerprint_of
@@ -12,10 +12,15 @@ from giemsa.runtime.cache import key_of
 from giemsa.runtime.console import say
 
 _SPLIT_SETTINGS = ("folds", "fold", "split_by")
+_TRAINING_FLAGS = ("--optimizer", "--lr_scheduler", "--finetuning", "--checkpoints", "--model.loss")
 
 
 def run(options: Options) -> None:
     session = open_session(options)
+    if options.command == "validate":
+        scores = workflows.validate(session.trainer, session.model, session.datamodule, session.settings)
+        say("\n".join(f"{name:<21} {value:.4f}" for name, value in scores.items()))
+        return
     if options.command == "predict" and session.datamodule.path is None:
         raise UserError("Give --data.path: the images or the table to call.")
     job, purpose = session.job, Purpose.TEST if options.command == "test" else Purpose.PREDICT
@@ -32,7 +37,16 @@ def open_session(options: Options) -> Session:
         if options.asks_for_help:
             Session(options, {})
         raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a run.")
+    if not options.asks_for_help and (flag := next(filter(options.sets, _TRAINING_FLAGS), None)):
+        raise UserError(f"{flag} shapes the training, and has no effect on {options.command}. Give it to giemsa fit.")
     stored, base = settings_from(checkpoint), settings_from(checkpoint)
+    if options.command == "validate":
+        # As with every final score, so that a checkpoint gives the same everywhere.
+        base["trainer"] = {"precision": "32-true"}
+    else:
+        # Its class may be the trainer's own, which the people who use the model lack.
+        for settings in (stored, base):
+            settings["model"].get("init_args", {}).pop("loss", None)
     key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
     base["run_dir"] = f"runs/{options.command}-{key[:8]}"
     if explanations := base.get("explanations"):

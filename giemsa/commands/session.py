@@ -1,19 +1,34 @@
 """LightningCLI with our callbacks as named groups."""
 
 import json
+import pkgutil
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
-from lightning import Trainer
+from jsonargparse import Namespace
+from lightning import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar, Timer
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from giemsa import checkpoint as checkpoints
-from giemsa.callbacks import Checkpoints, Evaluation, Explanations, History, Report, StagedFinetuning, Wandb
+from giemsa.callbacks import (
+    Checkpoints,
+    Evaluation,
+    Explanations,
+    History,
+    Optimization,
+    Report,
+    StagedFinetuning,
+    Wandb,
+)
 from giemsa.commands import presets
+from giemsa.commands.flags import about_repeated_data
 from giemsa.commands.options import Options
-from giemsa.commands.parser import Parser
+from giemsa.commands.parser import Parser, refuse_misplaced_nulls
 from giemsa.commands.trainer_hardware import hardware_settings
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
@@ -31,6 +46,13 @@ _TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "use_distributed_sampler": False,
 }
+_CALLBACK_GROUPS = {
+    "finetuning": StagedFinetuning,
+    "checkpoints": Checkpoints,
+    "evaluation": Evaluation,
+    "wandb": Wandb,
+}
+_OPTIMIZERS_RATE = "optimizer.init_args.lr"
 
 
 class Session(LightningCLI):
@@ -41,9 +63,10 @@ class Session(LightningCLI):
 
     model: Model
     datamodule: SampleDataModule
+    parser: Parser
 
     def __init__(self, options: Options, base: Settings) -> None:
-        self.command = command = options.command
+        self.options, self.command = options, options.command
         files = [f"--config={path}" for config in options.config for path in presets.resolve(config)]
         flags = [f"--ckpt_path={path}" for path in options.ckpt_path]
         flags += ["--help" if flag == "--help_all" else flag for flag in options.flags]
@@ -58,32 +81,53 @@ class Session(LightningCLI):
             trainer_defaults=_TRAINER_DEFAULTS,
             seed_everything_default=42,
             parser_class=Parser,
-            parser_kwargs={"prog": f"giemsa {command}"},
+            parser_kwargs={"prog": f"giemsa {options.command}"},
             args=[f"--config={json.dumps(base, ensure_ascii=False)}", *files, *flags],
             run=False,
             auto_configure_optimizers=False,
             load_from_checkpoint_support=False,
         )
         console.mute(not self.trainer.is_global_zero)
+        if note := about_repeated_data(options.flags):
+            console.say(note)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--run_dir", type=str, help="The folder that everything goes into.")
         parser.add_argument("--ckpt_path", type=str | None, help="The trained model to use, or to start from.")
-        parser.add_lightning_class_args(StagedFinetuning, "finetuning")
-        parser.add_lightning_class_args(Checkpoints, "checkpoints")
-        parser.add_lightning_class_args(Evaluation, "evaluation")
+        for group, callback in _CALLBACK_GROUPS.items():
+            parser.add_lightning_class_args(callback, group)
         parser.add_lightning_class_args(Explanations, "explanations", subclass_mode=True, required=False)
-        parser.add_lightning_class_args(Wandb, "wandb")
+        parser.add_optimizer_args()
+        parser.add_lr_scheduler_args()
         # They are added in `instantiate_trainer`, among those that have no settings.
         parser.callback_keys.clear()
 
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        options = self.options
+        names_optimizer = options.sets("--optimizer") or any(config.get("optimizer") for config in _configs(options))
+        if names_optimizer and not options.sets("--optimizer.help"):
+            # An optimiser's default rate must not replace the preset's, so it is told from one that was given.
+            given = parser.parse_args([arg for arg in args if not arg.startswith("--print_config")], defaults=False)
+            self.parser.not_dumped = () if _OPTIMIZERS_RATE in given else (_OPTIMIZERS_RATE,)
+        super().parse_arguments(parser, args)
+
     def before_instantiate_classes(self) -> None:
+        refuse_misplaced_nulls(self.config, {"trainer": Trainer, **_CALLBACK_GROUPS})
         if self.config.seed_everything is False:
             raise UserError("A run needs a seed, for its split and for resuming. Give --seed_everything a number.")
         if self.config.trainer.max_epochs == 0 or self.config.trainer.max_steps == 0:
             raise UserError("With no epochs or steps there is nothing to train. To score a model, use giemsa test.")
         if self.config.trainer.default_root_dir is not None:
             raise UserError("Give the run's folder as --run_dir, not as --trainer.default_root_dir.")
+        if self.config.trainer.enable_checkpointing is False or self.config.trainer.barebones:
+            raise UserError(
+                "A run needs its checkpoints and its log, so it takes neither enable_checkpointing false nor "
+                "barebones. To try the code without saving, use --trainer.fast_dev_run true."
+            )
+        if self.config.trainer.model_registry is not None:
+            raise UserError("giemsa uses no model_registry. Share a model through W&B, or see docs/formats.md.")
+        if self.config.trainer.fast_dev_run:
+            self.config.wandb.mode = "disabled"
         for settings, name in ((self.config.data.init_args, "path"), (self.config, "ckpt_path")):
             if settings.get(name):
                 settings[name] = str(Path(settings[name]).expanduser().absolute())
@@ -92,12 +136,19 @@ class Session(LightningCLI):
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         groups = self.config_init
-        ours = [groups.finetuning, History(), groups.evaluation, groups.get("explanations"), Report(), groups.wandb]
+        optimization = Optimization(self._factory("optimizer"), self._factory("lr_scheduler"))
+        ours = [groups.finetuning, optimization, History(), groups.evaluation, groups.get("explanations"), Report()]
         users = groups.trainer.callbacks or []
-        callbacks = [*(users if isinstance(users, list) else [users]), *filter(None, ours), groups.checkpoints]
+        users = users if isinstance(users, list) else [users]
+        self._refuse_overruled(groups.trainer, users)
+        callbacks = [*users, *filter(None, ours), groups.wandb, groups.checkpoints]
         # The stages say how long to train.
         arguments: Settings = {"max_epochs": -1 if groups.trainer.max_epochs is None else groups.trainer.max_epochs}
         arguments["logger"] = groups.wandb.loggers(groups.trainer.logger, self.run_dir)
+        if groups.trainer.fast_dev_run:
+            arguments["logger"] = DummyLogger()
+        if any(isinstance(callback, ProgressBar) for callback in users):
+            arguments["enable_progress_bar"] = True
         try:
             arguments |= hardware_settings(groups.trainer, self.model, on_login_node=self.command == "check")
             trainer = super().instantiate_trainer(callbacks=callbacks, default_root_dir=self.run_dir, **arguments)
@@ -111,15 +162,45 @@ class Session(LightningCLI):
     def job(self) -> AnyJob:
         return create_job(self.trainer, self.model, self.datamodule)
 
+    def _factory(self, group: str) -> partial[Any] | None:
+        if not (chosen := self.config_init.get(group)):
+            return None
+        settings = {**chosen.get("init_args", Namespace()).as_dict(), **chosen.get("dict_kwargs", {})}
+        given = {name: settings[name] for name in settings if f"{group}.init_args.{name}" not in self.parser.not_dumped}
+        return partial(pkgutil.resolve_name(chosen.class_path), **given)
+
+    def _refuse_overruled(self, asked: Namespace, callbacks: list[Callback]) -> None:
+        """Settings that another one would silence."""
+        if asked.max_time is not None and any(isinstance(callback, Timer) for callback in callbacks):
+            raise UserError("Give --trainer.max_time or a Timer, not both.")
+        for name, needed in self.model.trainer_arguments.items():
+            # `32` is short for `32-true`.
+            if name in ("max_epochs", "precision") and str(asked[name]) not in (
+                "None",
+                "-1",
+                str(needed),
+                str(needed).removesuffix("-true"),
+            ):
+                raise UserError(f"{type(self.model).__name__} works only with --trainer.{name} {needed}. Leave it out.")
+        for name in self.model.optimizer_settings if self.config.get("optimizer") else ():
+            if self.options.sets(f"--model.{name}", f"--model.init_args.{name}"):
+                raise UserError(
+                    f"--optimizer replaces the model's own, which takes --model.{name}. Use --optimizer.{name}."
+                )
+
 
 def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
     """The checkpoint that the flags or their config files name. Its settings must be known before parsing."""
-    paths = options.ckpt_path
-    for config in reversed(options.config):
+    named = [config["ckpt_path"] for config in _configs(options) if config.get("ckpt_path")]
+    paths = options.ckpt_path or named
+    return checkpoints.load(Path(paths[-1]).expanduser()) if paths else None
+
+
+def _configs(options: Options) -> list[Settings]:
+    contents = []
+    for config in options.config:
         try:
-            content = yaml.safe_load(presets.resolve(config)[-1].read_bytes())
+            contents.append(yaml.safe_load(presets.resolve(config)[-1].read_bytes()))
         except yaml.YAMLError as error:
             raise UserError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
-        if not paths and isinstance(content, dict) and content.get("ckpt_path"):
-            paths = [content["ckpt_path"]]
-    return checkpoints.load(Path(paths[-1]).expanduser()) if paths else None
+    return [content for content in contents if isinstance(content, dict)]

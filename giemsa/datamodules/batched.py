@@ -45,13 +45,17 @@ class BatchedDataModule(SampleDataModule[InputsT]):
             if self.trainer is not None and self.position.epoch < self.trainer.current_epoch:
                 self.position = Position(self.trainer.current_epoch)
             shard = self._shard(rows, self.training_reader())
-            shard.seed, shard.epoch = self.seed, self.position.epoch
+            overfits = getattr(self.trainer, "overfit_batches", 0) > 0
+            shard.seed, shard.epoch = self.seed, 0 if overfits else self.position.epoch
             return shard, self.position.batch
 
         return ResumableLoader(next_pass, self.num_workers, self._pins_memory)
 
     def val_dataloader(self) -> ResumableLoader:
         rows = self.rows("val")
+        # After training, the weights need not be those that the cached features came from.
+        if self.trainer is not None and self.trainer.state.fn == "validate":
+            return self.loader(rows)
         return ResumableLoader(
             lambda: (self._shard(rows, self.training_reader()), 0), self.num_workers, self._pins_memory
         )

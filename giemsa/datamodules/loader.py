@@ -1,8 +1,10 @@
 """Batches of one fixed shape, whose content depends on the seed and the epoch alone."""
 
+import atexit
 import math
 import signal
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol, cast
@@ -13,6 +15,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from giemsa.batches import DRAWS, Batch
+from giemsa.runtime.signals import STOP_SIGNALS
 
 
 class RowReader(Protocol):
@@ -89,7 +92,7 @@ class ResumableLoader:
 
     def __iter__(self) -> Iterator[Batch]:
         dataset, start = self.next_pass()
-        yield from DataLoader(
+        loader = DataLoader(
             dataset,
             batch_size=None,
             sampler=range(start, len(dataset)),
@@ -97,9 +100,36 @@ class ResumableLoader:
             pin_memory=self.pin_memory,
             worker_init_fn=_leave_signals_to_the_trainer,
         )
+        yield from _read_with_workers(loader) if self.num_workers else loader
+
+
+def _read_with_workers(loader: DataLoader[Batch]) -> Iterator[Batch]:
+    with _signals_held_back():
+        batches = iter(loader)
+    # Python ends leftover workers with SIGTERM, which these ignore, and would then wait for ever.
+    shut_down = batches._shutdown_workers  # type: ignore[attr-defined]
+    atexit.register(shut_down)
+    try:
+        yield from batches
+    finally:
+        atexit.unregister(shut_down)
+        shut_down()
+
+
+@contextmanager
+def _signals_held_back() -> Iterator[None]:
+    """Workers that are started meanwhile inherit this, so no signal kills one before it can ignore it."""
+    if not hasattr(signal, "pthread_sigmask"):
+        yield
+        return
+    earlier = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, earlier)
 
 
 def _leave_signals_to_the_trainer(worker: int) -> None:
-    for name in ("SIGINT", "SIGUSR1"):
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), signal.SIG_IGN)
+    """SLURM signals every process of a job, and the trainer needs its workers until it has saved."""
+    for number in STOP_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)

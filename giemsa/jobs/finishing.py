@@ -24,7 +24,7 @@ class FinishingPlan:
     publishers: list[Callable[[Results], None]] = field(default_factory=list)
 
 
-def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, plan: FinishingPlan) -> None:
+def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, plan: FinishingPlan) -> Results:
     """Only the first rank calls this. `rows` is None for a run that was stopped after its evaluation."""
     files = job.files
     if rows is not None:
@@ -46,6 +46,7 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
         logger.log_metrics(results.scalars(), step=job.trainer.global_step)
     for publish in plan.publishers:
         publish(results)
+    return results
 
 
 def _explain(job: AnyJob, settings: ExplanationSettings) -> None:

@@ -1,13 +1,14 @@
 """What every model declares, and what makes its checkpoint the whole model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from lightning import LightningModule
+import torch
+from lightning import Callback, LightningModule, Trainer
 from torch import Tensor, nn
 
 from giemsa import checkpoint as checkpoints
@@ -16,9 +17,13 @@ from giemsa.checkpoint import Checkpoint
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.decision import Decision
 from giemsa.inputs import Inputs, TrainingData
+from giemsa.lightning_modules import averaging
+from giemsa.lightning_modules.epoch_metrics import ValidationScores
+from giemsa.lightning_modules.trainer_checks import refuse_unsupported
 from giemsa.runs.migration import migrate_training_state
 from giemsa.runs.provenance import Provenance, provenance_of
 from giemsa.runs.settings import Settings
+from giemsa.runtime.ranks import gather_from_ranks
 
 
 class Model(LightningModule, ABC):
@@ -29,6 +34,8 @@ class Model(LightningModule, ABC):
     # The logged metric that chooses the best epoch; with None it is the last one.
     monitor: str | None = "val_loss"
     mode: Literal["min", "max"] = "min"
+    # Other metrics that it logs and that could choose it, each with its mode.
+    metric_modes: ClassVar[Mapping[str, str]] = {}
     # Trainer settings that it cannot do without, and the sentence that explains them.
     trainer_arguments: ClassVar[Mapping[str, str | int]] = {}
     trainer_arguments_reason: ClassVar[str] = ""
@@ -36,6 +43,8 @@ class Model(LightningModule, ABC):
     trains_in_one_step: ClassVar[bool] = False
     # Its arguments that may change when it is fine-tuned. All others are fixed by its weights.
     training_settings: ClassVar[tuple[str, ...]] = ()
+    # Its arguments that only its own optimiser reads.
+    optimizer_settings: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,6 +56,8 @@ class Model(LightningModule, ABC):
         # For `configure_optimizers`, where the user gives no rate. Stages set it to their first one's.
         self.default_lr = 1e-3
         self.is_trained = False
+        # False while a callback measures the test, so that there is one set of figures.
+        self.logs_test_scores = True
         self._is_prepared = False
 
     @property
@@ -58,6 +69,11 @@ class Model(LightningModule, ABC):
     def inputs(self) -> Inputs:
         """What a data module must know of this model."""
         return Inputs(tuple(self.classes), self.provenance)
+
+    @property
+    def settings(self) -> Settings:
+        """Its arguments in plain types, for a run that has no config."""
+        return dict(self.hparams)
 
     @abstractmethod
     def predict_step(self, batch: Any, batch_idx: int = 0) -> Outputs:
@@ -92,12 +108,48 @@ class Model(LightningModule, ABC):
         earlier = self.provenance or Provenance()
         self.provenance = earlier.after_learning_from(training.samples, training.signatures, training.path)
 
+    def check_trainer(self, trainer: Trainer) -> None:
+        """Refuse the settings and callbacks that this model cannot be trained with."""
+        refuse_unsupported(trainer, type(self).__name__ if self.trains_in_one_step else None)
+
+    def configure_callbacks(self) -> Sequence[Callback] | Callback:
+        # The only hook that comes before the callbacks' own `setup`, where some of them would crash.
+        if self.trainer.state.fn == "fit":
+            self.check_trainer(self.trainer)
+        return []
+
     def setup(self, stage: str) -> None:
         if stage == "fit":
+            self.check_trainer(self.trainer)
             self.prepare_to_learn(self.trainer.datamodule.training_data())  # type: ignore[attr-defined]
+            averaging.start_averaging(self.trainer)
+        for logger in self.trainer.loggers if self.trainer.enable_autolog_hparams and stage != "predict" else ():
+            logger.log_hyperparams(self.run_config or self.settings)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if self._is_logging_step and self.trainer.optimizers:
+            self.log("lr_step", float(self.trainer.optimizers[0].param_groups[0]["lr"]))
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._is_logging_step and isinstance(outputs, Mapping) and "loss" in outputs:
+            # Each rank's loss is scaled so that their mean is that of the global batch.
+            loss = gather_from_ranks(self.trainer, outputs["loss"].float()).mean()
+            self.log("train_loss_step", loss * self.trainer.accumulate_grad_batches)
+
+    def on_validation_start(self) -> None:
+        averaging.refresh_empty_average(self.trainer)
+
+    def on_train_epoch_end(self) -> None:
+        averaging.refresh_empty_average(self.trainer)
 
     def teardown(self, stage: str) -> None:
         self._is_prepared = False
+        averaging.end_averaging(self.trainer)
+
+    @property
+    def _is_logging_step(self) -> bool:
+        """On all other steps the host does not wait for the device, and the ranks do not wait for each other."""
+        return self.trainer._logger_connector.should_update_logs
 
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
@@ -120,6 +172,9 @@ class Model(LightningModule, ABC):
         self.load_state_dict(checkpoint["state_dict"])
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
+        # Lightning asks no callback about a checkpoint that holds only weights.
+        if "loops" in checkpoint and "callbacks" not in checkpoint:
+            checkpoint["state_dict"] = averaging.validated_weights(self.trainer)
         checkpoint[checkpoints.KEY] = {
             "format_version": checkpoints.FORMAT_VERSION,
             "config": self.run_config,
@@ -150,6 +205,17 @@ class Classifier(Model):
         self.background: Tensor | None = None
         # Counts and test metrics, for the model card.
         self.card: dict[str, Any] = {}
+        self._test_scores = ValidationScores()
+
+    def test_step(self, batch: Any, batch_idx: int) -> Outputs:
+        outputs = super().test_step(batch, batch_idx)
+        if self.logs_test_scores:
+            self._test_scores.add(outputs["logits"], torch.zeros_like(batch["weight"]), batch["label"], batch["weight"])
+        return outputs
+
+    def on_test_epoch_end(self) -> None:
+        if self.logs_test_scores:
+            self.log_dict(self._test_scores.finish_test(self.trainer, self.decision))
 
     def prepare_to_learn(self, training: TrainingData) -> None:
         super().prepare_to_learn(training)

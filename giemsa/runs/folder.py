@@ -9,7 +9,9 @@ from filelock import FileLock, Timeout
 from giemsa.errors import UserError, format_list
 from giemsa.files import read_json, write_json
 from giemsa.runs.files import RunFiles
+from giemsa.runs.migration import migrate_identity
 from giemsa.runs.settings import Settings, differences
+from giemsa.runtime.cache import require_locking
 from giemsa.runtime.console import say
 
 FORMAT_VERSION = 2
@@ -81,6 +83,7 @@ class RunFolder:
 
     def require_usable(self, command: str) -> None:
         root, state = self.files.root, self.state
+        require_locking(root, "give a --run_dir")
         if state and state.command != command:
             raise UserError(f"{root} holds the results of giemsa {state.command}. Give another --run_dir.")
         if not state and (present := self.files.existing()):
@@ -95,7 +98,7 @@ class RunFolder:
         # A fingerprint's value tells a reader nothing.
         changed = [
             f"{name} differs" if name in _FINGERPRINTS else text
-            for name, text in differences(state.identity, identity).items()
+            for name, text in differences(migrate_identity(state.identity), identity).items()
         ]
         if changed:
             raise UserError(

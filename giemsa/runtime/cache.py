@@ -1,8 +1,10 @@
 """The user's cache folder, whose entries are built once however many jobs ask together."""
 
+import errno
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
@@ -16,6 +18,8 @@ from giemsa.runtime.console import say
 
 SPARE_BYTES = 200 * 2**20
 _CHECKSUMS = ".checksums"
+# The last is the kernel's own ENOTSUPP, which some network file systems let out.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, 524)
 
 
 def cache_root() -> Path:
@@ -62,6 +66,24 @@ def require_writable(folder: Path) -> None:
         raise UserError(f"Cannot write to the cache, {folder}. Set GIEMSA_CACHE to a folder that you can write to.")
 
 
+def require_locking(folder: Path, way_out: str) -> None:
+    """Without flock, filelock would lock by creating a file, which a killed job never removes."""
+    if sys.platform == "win32" or not is_writable(folder):
+        return
+    import fcntl
+
+    with tempfile.TemporaryFile(dir=nearest_existing(folder)) as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            raise UserError(
+                f"The file system of {folder} cannot lock files, so jobs could overwrite each other. Have it mounted "
+                f"with the option `flock` (Lustre) or with its lock service running (NFS), or {way_out} on another."
+            ) from error
+
+
 def _checksums_in(entry: Path) -> str:
     files = sorted(path for path in entry.rglob("*") if path.is_file() and path.name != _CHECKSUMS)
     return "".join(f"{checksum_of(path)} {path.relative_to(entry).as_posix()}\n" for path in files)
@@ -76,6 +98,7 @@ def built_once(
 ) -> Path:
     """The folder of a cache entry. It gets its name only when `build` has filled it, and is rebuilt if damaged."""
     entry = cache_root() / kind / key
+    require_locking(entry.parent, "set GIEMSA_CACHE to a folder")
 
     def usable() -> bool:
         try:

@@ -1,15 +1,14 @@
 """The LightningModule for images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
-from torch.nn import functional
+from torch import Tensor, nn
 
 from giemsa.batches import ImageBatch, Outputs, to_images
 from giemsa.checkpoint import Checkpoint
@@ -17,12 +16,14 @@ from giemsa.errors import UserError
 from giemsa.evaluation.image_domain import ImageDomain, measure_images, sample_rows
 from giemsa.inputs import ImageInputs, ImageTrainingData
 from giemsa.lightning_modules.base import Classifier
-from giemsa.lightning_modules.epoch_metrics import TrainingLoss, ValidationScores
+from giemsa.lightning_modules.epoch_metrics import VALIDATION_MODES, TrainingLoss, ValidationScores
 from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter
 from giemsa.lightning_modules.images.backbones import PRETRAINED, create_backbone, normalisation_of, require_known
 from giemsa.lightning_modules.images.batch_norm import prepare_batch_norm, training_batch_norm
 from giemsa.lightning_modules.images.network import Network
 from giemsa.lightning_modules.images.pixel_coverage import require_full_coverage
+from giemsa.lightning_modules.losses import SampleLoss
+from giemsa.runs.settings import Settings
 from giemsa.runtime import hardware
 from giemsa.runtime.modes import forward_only
 
@@ -44,10 +45,13 @@ class ImageClassifier(Classifier):
         class_weights: `balanced` makes each class count equally in the loss.
         augmentation: How training images are varied.
         test_time_flips: Predict from the mean of four orientations of each image.
+        loss: A module that is called with logits and class indices; by default CrossEntropyLoss.
     """
 
     job = "giemsa.jobs.cells.job.CellsJob"
-    training_settings = ("dropout", "lr", "weight_decay", "class_weights", "augmentation", "test_time_flips")
+    training_settings = ("dropout", "lr", "weight_decay", "class_weights", "augmentation", "test_time_flips", "loss")
+    optimizer_settings = ("weight_decay",)
+    metric_modes: ClassVar[Mapping[str, str]] = {**VALIDATION_MODES, "train_loss": "min"}
 
     def __init__(
         self,
@@ -61,6 +65,7 @@ class ImageClassifier(Classifier):
         class_weights: Literal["none", "balanced"] = "none",
         augmentation: Augmentation | dict[str, Any] | None = None,
         test_time_flips: bool = False,
+        loss: nn.Module | None = None,
     ) -> None:
         super().__init__()
         require_known(backbone)
@@ -89,7 +94,9 @@ class ImageClassifier(Classifier):
             logger=False,
         )
         self.network: Network
-        self.loss_weights: Tensor
+        # One for each class, or None if they count alike. As a buffer it would be averaged and broadcast.
+        self.loss_weights: Tensor | None = None
+        self.sample_loss = SampleLoss(loss)
         self.domain = ImageDomain()
         # The backbone after the cut. The job sets it while batches carry cached features.
         self.after_cut: Callable[[Tensor], Tensor] | None = None
@@ -105,7 +112,12 @@ class ImageClassifier(Classifier):
     def inputs(self) -> ImageInputs:
         return ImageInputs(tuple(self.classes), self.provenance, self.image_size)
 
-    def finetuned_backbone(self) -> torch.nn.Module:
+    @property
+    def settings(self) -> Settings:
+        # The loss is not among the hyperparameters, so that the checkpoint opens without its class.
+        return {**super().settings, "loss": self.sample_loss.description}
+
+    def finetuned_backbone(self) -> nn.Module:
         return self.network.backbone
 
     def build(self, n_classes: int, weights: str | None) -> None:
@@ -135,8 +147,8 @@ class ImageClassifier(Classifier):
         else:
             self.domain.add_laboratory(measured)
         counts = torch.from_numpy(np.bincount(training.labels[rows])).float()
-        weights = counts.mean() / counts if self.class_weights == "balanced" else torch.ones_like(counts)
-        self.register_buffer("loss_weights", weights, persistent=False)
+        self.loss_weights = counts.mean() / counts if self.class_weights == "balanced" else None
+        self.sample_loss.prepare(len(training.classes))
 
     def adapt_domain(self, training: ImageTrainingData) -> None:
         """Take in the look of another laboratory, from all of its images: a few local patients do not span it.
@@ -151,6 +163,7 @@ class ImageClassifier(Classifier):
         return self._outputs(images)["logits"]
 
     def on_train_batch_start(self, batch: ImageBatch, batch_idx: int) -> None:
+        super().on_train_batch_start(batch, batch_idx)
         # Dropout then depends on the position alone, so a resumed run repeats an unbroken one.
         seed = hash((self._seed, self.current_epoch, batch_idx, self.global_rank)) % 2**63
         torch.default_generator.manual_seed(seed)
@@ -164,9 +177,12 @@ class ImageClassifier(Classifier):
         return (losses * batch["weight"]).sum() * batch["scale"]
 
     def on_train_batch_end(self, outputs: Any, batch: ImageBatch, batch_idx: int) -> None:
+        super().on_train_batch_end(outputs, batch, batch_idx)
         trainer = self.trainer
         # Not at the epoch's end, where the callbacks come before the model and would miss it.
-        is_cut_short = trainer.should_stop or trainer.global_step == trainer.max_steps
+        is_cut_short = (
+            trainer.should_stop and trainer.fit_loop._can_stop_early
+        ) or trainer.global_step == trainer.max_steps
         if is_cut_short or batch_idx + 1 >= trainer.num_training_batches:
             self.log(
                 "train_loss", self._training_loss.finish_epoch(trainer), on_step=False, on_epoch=True, batch_size=1
@@ -203,7 +219,10 @@ class ImageClassifier(Classifier):
             self._training_loss.restore(self.trainer, checkpoint)
 
     def own_state(self) -> dict[str, Any]:
-        return {"domain": asdict(self.domain)}
+        return {
+            "domain": asdict(self.domain),
+            "loss_weights": None if self.loss_weights is None else self.loss_weights.cpu(),
+        }
 
     def restore_own_state(self, state: dict[str, Any]) -> None:
         if "domain" in state:
@@ -211,6 +230,8 @@ class ImageClassifier(Classifier):
         else:
             background = None if self.background is None else self.background.cpu().numpy()
             self.domain = ImageDomain.from_format_1(state["usual_appearance"], background, self.image_size)
+        self.loss_weights = state.get("loss_weights", self.loss_weights)
+        self.sample_loss.prepare(len(self.classes))
         # Without the check of the image size, which a trained model can no longer change.
         self._create_network(len(self.classes), weights=None)
 
@@ -243,4 +264,8 @@ class ImageClassifier(Classifier):
         return self.network(images)
 
     def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        return functional.cross_entropy(logits, labels, reduction="none") * self.loss_weights[labels]
+        losses = self.sample_loss(logits, labels)
+        if self.loss_weights is None:
+            return losses
+        self.loss_weights = self.loss_weights.to(labels.device)
+        return losses * self.loss_weights[labels]
