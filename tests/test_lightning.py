@@ -109,11 +109,19 @@ def test_a_logger_gets_everything_and_a_monitor_chooses_the_best(command, tiny_r
 
 
 def test_the_monitor_flag_and_validation_within_an_epoch_survive_a_resume(command):
-    flags = (*command, "--checkpoints.monitor", "val_roc_auc", "--trainer.val_check_interval", 4)
+    flags = (
+        *command,
+        "--checkpoints.monitor",
+        "val_roc_auc",
+        "--trainer.val_check_interval",
+        4,
+        "--trainer.max_steps",
+        22,
+    )
     giemsa(*flags, *added("Watch"))
     chosen = watched()["validations"][history()["val_roc_auc"].idxmax()]
     assert largest_gap(weights("run", "best"), chosen["weights"]) == 0
-    resumes_exactly(flags, (1, 3))
+    resumes_exactly(flags, (1, 3), (2, 5))
 
 
 def test_an_optimizer_a_scheduler_and_a_loss_work_with_stages_and_a_resume(command, monkeypatch):
@@ -251,6 +259,7 @@ def test_overfit_batches_repeats_the_same_batches(command):
         (("--trainer.limit_test_batches", 1), "would pass for all"),
         (("--trainer.plugins", "AsyncCheckpointIO"), "Leave out AsyncCheckpointIO"),
         (("--optimizer", "SGD", "--model.weight_decay", 0.1), "Use --optimizer.weight_decay"),
+        (("--optimizer.lr", 0.1), "as in --optimizer SGD"),
         (("--model.loss", "BCEWithLogitsLoss"), "class indices"),
         (("--data.batch_size=None",), "batch_size"),
     ],

@@ -87,6 +87,8 @@ class Checkpoints(JobCallback, Checkpoint):
         if stage == "fit":
             self.check(job, Purpose.FIT)
             self._time_limit.take_over(trainer)
+            # With max_steps, Lightning would resume from an epoch's end by ending that epoch once more.
+            trainer.fit_loop._iteration_based_training = _never  # type: ignore[method-assign]
             self._has_stopped_early = False
             if trainer.global_step == 0:
                 self.best_score, self._best, self._scores = None, {}, EpochScores()
@@ -211,6 +213,10 @@ class Checkpoints(JobCallback, Checkpoint):
         if pauses:
             self.has_paused_training = trainer.should_stop = True
             say("Stopped at max_time. The run is unfinished and untested; the same command goes on from here.")
+
+
+def _never() -> bool:
+    return False
 
 
 def _move_other_checkpoints(job: AnyJob) -> None:

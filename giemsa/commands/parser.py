@@ -26,7 +26,14 @@ _UNKNOWN = re.compile(
 _NO_PRESET = re.compile(
     r"required: (model|data)|'(model|data)' is required|Expected an instantiatable class|Expected a non-abstract"
 )
-_NOISE = ("Subtypes", "Errors", "Given value type", "Does not validate against")
+_NOISE = (
+    "Subtypes",
+    "Errors",
+    "Given value type",
+    "Does not validate against",
+    "Given value: Namespace",
+    "Expected a <class 'NoneType'>",
+)
 
 
 class Parser(LightningArgumentParser):

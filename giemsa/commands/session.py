@@ -103,9 +103,15 @@ class Session(LightningCLI):
         parser.callback_keys.clear()
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        options = self.options
-        names_optimizer = options.sets("--optimizer") or any(config.get("optimizer") for config in _configs(options))
-        if names_optimizer and not options.sets("--optimizer.help"):
+        options, configs = self.options, _configs(self.options)
+        names_optimizer = options.sets("--optimizer") or any(config.get("optimizer") for config in configs)
+        for group, example in (("optimizer", "SGD"), ("lr_scheduler", "StepLR")):
+            names_class = (
+                options.sets(f"--{group}=", f"--{group}.class_path", f"--{group}.help") or f"--{group}" in args
+            )
+            if options.sets(f"--{group}.") and not (names_class or any(config.get(group) for config in configs)):
+                raise UserError(f"A setting of --{group} needs its class first, as in --{group} {example}.")
+        if names_optimizer and (options.sets("--print_config") or not options.asks_for_help):
             # An optimiser's default rate must not replace the preset's, so it is told from one that was given.
             given = parser.parse_args([arg for arg in args if not arg.startswith("--print_config")], defaults=False)
             self.parser.not_dumped = () if _OPTIMIZERS_RATE in given else (_OPTIMIZERS_RATE,)

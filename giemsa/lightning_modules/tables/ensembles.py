@@ -133,7 +133,7 @@ class ClinicalEnsembles(Classifier):
                 self.pipelines[name] = {variant: recipe.fit(values, labels) for variant, recipe in recipes.items()}
                 say(f"{TITLES[name]}: cross-validated AUC {cv_auc:.3f}")
         self.winner = max(self.models, key=lambda name: self.search[name]["cv_auc"])
-        self.log("val_roc_auc", self.search[self.winner]["cv_auc"], batch_size=len(labels))
+        self.log("val_roc_auc", self.search[self.winner]["cv_auc"], on_step=False, on_epoch=True, batch_size=1)
         self.out_of_fold_logits = torch.from_numpy(_logits(folds.out_of_fold(best[self.winner])))
 
     def predict_step(self, batch: TableBatch, batch_idx: int = 0) -> Outputs:
