@@ -1,20 +1,16 @@
 """W&B runs offline here, or against a port of the test's own."""
 
-import json
 import os
 import socket
-import struct
 from pathlib import Path
 
 import pytest
-import torch
 import wandb
-from wandb.proto.wandb_internal_pb2 import Record
 
-from tests.helpers import TINY, TINY_TABLE, callback, giemsa, spawn
+from tests.helpers import TINY, TINY_TABLE, callback, giemsa, read_json, spawn
+from tests.wandb_records import everything_logged, history, models, records, run_records
 
 pytestmark = pytest.mark.usefixtures("no_plots")
-BLOCK = 32768
 
 
 @pytest.fixture(autouse=True)
@@ -30,34 +26,6 @@ def command(cells):
     return ("fit", *TINY, "--data.path", cells / "manifest.csv", "--run_dir", "run")
 
 
-def records(run="run"):
-    """From LevelDB-log chunks: a checksum, a length and a kind, where 1 is whole and 4 is the last part."""
-    for path in sorted(Path(run).glob("wandb/offline-*/*.wandb")):
-        content, position, pending = path.read_bytes(), 7, b""
-        while position + 7 <= len(content):
-            if (left := BLOCK - position % BLOCK) < 7:
-                position += left
-                continue
-            _, length, kind = struct.unpack_from("<IHB", content, position)
-            pending += content[position + 7 : position + 7 + length]
-            position += 7 + length
-            if kind in (1, 4):
-                yield Record.FromString(pending)
-                pending = b""
-
-
-def history():
-    rows = [record.history.item for record in records() if record.HasField("history")]
-    return [{item.key or item.nested_key[0]: json.loads(item.value_json) for item in row} for row in rows]
-
-
-def everything_logged():
-    """All that `wandb sync` would read: the records, the media and the artifacts' files."""
-    paths = [path for path in Path("run/wandb").glob("offline-*/files/**/*") if path.is_file()]
-    paths += [Path(entry.local_path) for record in records() for entry in record.artifact.manifest.contents]
-    return "\n".join([*map(str, records()), *map(str, paths), *(path.read_bytes().decode("latin-1") for path in paths)])
-
-
 def test_offline_by_default_and_nothing_private(command, cells):
     del os.environ["WANDB_MODE"]
     # Were the default live, it would still reach only this port.
@@ -67,11 +35,12 @@ def test_offline_by_default_and_nothing_private(command, cells):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-    assert f"wandb sync {next(Path('run/wandb').glob('offline-*'))}" in done.stdout
+    assert f"wandb sync --include-online {next(Path('run/wandb').glob('offline-*')).name})" in done.stdout
     keys = set().union(*history())
     assert {
         "val_loss",
         "test/roc_auc",
+        "metrics",
         "predictions",
         "plots/roc",
         "explanations/gradcam",
@@ -80,13 +49,18 @@ def test_offline_by_default_and_nothing_private(command, cells):
     logged = everything_logged()
     for private in ("S00", "_cell_0", str(cells), "manifest.csv", "SECRET"):
         assert private not in logged
-    (model,) = [record.artifact for record in records() if record.artifact.type == "model"]
-    assert torch.load(model.manifest.contents[0].local_path, weights_only=True)["giemsa"]["private"] == {}
+    assert [model["private"] for model in models()] == [{}]
+    assert "faithfulness" in {item.key for record in records() for item in record.summary.update}
+    table = read_json(next(Path("run/wandb").glob("offline-*/files/media/table/metrics_*")))
+    assert table["columns"] == ["split", "metric", "value", "low", "high"]
+    assert ["test", "roc_auc", *read_json("run/metrics.json")["test"]["roc_auc"].values()] in table["data"]
     assert not list(Path("home").rglob("*wandb*"))
 
 
 def test_private_things_are_logged_when_asked(command, cells):
-    giemsa(*command, "--wandb.include_private", "true", "--trainer.max_epochs", 1)
+    giemsa(*command, "--wandb.include_private", "true", "--trainer.max_epochs", 1, "--explanations.samples", 1)
+    (captions,) = [row["explanations/gradcam"]["captions"] for row in history() if "explanations/gradcam" in row]
+    assert "_cell_0" in captions[0]
     logged = everything_logged()
     assert "_cell_0" in logged
     assert str(cells) in logged
@@ -103,11 +77,8 @@ def test_a_clinics_rows_stay_out(table):
 def test_a_resumed_run_keeps_its_id_and_its_own_axis(command):
     with pytest.raises(SystemExit):
         giemsa(*command, *callback("SignalAt", epoch=2, batch=1))
-    for folder in Path("run/wandb").glob("offline-*"):
-        # Both attempts may start within one second.
-        folder.rename(folder.with_name("offline-0"))
     giemsa(*command)
-    assert len({record.run.run_id for record in records() if record.HasField("run")}) == 1
+    assert len({run.run_id for run in run_records()}) == 1
     assert [row["epoch"] for row in history() if "val_loss" in row] == [0, 1, 2, 3]
     assert {record.metric.step_metric for record in records() if record.metric.glob_name == "val_*"} == {"epoch"}
 

@@ -1,32 +1,28 @@
-"""The one module that talks to Weights & Biases."""
+"""The Weights & Biases callback. It gives the trainer one filtered W&B logger, and hands that the results."""
 
 import os
-import secrets
-import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from lightning import LightningModule, Trainer
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import Logger, WandbLogger
 
-from giemsa import checkpoint as checkpoints
 from giemsa.callbacks.base import JobCallback, callbacks_of
-from giemsa.callbacks.evaluation import Evaluation
-from giemsa.files import write_text
+from giemsa.callbacks.wandb_attempt import Destination, Mode, choose_run_id, lowest_mode
+from giemsa.callbacks.wandb_logger import FilteredWandbLogger
+from giemsa.errors import UserError
 from giemsa.jobs.base import job_of
 from giemsa.jobs.finishing import FinishingPlan
 from giemsa.report.results import Results
 from giemsa.runs.files import RunFiles
-from giemsa.runs.settings import Settings
-from giemsa.runtime.console import say
-from giemsa.runtime.ranks import is_first_rank
-
-MOST_ROWS = 10_000
+from giemsa.runs.privacy import without_private
 
 
 class Wandb(JobCallback):
     """Logs curves, tables, pictures and the model. Whatever goes wrong here, the run goes on.
+
+    If the trainer has a `WandbLogger` of yours, that one is used, under these settings.
 
     Args:
         mode: `offline` writes into the run folder, `online` sends as it goes, and `disabled` does nothing.
@@ -37,165 +33,122 @@ class Wandb(JobCallback):
         include_private: Also log file names, patient ids, paths, single patients' explanations and the
             checkpoint's private section.
         timeout: Seconds to wait for the server at the start; six times that at the end, for the upload.
+        tags: The run's tags, such as `[baseline, thin-smears]`.
     """
 
     def __init__(
         self,
-        mode: Literal["offline", "online", "disabled"] = "offline",
+        mode: Mode = "offline",
         project: str | None = None,
         entity: str | None = None,
         name: str | None = None,
         group: str | None = None,
         include_private: bool = False,
         timeout: float = 20.0,
+        tags: list[str] | str | None = None,
     ) -> None:
-        # The environment can hold a run back, but only our own switch makes it live.
-        asked = os.environ.get("WANDB_MODE")
-        self.mode = "disabled" if "disabled" in (mode, asked) else "offline" if asked == "offline" else mode
+        # W&B reads a timeout of 0 as none at all.
+        if timeout <= 0:
+            raise UserError("--wandb.timeout must be above 0. To run without W&B, give --wandb.mode disabled.")
+        # The environment can hold a run back, but only the user's own switch makes it live.
+        self.mode = lowest_mode(mode, os.environ.get("WANDB_MODE"))
         self.project, self.entity, self.name, self.group = project, entity, name, group
         self.include_private, self.timeout = include_private, timeout
-        self._run: Any = None
+        self.tags = tags.split(",") if isinstance(tags, str) else tags or []
+        if not all(0 < len(tag) <= 64 for tag in self.tags):
+            raise UserError("Each of --wandb.tags must have 1 to 64 characters.")
+        self._logger: FilteredWandbLogger | None = None
+        self._own_logger: WandbLogger | None = None
 
-    def loggers(self, asked: Any, run_dir: Path) -> Any:
-        """The trainer's `logger` argument, given the user's."""
-        return asked
+    def loggers(self, asked: Any, run_dir: Path | str) -> Any:
+        """The trainer's `logger` argument, given the user's. It starts no run, and writes nothing."""
+        # With None or True, Lightning chooses a logger. Ours then joins when the trainer starts, and so does a
+        # disabled one, which is only there for callbacks that use the experiment.
+        if asked is True or asked is None or (self.mode == "disabled" and not asked):
+            return asked
+        return self._with_wandb([asked] if isinstance(asked, Logger) else list(asked or ()), run_dir)
+
+    # Lightning opens a WandbLogger's run before it calls any hook. Handing each callback the module's `log` is
+    # the one thing that it does earlier, so this is where a user's logger can still be put behind the filter.
+    @property
+    def log(self) -> Any:
+        return self._log
+
+    @log.setter
+    def log(self, log_of_module: Any) -> None:
+        self._log = log_of_module
+        self._join(log_of_module.__self__.trainer)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         self._job = job_of(trainer)
+        if self._logger is not None and trainer.enable_autolog_hparams:
+            model = self._job.model
+            private = {"private": model.private_config} if self.include_private else {}
+            self._logger.log_hyperparams(model.run_config | private)
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if is_first_rank(trainer):
-            self.start(self._job.files, self._config())
-
-    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        scores = {name: float(value) for name, value in trainer.callback_metrics.items()}
-        if self._run is not None:
-            with self._never_failing():
-                self._run.log({"epoch": trainer.current_epoch, **scores})
+        if self._logger is not None:
+            self._logger.start()
 
     def add_step(self, plan: FinishingPlan) -> None:
-        plan.publishers.append(lambda results: self.publish(self._job.files, self._config(), results))
+        plan.publishers.append(self._log_results)
 
-    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
-        if not callbacks_of(trainer, Evaluation):
-            self.finish()
+    def publish(self, files: RunFiles, results: Results) -> None:
+        """Log results that no trainer made, as a run of their own."""
+        logger = self._configure(_default_logger(), files)
+        logger.log_results(results, files.best)
+        logger.finalize("success")
 
-    def publish(self, files: RunFiles, config: Settings, results: Results) -> None:
-        """Log the results and end the run. Bare predictions start none."""
-        if self._run is None and (results.metrics or results.figures or results.cases):
-            self.start(files, config)
-        if self._run is not None:
-            with self._never_failing():
-                self._log_results(files, results)
-            self.finish()
+    def _log_results(self, results: Results) -> None:
+        files = self._job.files
+        # Bare predictions start no run.
+        if self._logger is not None and (self._logger.has_started or results.metrics or files.explanations.exists()):
+            self._logger.log_results(results, files.best)
 
-    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
-        self.finish(exit_code=1)
-
-    def start(self, files: RunFiles, config: Settings) -> None:
-        if self.mode == "disabled":
+    def _join(self, trainer: Trainer) -> None:
+        if trainer.fast_dev_run or trainer.barebones:  # type: ignore[attr-defined]
+            self._logger = None
             return
-        with self._never_failing():
-            import wandb
+        trainer.loggers = self._with_wandb(trainer.loggers, trainer.default_root_dir)
+        assert self._logger is not None
+        self._logger.trainer = trainer
+        if trainer.logger is self._own_logger:
+            # Lightning would move them into a folder named after the W&B run.
+            for callback in callbacks_of(trainer, ModelCheckpoint):
+                callback.dirpath = callback.dirpath or str(RunFiles(trainer.default_root_dir).checkpoints.resolve())
 
-            for name in ("WANDB_CACHE_DIR", "WANDB_DATA_DIR", "WANDB_ARTIFACT_DIR"):
-                os.environ[name] = str(files.wandb.absolute() / "staging")
-            os.environ |= {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
-            id_file = files.wandb / "id"
-            if not id_file.exists():
-                write_text(id_file, os.environ.get("WANDB_RUN_ID") or secrets.token_hex(6))
-            if self.mode == "online":
-                try:
-                    self._run = self._init(files, id_file.read_text(), config)
-                    return
-                except Exception as error:  # No key, no server and a refused key each raise their own.
-                    say(f"W&B logs offline: it has no key or no network ({type(error).__name__}).")
-                    self.mode = "offline"
-                    # The failed attempt still holds the run's id.
-                    wandb.teardown(exit_code=1)
-            self._run = self._init(files, id_file.read_text(), config)
+    def _with_wandb(self, loggers: list[Logger], run_dir: Path | str) -> list[Logger]:
+        for_wandb = [logger for logger in loggers if isinstance(logger, WandbLogger)]
+        if len(for_wandb) > 1:
+            raise UserError("A run is logged to W&B once. Give the trainer one WandbLogger at most.")
+        if not for_wandb:
+            self._own_logger = _default_logger()
+            for_wandb = [self._own_logger]
+            loggers = [*loggers, *for_wandb]
+        self._logger = self._configure(for_wandb[0], RunFiles(run_dir))
+        return loggers
 
-    def finish(self, exit_code: int = 0) -> None:
-        run, self._run = self._run, None
-        if run is None:
-            return
-        with self._never_failing():
-            sync = f"wandb sync {shlex.quote(run.settings.sync_dir)}"
-            try:
-                run.finish(exit_code)
-            except TimeoutError:
-                say(f"W&B did not answer. To send the rest later: {sync}")
-            if self.mode == "offline":
-                say(f"To send this run to W&B: {sync}")
+    def _configure(self, asked: WandbLogger, files: RunFiles) -> FilteredWandbLogger:
+        logger = FilteredWandbLogger.take_over(asked)
+        if logger.has_started:
+            return logger
+        ours = {"project": self.project, "entity": self.entity, "name": self.name, "group": self.group}
+        given = [*logger._wandb_init.items(), *ours.items()]
+        arguments: dict[str, Any] = {name: value for name, value in given if value is not None}
+        if tags := [*arguments.get("tags", ()), *self.tags]:
+            arguments["tags"] = list(dict.fromkeys(tags))
+        if arguments.get("dir", ".") == ".":
+            arguments["dir"] = files.root
+        if isinstance(config := arguments.get("config"), dict) and not self.include_private:
+            arguments["config"] = without_private(config)
+        id_file, asked_mode = files.wandb / "id", arguments.pop("mode", None)
+        arguments["id"] = choose_run_id(id_file, arguments.get("id"))
+        mode = "online" if (asked_mode, self.mode) == ("online", "offline") else self.mode
+        mode = lowest_mode(mode, asked_mode, logger._offline and "offline", os.environ.get("WANDB_MODE"))
+        logger.destination = Destination(mode, self.timeout, id_file, arguments)
+        logger.include_private = self.include_private
+        return logger
 
-    def _init(self, files: RunFiles, run_id: str, config: Settings) -> Any:
-        import wandb
 
-        # These would record the command line, the console, paths and the machine's name.
-        settings = wandb.Settings(
-            x_disable_meta=True,
-            x_disable_machine_info=True,
-            x_disable_stats=True,
-            x_save_requirements=False,
-            console="off",
-            disable_git=True,
-            disable_code=True,
-            save_code=False,
-            host="giemsa",
-            silent=True,
-            init_timeout=self.timeout,
-            finish_timeout=6 * self.timeout,
-            finish_timeout_raises=True,
-        )
-        if self.mode == "online" and not wandb.login(prompt=False, verify=False):
-            raise PermissionError
-        run = wandb.init(
-            mode=self.mode,
-            project=self.project or os.environ.get("WANDB_PROJECT", "giemsa"),
-            entity=self.entity,
-            name=self.name,
-            group=self.group,
-            id=run_id,
-            resume="allow" if self.mode == "online" else None,
-            dir=files.root,
-            config=config,
-            settings=settings,
-        )
-        # W&B's own step starts again at 0 when an offline run resumes.
-        for pattern in ("train_*", "val_*", "lr", "stage"):
-            run.define_metric(pattern, step_metric="epoch")
-        return run
-
-    def _config(self) -> Settings:
-        model = self._job.model
-        return {**model.run_config, "private": model.private_config} if self.include_private else model.run_config
-
-    def _log_results(self, files: RunFiles, results: Results) -> None:
-        import wandb
-
-        tables = {table.name: table.rows for table in results.tables if self.include_private or not table.private}
-        if self.include_private:
-            tables["predictions"] = results.predictions
-        logged: dict[str, Any] = {**results.scalars()}
-        logged |= {name: wandb.Table(dataframe=rows.head(MOST_ROWS)) for name, rows in tables.items() if len(rows)}
-        for figure in results.figures:
-            if self.include_private or not figure.private:
-                logged[f"plots/{figure.name}"] = wandb.Image(str(figure.path))
-        for case in results.cases:
-            if self.include_private or not case.private:
-                picture = wandb.Image(str(case.path), caption=case.caption)
-                logged.setdefault(f"explanations/{case.name}", []).append(picture)
-        self._run.log(logged)
-        if files.best.exists():
-            best, shared = checkpoints.load(files.best), files.wandb / "staging" / "model.ckpt"
-            checkpoints.save(best if self.include_private else checkpoints.public(best), shared)
-            artifact = wandb.Artifact(f"model-{self._run.id}", type="model")
-            artifact.add_file(str(shared), policy="immutable", skip_cache=True)
-            self._run.log_artifact(artifact)
-
-    @contextmanager
-    def _never_failing(self) -> Iterator[None]:
-        try:
-            yield
-        except Exception as error:
-            say(f"W&B failed ({type(error).__name__}: {error}). The run goes on, and its folder holds everything.")
+def _default_logger() -> WandbLogger:
+    return WandbLogger(project=os.environ.get("WANDB_PROJECT", "giemsa"))

@@ -22,7 +22,7 @@ def run(options: Options) -> None:
         folder.require_same(identity)
         folder.begin_afresh("compare", identity)
         results = write_comparison(files, models)
-        Wandb(options.mode, options.project, options.entity).publish(files, {}, results)
+        Wandb(options.mode, options.project, options.entity).publish(files, results)
         folder.mark(finished=True)
     verdict = results.verdict
     findings = [f"  {finding}" for finding in verdict.findings]

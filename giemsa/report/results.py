@@ -12,7 +12,10 @@ from giemsa.evaluation.intervals import Estimate
 
 @dataclass
 class Verdict:
-    """A run's findings in plain words. Caveats limit what the figures mean, and are shown beside the headline."""
+    """A run's findings in plain words. Caveats limit what the figures mean, and are shown beside the headline.
+
+    They can name files and patients, so a verdict is private.
+    """
 
     headline: str
     caveats: list[str] = field(default_factory=list)
@@ -30,6 +33,8 @@ class Figure:
     private: bool = True
     section: str = ""
     wide: bool = False
+    # The id of the one sample that it shows. That is private even where the picture is not.
+    sample: str = ""
 
 
 @dataclass
@@ -66,6 +71,7 @@ class Results:
         tables: Further tables, for the loggers.
         sections: The body of the report. Without any, it shows the metrics and the figures.
         closing_lines: For the console, under the headline and its metrics. They are private.
+        shared_summary: Further figures by name, in plain types, for the loggers' summary. They are not private.
     """
 
     verdict: Verdict
@@ -79,6 +85,7 @@ class Results:
     tables: list[Table] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     closing_lines: list[str] = field(default_factory=list)
+    shared_summary: dict[str, object] = field(default_factory=dict)
 
     @property
     def headline_figures(self) -> dict[str, Estimate]:

@@ -7,16 +7,12 @@ from typing import Any
 from giemsa import checkpoint as checkpoints
 from giemsa.checkpoint import Checkpoint
 from giemsa.errors import UserError
+from giemsa.runs.privacy import without_private
 
 # A config as YAML holds it.
 Settings = dict[str, Any]
 
 _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
-# Paths and patients: kept in the private section, and away from the loggers.
-_PRIVATE = {
-    "data": ("path", "patient_pattern", "controls", "local_patients", "splits", "corrections"),
-    "explanations": ("patients",),
-}
 _OF_ONE_COMMAND = {
     "data": ("path", "local_patients", "own_split", "splits", "corrections", "positive_class"),
     "explanations": ("patients", "thorough"),
@@ -24,16 +20,21 @@ _OF_ONE_COMMAND = {
 
 
 def shared_and_private(settings: Settings) -> tuple[Settings, Settings]:
-    shared: Settings = copy.deepcopy({name: settings.get(name) for name in (*_CARRIED, "finetuning")})
-    private = {
-        group: {name: arguments.pop(name) for name in names if name in arguments}
-        for group, names in _PRIVATE.items()
-        if (arguments := (shared[group] or {}).get("init_args"))
-    }
-    model = shared["model"].get("init_args", {})
+    """Every group of settings without its paths and patients, and those of them that a later command needs."""
+    shared = without_private({name: settings.get(name) for name in (*_CARRIED, *settings)})
+    private: Settings = {}
+    for group in _CARRIED:
+        given, kept = _arguments(settings.get(group)), _arguments(shared[group])
+        if hidden := {name: value for name, value in given.items() if name not in kept or kept[name] != value}:
+            private[group] = copy.deepcopy(hidden)
+    model = _arguments(settings["model"])
     if model.get("weights") not in (None, "none", "pretrained"):
-        private["model"], model["weights"] = {"weights": model["weights"]}, "none"
+        private.setdefault("model", {})["weights"], _arguments(shared["model"])["weights"] = model["weights"], "none"
     return shared, private
+
+
+def _arguments(group: object) -> Settings:
+    return group.get("init_args", group) if isinstance(group, dict) else {}
 
 
 def settings_from(checkpoint: Checkpoint) -> Settings:
@@ -44,7 +45,7 @@ def settings_from(checkpoint: Checkpoint) -> Settings:
     if "model" not in settings:
         raise UserError("This checkpoint was not written by the giemsa command. Open it with load_from_checkpoint.")
     for group, values in entry["private"].get("config", {}).items():
-        settings[group]["init_args"] |= values
+        _arguments(settings[group]).update(values)
     for group, names in _OF_ONE_COMMAND.items():
         for name in names if group in settings else ():
             settings[group].get("init_args", {}).pop(name, None)

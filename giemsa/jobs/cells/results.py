@@ -38,6 +38,8 @@ def extend_results(results: Results, summary: Summary, files: RunFiles) -> None:
     results.verdict.findings += [*_of_healthy_patients(summary), *_of_maps(faithfulness, files)]
     results.figures += existing_figures(files.plots, _PLOTS) + existing_figures(files.explanations, _EXPLANATION_PLOTS)
     results.cases = list_cases(files, private=False)
+    if faithfulness:
+        results.shared_summary["faithfulness"] = faithfulness
     methods = pd.json_normalize([{"method": name, **scores} for name, scores in faithfulness.items()])
     anonymous = results.predictions.filter(regex=_ANONYMOUS_COLUMNS)
     # Sorted, since the order of the files could identify a row.

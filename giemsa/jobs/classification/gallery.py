@@ -28,12 +28,12 @@ def load_gallery(files: RunFiles) -> list[dict[str, Any]]:
 
 
 def list_cases(files: RunFiles, private: bool) -> list[Figure]:
-    """A few cases of each outcome. cases.csv says which sample each is."""
+    """A few cases of each outcome."""
     if (cases := csv_if_there(files.cases)).empty:
         return []
     chosen = cases.groupby("outcome").head(_MOST_LOGGED_CASES // cases["outcome"].nunique())
     return [
-        Figure(kind or "patient", path, f"{case}: {outcome}", private)
-        for case, outcome in zip(chosen["case"], chosen["outcome"], strict=True)
+        Figure(kind or "patient", path, f"{case}: {outcome}", private, sample=sample)
+        for case, outcome, sample in zip(chosen["case"], chosen["outcome"], chosen["id"], strict=True)
         for kind, path in files.pictures_of(case).items()
     ]
