@@ -3,32 +3,52 @@
 import numpy as np
 import pandas as pd
 from PIL import Image
+from scipy import ndimage
 
 from giemsa.fields.objects import BOX
 
 # A box around a cell, as annotators draw it, is this much wider than the cell.
 _BOX_MARGIN = 1.15
-# Of the crop's half-width. A cut-out's outline lies just inside the cell's, so that no lit slide shows.
-_MASK_RADIUS = 0.97
+# A cut-out's outline lies between these shares of its crop's half-width, and is traced along this many rays.
+_CUT_OUT_MARGIN = 1.03
+_NEAREST_OUTLINE, _FARTHEST_OUTLINE = 0.55, 0.99
+_RAYS = 32
+# The outline is drawn in by this much, since a cell's edge is blurred into the lit slide.
+_INSET = 0.03
 _CLOSE_UP_MARGIN = 1.7
 
 
 def crop_cells(photograph: Image.Image, cells: pd.DataFrame, size: int, on_black: bool) -> np.ndarray:
     """N x size x size x 3. `on_black` hides all around each cell, for a model that was trained on cut-outs."""
-    margin = 1.0 if on_black else _BOX_MARGIN
+    margin = _CUT_OUT_MARGIN if on_black else _BOX_MARGIN
     crops = np.empty((len(cells), size, size, 3), dtype=np.uint8)
     for crop, (x, y, width, height) in zip(crops, cells[BOX].to_numpy(), strict=True):
         crop[:] = np.asarray(_resized_part(photograph, x, y, margin * width, margin * height, size))
-    if on_black:
-        axis = (2 * np.arange(size) + 1) / size - 1
-        crops[:, np.hypot(axis[:, None], axis) > _MASK_RADIUS] = 0
-    return crops
+    return crops * _inside_outlines(crops)[..., None] if on_black else crops
 
 
 def close_up(photograph: Image.Image, x: float, y: float, diameter: float, size: int) -> Image.Image:
     """A cell with its surroundings, which show whether a speck lies on it or belongs to a neighbour."""
     side = _CLOSE_UP_MARGIN * diameter
     return _resized_part(photograph, x, y, side, side, size, Image.Resampling.BICUBIC)
+
+
+def _inside_outlines(crops: np.ndarray) -> np.ndarray:
+    """Each cell's ellipse, less the lit slide that shows along its rim where the cell is not round."""
+    size = crops.shape[1]
+    angles, radii = np.arange(_RAYS) * 2 * np.pi / _RAYS, np.linspace(_NEAREST_OUTLINE, _FARTHEST_OUTLINE, 24)
+    down, across = (((1 + np.outer(wave(angles), radii)) * size / 2).astype(int) for wave in (np.sin, np.cos))
+    # Green is what the stain absorbs most. Axes: cell, ray, radius.
+    rays = crops[:, down, across, 1].astype(np.float32)
+    cell = np.median(np.where(rays > 0, rays, rays.max(axis=(1, 2), keepdims=True))[..., :10], axis=(1, 2))
+    slide = np.quantile(crops[:, ::4, ::4, 1], 0.97, axis=(1, 2))
+    stained = rays < ((cell + slide) / 2)[:, None, None]
+    outlines = np.where(stained, radii, _NEAREST_OUTLINE).max(axis=2)
+    outlines = ndimage.median_filter(outlines, size=(1, 3), mode="wrap") - _INSET
+    axis = (2 * np.arange(size) + 1) / size - 1
+    ray, between = np.divmod(np.arctan2(axis[:, None], axis) / (2 * np.pi) * _RAYS, 1)
+    before, after = (outlines[:, (ray.astype(int) + step) % _RAYS] for step in (0, 1))
+    return np.hypot(axis[:, None], axis) <= before + between * (after - before)
 
 
 def _resized_part(

@@ -1,0 +1,233 @@
+"""giemsa diagnose on drawn patients, and the review in its report and in that of a cells run."""
+
+import os
+import shutil
+import signal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+from giemsa.datamodules.fields.drawn_patients import draw_patients
+from giemsa.fields.drawing.fields import draw_photograph
+from giemsa.fields.objects import match_objects
+from giemsa.jobs import review
+from giemsa.lightning_modules.fields import field_reader
+from tests.helpers import TINY, best, giemsa, read_json, refusal
+from tests.test_report import HOSTILE, browser, opened  # noqa: F401
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+SIZE = (640, 512)
+
+
+@pytest.fixture(scope="session")
+def photos(shared):
+    def build(folder):
+        draw_patients(folder / "patients", {"ill": 0.3, "well": 0}, fields=3, seed=1, size=SIZE)
+        draw_patients(folder / "controls", dict.fromkeys("abcd", 0), fields=2, seed=2, size=SIZE)
+
+    return shared("photos", build)
+
+
+@pytest.fixture
+def command(demo_run, photos):
+    patients, controls = photos / "patients/manifest.csv", photos / "controls"
+    return ("diagnose", "--ckpt_path", best(demo_run), "--data.path", patients, "--data.controls", controls)
+
+
+@pytest.fixture
+def diagnosed(shared, command):
+    """A copy of a finished run, in `out`."""
+    return Path(shutil.copytree(shared("diagnosed", lambda run: giemsa(*command, "--run_dir", run)), "out"))
+
+
+def table(name, run="out"):
+    return pd.read_csv(Path(run, f"{name}.csv"), dtype={"patient": str})
+
+
+def patients(run="out"):
+    return table("patients", run).set_index("patient")
+
+
+@pytest.mark.usefixtures("diagnosed")
+def test_each_patient_gets_the_true_result(photos):
+    truth = pd.read_csv(photos / "patients/manifest.csv").groupby("patient")["parasitaemia"].first()
+    ill, well = patients().loc["ill"], patients().loc["well"]
+    assert (ill["result"], well["result"]) == ("detected", "not detected")
+    assert 0 < ill["low"] < truth["ill"] < ill["high"]
+    assert ill["parasitaemia"] == pytest.approx(truth["ill"], rel=0.25)
+    assert ill["per_microlitre"] == pytest.approx(ill["parasitaemia"] * 50_000, abs=5)
+    assert well["detection_limit"] > 3 * 5e6 / well["red_cells"]
+    objects = table("objects").assign(red_cells=lambda cells: cells["kind"] == "red_cell")
+    for counts in (objects, table("fields")):
+        assert counts.groupby("patient")[["red_cells", "infected"]].sum().equals(patients()[["red_cells", "infected"]])
+    scores = read_json("out/metrics.json")["test"]
+    assert [scores[name]["value"] for name in ("sensitivity", "specificity", "counts_within_25")] == [1, 1, 1]
+
+
+def test_a_turned_photograph_gives_its_cells_in_upright_pixels(demo_run):
+    drawn, exif = draw_photograph(5, 64, SIZE, infected_share=0.3), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(drawn.photograph)).save("one.jpg", quality=95, exif=exif)
+    output = giemsa("diagnose", "--ckpt_path", best(demo_run), "--data.path", "one.jpg", "--run_dir", "out")
+    truth = drawn.truth.query("kind == 'red_cell' and not at_edge")
+    found = match_objects(truth, table("objects"))
+    assert (found >= 0).mean() > 0.95
+    assert (table("objects")["infected"].to_numpy()[found] == truth["infected"]).mean() > 0.85
+    assert patients().loc["one.jpg", "result"] == "inconclusive"
+    assert "--data.controls" in patients().loc["one.jpg", "reason"]
+    assert "each is reported by itself" in output
+
+
+@pytest.mark.usefixtures("diagnosed")
+def test_bad_and_repeated_photographs_are_named_and_cost_nobody_a_result(command, photos, demo_run):
+    expected = patients()
+    shutil.copytree(photos / "patients", "photos")
+    shutil.copytree("out/records", "again/records")
+    Path("photos/ill/broken.jpg").write_bytes(Path("photos/ill/field-1.jpg").read_bytes()[:2000])
+    Image.new("RGB", SIZE, "white").save("photos/well/blank.png")
+    Image.open("photos/ill/field-2.jpg").rotate(180).save("photos/ill/twice.jpg", quality=80)
+    Path("photos/phone").mkdir()
+    Path("photos/phone/a.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    trained_on = pd.read_csv(demo_run / "splits.csv").query("split == 'train'")["patient"].iloc[0]
+    draw_patients(Path("photos"), {trained_on: 0}, fields=1, seed=3, size=SIZE)
+    output = giemsa(*command[:3], "--data.path", "photos", *command[5:], "--run_dir", "again")
+    reasons = table("fields", "again").query("not used").set_index("field")["reason"]
+    assert reasons.str[:10].to_dict() == {
+        "ill/broken.jpg": "it cannot ",
+        "ill/twice.jpg": "it repeats",
+        "phone/a.heic": "it cannot ",
+        "well/blank.png": "blank: it ",
+    }
+    assert all(name in output for name in reasons.index)
+    columns = ["fields", "red_cells", "infected", "parasitaemia", "result"]
+    assert patients("again").loc[["ill", "well"], columns].equals(expected[columns])
+    assert patients("again").loc["phone", "result"] == "inconclusive"
+    assert patients("again").query("trained_on").index.tolist() == [trained_on]
+
+
+@pytest.mark.usefixtures("diagnosed")
+def test_controls_count_only_for_other_patients_with_a_like_stain(command, photos):
+    shutil.copytree("out/records", "again/records")
+    shutil.copytree(photos / "patients/ill", "photos/ill")
+    Path("photos/dark").mkdir()
+    Image.eval(Image.open(photos / "patients/well/field-1.jpg"), lambda value: value // 2).save("photos/dark/a.png")
+    giemsa(*command[:3], "--data.path", "photos", "--data.controls", "photos/ill", "--run_dir", "again")
+    assert "this patient's own photographs" in patients("again").loc["ill", "reason"]
+    assert "unlike every control" in patients("again").loc["dark", "reason"]
+    assert "known to have it" in refusal(*command[:5], "--data.controls", command[4])
+
+
+def test_a_stopped_run_reads_only_the_rest(command, diagnosed, monkeypatch):
+    seen, find_cells = [], field_reader.find_cells
+
+    def stop_at_the_second(pixels):
+        seen.append(pixels)
+        if len(seen) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return find_cells(pixels)
+
+    monkeypatch.setattr(field_reader, "find_cells", stop_at_the_second)
+    first, second, damaged, *_ = sorted(Path(shutil.copytree(diagnosed / "records", "run/records")).iterdir())
+    first.unlink()
+    second.unlink()
+    os.truncate(damaged, 5000)
+    with pytest.raises(SystemExit, match="143"):
+        giemsa(*command, "--run_dir", "run")
+    giemsa(*command, "--run_dir", "run")
+    assert len(seen) == 4
+    assert table("objects", "run").equals(table("objects"))
+    assert patients("run").equals(patients())
+
+
+def test_other_models_are_refused(command, tiny_table_run, demo_run):
+    assert "a model of single cells" in refusal("diagnose", "--ckpt_path", best(tiny_table_run), *command[3:])
+    assert "was validated" in refusal("diagnose", "--ckpt_path", demo_run / "checkpoints/last.ckpt", *command[3:])
+    assert "fixes this setting" in refusal(*command, "--evaluation.threshold", 0.9)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("other.jpg,5,5,infected", "'other.jpg' is not among these photographs"),
+        ("ill/field-1.jpg,9000,5,infected", "has no red cell at that place"),
+        ("ill/field-1.jpg,5,5,perhaps", "neither infected nor uninfected"),
+    ],
+)
+def test_corrections_that_fit_no_cell_are_refused_and_nothing_is_lost(command, diagnosed, row, message):
+    Path("marks.csv").write_text(f"id,x,y,label\n{row}\n")
+    assert message in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", "out")
+    assert (diagnosed / "report.html").exists()
+
+
+def saved(page):
+    with page.expect_download() as download:
+        page.click("[data-save]")
+    download.value.save_as("corrections.csv")
+    return pd.read_csv("corrections.csv")
+
+
+@pytest.mark.parametrize("width", [1200, 360], ids=["desktop", "phone"])
+def test_a_review_survives_a_reload_and_changes_the_result(browser, command, diagnosed, width):  # noqa: F811
+    page = opened(browser, diagnosed, width)
+    page.click("[data-patient=well] > summary")
+    cards = page.locator("[data-patient=well] .review-card")
+    cards.nth(0).get_by_role("button", name="Infected", exact=True).click()
+    for key in ("ArrowRight", "y", "2", "ArrowLeft", "Backspace"):
+        page.keyboard.press(key)
+    cards.nth(1).get_by_role("button", name="Not infected").click()
+    assert cards.nth(0).locator("img").bounding_box()["height"] > 140
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.reload()
+    suspects = table("suspects").query("patient == 'well'")
+    expected = suspects[["field", "x", "y"]][:2].assign(label=["infected", "uninfected"])
+    assert saved(page).to_numpy().tolist() == expected.to_numpy().tolist()
+
+    giemsa(*command, "--data.corrections", "corrections.csv", "--run_dir", "out")
+    assert patients().loc["well", ["result", "confirmed"]].tolist() == ["detected", 1]
+    assert table("objects").dropna(subset="review").set_index("review")["infected"].to_dict() == {
+        "confirmed": True,
+        "rejected": False,
+    }
+    # In another browser, the new report starts from the corrections that it was given.
+    assert len(saved(opened(browser, diagnosed, width))) == 2
+
+
+def test_names_stay_text_and_a_large_report_links_its_pictures(browser, command, diagnosed, photos, monkeypatch):  # noqa: F811
+    name = HOSTILE.replace("\\", "") + ', "a"'
+    shutil.copytree(photos / "patients/ill", Path("photos", name))
+    shutil.copytree(diagnosed / "records", "run/records")
+    monkeypatch.setattr(review.PictureBudget.__init__, "__defaults__", (50_000, 0))
+    flags = (*command[:3], "--data.path", "photos", "--run_dir", "run")
+    giemsa(*flags)
+    assert Path("run/report.html").stat().st_size < 120_000
+    page = browser.new_page()
+    page.goto(Path("run/report.html").absolute().as_uri())
+    assert (page.title(), name in page.inner_text("h1")) == ("giemsa report", True)
+    last = page.locator(".review-card").last
+    last.get_by_role("button", name="Infected", exact=True).click()
+    assert last.locator("img").get_attribute("src").startswith("pictures/")
+    assert last.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 384
+    assert saved(page)["id"][0].startswith("'=1+1")
+    assert "Detected" in giemsa(*flags, "--data.corrections", "corrections.csv")
+
+
+def test_a_cells_run_learns_from_the_review_of_its_labels_on_the_same_split(browser, cells):  # noqa: F811
+    command = ("fit", *TINY, "--data.path", cells / "manifest.csv", "--trainer.max_epochs", 1)
+    giemsa(*command, "--run_dir", "first")
+    doubtful = table("review", "first").dropna(subset="picture").reset_index()
+    page = opened(browser, "first", 360)
+    page.click("[data-review] > summary")
+    chosen = doubtful.groupby("split").head(1)
+    assert set(chosen["split"]) == {"train", "val", "test"}
+    for position, cell in chosen.iterrows():
+        page.locator(".review-card").nth(position).get_by_role("button", name=cell["prediction"]).click()
+    saved(page)
+    output = giemsa(*command, "--data.corrections", "corrections.csv", "--run_dir", "second")
+    before, after = (table("splits", run).set_index("id") for run in ("first", "second"))
+    assert after["split"].equals(before["split"])
+    assert after["label"][after["label"] != before["label"]].to_dict() == chosen.set_index("id")["prediction"].to_dict()
+    assert table("history", "first")["train_loss"][0] != table("history", "second")["train_loss"][0]
+    assert "1 of the test labels have changed" in output

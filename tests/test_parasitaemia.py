@@ -1,0 +1,83 @@
+"""From counts to a result."""
+
+import numpy as np
+import pytest
+from scipy.stats import beta
+
+from benchmarks.simulated_patients import simulate
+from giemsa.evaluation.parasitaemia import NO_FALSE_ALARMS, Controls, Counting, Rate
+from giemsa.jobs.diagnosis.patients import Counts, diagnose
+
+PERFECT = Rate(np.ones(1), np.ones(1))
+
+
+def known(rate):
+    return Rate(np.array([rate]), np.ones(1))
+
+
+def counts(called, cells=2000, confirmed=0, rejected=0):
+    return Counts(cells, 0, called, called - rejected, confirmed, rejected)
+
+
+@pytest.mark.parametrize(("called", "cells"), [(1, 50), (12, 1000), (900, 5000)])
+def test_with_known_rates_the_interval_is_clopper_and_pearsons_corrected(called, cells):
+    counting = Counting(cells, known(0.0002), known(0.8))
+    exact = [beta.ppf(0.025, called, cells - called + 1), called / cells, beta.ppf(0.975, called + 1, cells - called)]
+    ours = [counting.lowest(called), counting.estimate(called), counting.highest(called)]
+    assert ours == pytest.approx([(share - 0.0002) / 0.7998 for share in exact], rel=1e-3)
+
+
+def test_a_perfect_reader_of_1000_cells_needs_15000_parasites_a_microlitre():
+    assert 5e6 * Counting(1000, NO_FALSE_ALARMS, PERFECT).detection_limit() == pytest.approx(15_000, rel=0.01)
+
+
+def test_a_patient_at_the_limit_of_detection_is_found_95_times_in_100():
+    counting, random = Counting(3000, known(0.01), known(0.9)), np.random.default_rng(0)
+    limit = counting.detection_limit()
+    called = random.binomial(3000, limit * 0.9 + (1 - limit) * 0.01, 4000)
+    detected = {count: counting.lowest(count) > 0 for count in set(called.tolist())}
+    assert np.mean([detected[count] for count in called]) == pytest.approx(0.95, abs=0.012)
+
+
+def test_false_alarms_that_vary_by_slide_seldom_make_a_healthy_patient_ill():
+    outcome = simulate(median=0.02, spread=0.9, controls=6, trials=150)
+    assert outcome["healthy detected"] <= 0.05
+    assert outcome["covered"] >= 0.93
+    assert outcome["infected detected"] > 0.1
+
+
+def test_the_same_mean_with_a_wider_spread_asks_for_more():
+    cells = np.full(6, 2000)
+    even, uneven = (Controls(np.array(alarms), cells).false_alarms() for alarms in ([40] * 6, [4, 8, 16, 30, 62, 120]))
+    assert diagnose(counts(140), even, PERFECT).result == "detected"
+    assert diagnose(counts(140), uneven, PERFECT).result != "detected"
+
+
+def test_controls_of_unknown_patients_may_be_one_slide():
+    alarms, cells = np.full(30, 4), np.full(30, 200)
+    named, unnamed = (Controls(alarms, cells, separate).false_alarms().quantile(0.975) for separate in (True, False))
+    assert unnamed > 2 * named
+
+
+def test_without_a_false_alarm_rate_no_count_is_detected():
+    assert diagnose(counts(1900), "it is unknown", PERFECT).result == "inconclusive"
+    none = diagnose(counts(0), "it is unknown", PERFECT)
+    assert (none.result, none.detection_limit) == ("not detected", pytest.approx(1 - 0.05 ** (1 / 2000), rel=1e-3))
+
+
+def test_a_review_overrules_the_count():
+    rate = Controls(np.full(5, 20), np.full(5, 2000)).false_alarms()
+    assert diagnose(counts(15), rate, PERFECT).result == "not detected"
+    one = diagnose(counts(15, confirmed=1), rate, PERFECT)
+    assert (one.result, one.parasitaemia) == ("detected", 1 / 2000)
+    assert 0 < one.low < one.parasitaemia < one.high
+    assert diagnose(counts(300), rate, PERFECT).result == "detected"
+    assert diagnose(counts(300, rejected=24), rate, PERFECT).result == "inconclusive"
+    whole = diagnose(counts(15, confirmed=10, rejected=5), rate, PERFECT)
+    assert whole.parasitaemia == 10 / 2000
+    assert diagnose(counts(15, rejected=15), "it is unknown", PERFECT).result == "not detected"
+
+
+def test_a_limit_above_nearly_any_infection_rules_out_nothing():
+    rate = Controls(np.array([900, 1100, 1000]), np.full(3, 2000)).false_alarms()
+    assert diagnose(counts(950), rate, PERFECT).result == "inconclusive"
