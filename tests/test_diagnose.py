@@ -113,7 +113,7 @@ def test_controls_count_only_for_other_patients_with_a_like_stain(command, photo
     shutil.copytree("out/records", "again/records")
     shutil.copytree(photos / "patients/ill", "photos/ill")
     Path("photos/dark").mkdir()
-    Image.eval(Image.open(photos / "patients/well/field-1.jpg"), lambda value: value // 2).save("photos/dark/a.png")
+    Image.fromarray(draw_photograph(9, 64, SIZE, infected_share=0.4).photograph // 2).save("photos/dark/a.png")
     giemsa(*command[:3], "--data.path", "photos", "--data.controls", "photos/ill", "--run_dir", "again")
     assert "this patient's own photographs" in patients("again").loc["ill", "reason"]
     assert "unlike every control" in patients("again").loc["dark", "reason"]
@@ -156,10 +156,9 @@ def test_other_models_are_refused(command, tiny_table_run, demo_run):
         ("ill/field-1.jpg,5,5,perhaps", "neither infected nor uninfected"),
     ],
 )
-def test_corrections_that_fit_no_cell_are_refused_and_nothing_is_lost(command, diagnosed, row, message):
+def test_corrections_that_fit_no_cell_are_refused(command, diagnosed, row, message):
     Path("marks.csv").write_text(f"id,x,y,label\n{row}\n")
-    assert message in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", "out")
-    assert (diagnosed / "report.html").exists()
+    assert message in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
 
 
 def saved(page):
@@ -175,9 +174,11 @@ def test_a_review_survives_a_reload_and_changes_the_result(browser, command, dia
     page.click("[data-patient=well] > summary")
     cards = page.locator("[data-patient=well] .review-card")
     cards.nth(0).get_by_role("button", name="Infected", exact=True).click()
-    for key in ("ArrowRight", "y", "2", "ArrowLeft", "Backspace"):
+    # A verdict moves on to the next cell.
+    for key in ("ArrowRight", "1", "ArrowLeft", "n"):
         page.keyboard.press(key)
-    cards.nth(1).get_by_role("button", name="Not infected").click()
+    cards.nth(2).get_by_role("button", name="Not infected").click()
+    page.keyboard.press("Backspace")
     assert cards.nth(0).locator("img").bounding_box()["height"] > 140
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.reload()

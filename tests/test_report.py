@@ -33,7 +33,9 @@ def opened(browser, run, width=1200):
     page.goto(address)
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert errors == []
-    assert page.evaluate("Promise.all([...document.images].map(image => (image.loading = 'eager', image.decode()))).then(() => true)")
+    assert page.evaluate(
+        "Promise.all([...document.images].map(image => (image.loading = 'eager', image.decode()))).then(() => true)"
+    )
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert (
         page.evaluate(

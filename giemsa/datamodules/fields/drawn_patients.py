@@ -13,12 +13,12 @@ from giemsa.runtime import cache
 
 # Raise it when the drawing changes.
 _DRAWING_VERSION = 1
-_INFECTED_SHARES = {"D1": 0.0, "D2": 0.05, "D3": 0.15, "D4": 0.0}
-_CONTROLS = 4
+_INFECTED_SHARES = {"D1": 0.0, "D2": 0.1, "D3": 0.18, "D4": 0.0}
+_CONTROLS = 6
 
 
 class DrawnPatients(Photographs):
-    """Four drawn patients, of whom two are infected, and four healthy controls.
+    """Four drawn patients, of whom two are infected, and six healthy controls.
 
     Args:
         fields: Photographs of each.
@@ -44,7 +44,7 @@ class DrawnPatients(Photographs):
 
 
 def draw_patients(
-    folder: Path, infected_shares: dict[str, float], fields: int, seed: int, size: tuple[int, int] = (1024, 768)
+    folder: Path, infected_shares: dict[str, float], fields: int, seed: int, size: tuple[int, int] = (1280, 960)
 ) -> None:
     """Write a folder for each patient, and manifest.csv with the true result and parasitaemia."""
     rows = []

@@ -138,7 +138,9 @@ def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.S
         bad, expected = filled[values.isna()], "positive or negative"
         values = values.reindex(cells.index)
     else:
-        values = pd.Series(values_of(Column(str(cells.name), "number"), cells, decimal_mark)[0], index=cells.index)
+        # A zero needs no unit.
+        numbers = values_of(Column(str(cells.name), "number"), cells.replace("0", ""), decimal_mark)[0]
+        values = pd.Series(numbers, index=cells.index).mask(cells == "0", 0)
         low, high, expected = {
             "known_parasitaemia": (0, 100, "a percentage"),
             "known_per_microlitre": (0, 1e7, "a count for each microlitre"),

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from giemsa.class_names import means_infected
 from giemsa.datamodules.base import SampleDataModule
-from giemsa.datamodules.corrections import read_corrections
+from giemsa.datamodules.corrections import read_corrections, refuse_rows
 from giemsa.datamodules.fields.photograph_listing import list_photographs
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
@@ -76,7 +77,7 @@ class Photographs(SampleDataModule[Inputs]):
             self.path, self.controls_path = self.locate()
             self.samples = self.read(inputs, purpose)
             if self.corrections_path is not None:
-                self.corrections = read_corrections(self.corrections_path)
+                self.corrections = self._read_corrections(self.corrections_path)
             if self.synthetic:
                 self.caveats.append("These photographs are drawn. The results say nothing about real patients.")
 
@@ -95,6 +96,14 @@ class Photographs(SampleDataModule[Inputs]):
                 f"--data.controls takes people without malaria, and {format_list(ill, 3)} are known to have it."
             )
         return samples
+
+    def _read_corrections(self, path: Path) -> pd.DataFrame:
+        marks, photographs = read_corrections(path), self.samples["id"][~self.samples["is_control"]]
+        refuse_rows(path, marks[~marks["id"].isin(photographs)], "is not among these photographs.")
+        refuse_rows(path, marks[marks[["x", "y"]].isna().any(axis=1)], "needs the x and y of its cell.")
+        unclear = marks["label"].map(means_infected).isna()
+        refuse_rows(path, marks[unclear], "has a label that is neither infected nor uninfected.")
+        return marks
 
     def fingerprint(self, *columns: str) -> str:
         """Of the path alone, so that photographs can be added or replaced, and only those are read."""

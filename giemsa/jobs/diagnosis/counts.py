@@ -55,12 +55,8 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
 
 def apply_corrections(objects: pd.DataFrame, fields: pd.DataFrame, corrections: pd.DataFrame, path: Path) -> None:
     """Set `infected` and `review` of the red cell that each correction points at."""
-    infected = corrections["label"].map(means_infected)
-    refuse_rows(path, corrections[infected.isna()], "has a label that is neither infected nor uninfected.")
-    refuse_rows(path, corrections[corrections[["x", "y"]].isna().any(axis=1)], "needs the x and y of its cell.")
-    patients = fields[~fields["is_control"]]
+    infected, patients = corrections["label"].map(means_infected), fields[~fields["is_control"]]
     row_of = pd.Series(patients.index, index=patients["id"])
-    refuse_rows(path, corrections[~corrections["id"].isin(row_of.index)], "is not among these photographs.")
     red = objects[objects["kind"] == RED_CELL]
     for name, marks in corrections.groupby("id"):
         if not fields["used"][row_of[name]]:
