@@ -147,3 +147,26 @@ def test_paths_anywhere_are_private_and_come_back_from_the_private_section():
     assert (shared["lr_scheduler"], shared["trainer"]["precision"]) == (settings["lr_scheduler"], "bf16-mixed")
     restored = settings_from({"giemsa": {"config": shared, "private": {"config": private}}})
     assert (restored["model"]["init_args"], restored["data"]["init_args"]["masks"]) == (model, data["masks"])
+
+
+def test_a_run_that_the_user_opened_is_used_and_left_open():
+    Path("run").mkdir()
+    with wandb.init(dir="run") as run:
+        fit_from_python(WandbLogger())
+        run.log({"afterwards": 1})
+    assert len(run_records()) == 1
+    assert {"val_hits", "metrics", "afterwards"} <= set().union(*history())
+
+
+def test_a_logger_that_is_filtered_first_can_start_before_the_trainer():
+    (logger,) = Wandb().loggers(WandbLogger(), "run")
+    logger.watch(DotFinder())
+    fit_from_python(logger)
+    assert [run.host for run in run_records()] == ["giemsa"]
+
+
+def test_test_and_compare_log_their_results(tiny_run):
+    giemsa("test", "--ckpt_path", best(tiny_run), "--run_dir", "run")
+    assert {"test/roc_auc", "metrics", "plots/roc"} <= set().union(*history())
+    assert "wandb sync" in giemsa("compare", tiny_run, "run", "--run_dir", "both")
+    assert {"comparison", "plots/roc"} <= set().union(*history("both"))

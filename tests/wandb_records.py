@@ -27,8 +27,8 @@ def records(run="run"):
                 pending = b""
 
 
-def history():
-    rows = [record.history.item for record in records() if record.HasField("history")]
+def history(run="run"):
+    rows = [record.history.item for record in records(run) if record.HasField("history")]
     return [nested(row) for row in rows]
 
 
