@@ -47,14 +47,16 @@ class GradCam(Method):
         backbone = subject.network.get_submodule("backbone")
         activations, gradients = (_as_grid(tensor.detach().float(), backbone) for tensor in (activations, gradients))
         coarse = (self.channel_weights(activations, gradients) * activations).sum(dim=1, keepdim=True).relu()
+        # MPS lacks the border padding below.
+        coarse = coarse.cpu()
         if self.recentre and _units_sit_on_corners(backbone):
-            positions = torch.arange(image.shape[-1], device=image.device) / image.shape[-1]
+            positions = torch.arange(image.shape[-1]) / image.shape[-1]
             axis = 2 * positions + 1 / coarse.shape[-1] - 1
             grid = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), dim=-1)[None]
             fine = functional.grid_sample(coarse, grid, padding_mode="border", align_corners=False)
         else:
             fine = functional.interpolate(coarse, image.shape[-2:], mode="bilinear")
-        return Attribution(fine[0, 0].cpu().numpy(), signed=False, raw=coarse[0, 0].cpu().numpy())
+        return Attribution(fine[0, 0].numpy(), signed=False, raw=coarse[0, 0].numpy())
 
     def channel_weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
         return gradients.mean(dim=(2, 3), keepdim=True)

@@ -36,7 +36,8 @@ class Lime(Method):
     def segments(self, image: Tensor) -> np.ndarray:
         from skimage.segmentation import quickshift, slic
 
-        pixels = image.permute(1, 2, 0).double().cpu().numpy()
+        # On the CPU first, since MPS has no float64.
+        pixels = image.cpu().permute(1, 2, 0).double().numpy()
         if self.superpixels is None:
             labels = quickshift(pixels, kernel_size=4, max_dist=200, ratio=0.2, rng=0)
         else:
