@@ -1,9 +1,10 @@
 """The augmenter away from the CPU."""
 
 import torch
+from torch.nn import functional
 
 from giemsa.batches import DRAWS
-from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter
+from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter, gather_nearest
 
 EVERYTHING = Augmentation(flips=True, zoom=0.2, stain=1, background=0.6, shading=0.6, blur=0.015, noise=0.02)
 
@@ -15,3 +16,9 @@ def test_its_constants_are_not_buffers_and_follow_the_images():
     before = augmenter(images, draws)
     assert augmenter(images.to("meta"), draws.to("meta")).is_meta
     assert augmenter(images, draws).equal(before)
+
+
+def test_gathering_picks_the_pixels_that_grid_sample_picks():
+    random = torch.Generator().manual_seed(0)
+    images, grid = torch.rand(4, 3, 32, 32, generator=random), torch.rand(4, 32, 32, 2, generator=random) * 3 - 1.5
+    assert gather_nearest(images, grid).equal(functional.grid_sample(images, grid, "nearest", align_corners=False))

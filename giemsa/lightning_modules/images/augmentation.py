@@ -61,6 +61,17 @@ def flipped(images: Tensor, view: Tensor) -> Tensor:
     return torch.where(view // 4 == 1, images.transpose(2, 3), images)
 
 
+def gather_nearest(images: Tensor, grid: Tensor) -> Tensor:
+    """`grid_sample` of square images in its nearest mode, which XLA would send to the host."""
+    size = images.shape[-1]
+    positions = (((grid + 1) * size - 1) / 2).round().flatten(1, 2)
+    clamped = positions.clamp(0, size - 1)
+    inside = (positions == clamped).all(dim=2)
+    sources = clamped[..., 1].long() * size + clamped[..., 0].long()
+    pixels = images.flatten(2).gather(2, sources[:, None].expand(-1, 3, -1))
+    return (pixels * inside[:, None]).view(images.shape)
+
+
 class _Constants(NamedTuple):
     noise_fields: Tensor
     shadow_fields: Tensor
@@ -130,6 +141,8 @@ class Augmenter(nn.Module):
         cos, sin = angle.cos(), angle.sin()
         grid = (torch.cat([cos, sin], dim=1) * x + torch.cat([-sin, cos], dim=1) * y).permute(0, 2, 3, 1)
         # The nearest pixel keeps the outline hard; a blended one would be restained as a dark rim.
+        if images.device.type not in ("cpu", "cuda"):
+            return gather_nearest(images, grid)
         return functional.grid_sample(images, grid, mode="nearest", align_corners=False).contiguous()
 
     def _restained(self, images: Tensor, uniform: "_Draws") -> Tensor:
