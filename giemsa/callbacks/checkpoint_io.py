@@ -33,6 +33,6 @@ class WholeFileXlaIO(WholeFileIO, XLACheckpointIO):
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
         from torch_xla import runtime
 
-        # XLA's launcher calls this on every rank, with one path.
-        if runtime.local_ordinal() == 0:
+        # Lightning's own launcher calls this on every rank, with one path.
+        if runtime.world_size() == 1 or runtime.global_ordinal() == 0:
             super().save_checkpoint(checkpoint, path)

@@ -19,10 +19,14 @@ def tasks() -> int:
     return int(os.environ.get("SLURM_STEP_NUM_TASKS", 1)) if in_job() else 1
 
 
+def tasks_per_node() -> int:
+    return tasks() // int(os.environ.get("SLURM_STEP_NUM_NODES", 1)) if in_job() else 1
+
+
 def fill_in_tasks_per_node() -> None:
     """Lightning refuses `--ntasks` by itself, although the tasks of a node follow from it."""
     if tasks() > 1:
-        os.environ["SLURM_NTASKS_PER_NODE"] = str(tasks() // int(os.environ.get("SLURM_STEP_NUM_NODES", 1)))
+        os.environ["SLURM_NTASKS_PER_NODE"] = str(tasks_per_node())
 
 
 def is_first_process() -> bool:
@@ -40,6 +44,16 @@ def require_one_task_a_device(devices: int, nodes: int) -> None:
             f"SLURM started {tasks()} task(s) on {step_nodes} node(s), but the trainer asks for {devices} device(s) on "
             f"each of {nodes} node(s). Start it with srun, and make --ntasks-per-node equal --trainer.devices "
             "and --nodes equal --trainer.num_nodes."
+        )
+
+
+def require_all_gpus_visible(visible: int) -> None:
+    """Lightning picks a task's GPU by its place on the node, and NCCL reaches the others directly."""
+    if 0 < visible < (needed := tasks_per_node()):
+        raise UserError(
+            f"SLURM started {needed} tasks on this node, but this one sees only {visible} GPU(s), and each must see "
+            f"them all. Ask for --gpus-per-node={needed}, remove any --gpus-per-task and --gpu-bind, "
+            f"and give --trainer.devices {needed}."
         )
 
 

@@ -1,5 +1,6 @@
 """Messages and progress: bars on a terminal, and a line now and then in a log file."""
 
+import threading
 import time
 from collections.abc import Iterable, Iterator
 from typing import Self, TypeVar
@@ -12,15 +13,24 @@ T = TypeVar("T")
 SECONDS_BETWEEN_LOG_LINES = 30
 
 _console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+_this_thread = threading.local()
 
 
 def say(message: str = "") -> None:
-    _console.print(message)
+    if not _is_thread_muted():
+        _console.print(message)
 
 
 def mute(muted: bool) -> None:
-    """Silence this process, as every rank but the first does."""
-    _console.quiet = muted
+    """Silence this rank, as all but the first are. Under XLA a rank is a thread, and two may share a process."""
+    if threading.current_thread() is threading.main_thread():
+        _console.quiet = muted
+    else:
+        _this_thread.muted = muted
+
+
+def _is_thread_muted() -> bool:
+    return getattr(_this_thread, "muted", False)
 
 
 class Progress:
@@ -29,7 +39,8 @@ class Progress:
     def __init__(self, description: str, total: float, done: int = 0) -> None:
         self.description, self.total, self.done = description, total, float(done)
         self._last_line = time.monotonic()
-        self._bar = RichProgress(console=_console, transient=True) if _console.is_terminal else None
+        shows_bar = _console.is_terminal and not _is_thread_muted()
+        self._bar = RichProgress(console=_console, transient=True) if shows_bar else None
         if self._bar:
             self._task = self._bar.add_task(description, total=total, completed=done)
             self._bar.start()

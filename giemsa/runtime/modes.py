@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from giemsa.runtime import hardware
+
 
 @contextmanager
 def evaluating(module: nn.Module) -> Iterator[None]:
@@ -27,9 +29,14 @@ def evaluating(module: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def forward_only(device: torch.device) -> Iterator[None]:
-    """Without gradients, and on a CPU with two slow operators computed another way."""
+    """Without gradients: on a TPU in true fp32, and on a CPU with two slow operators computed another way."""
+    if device.type == "xla":
+        # Also under a trainer that was built by hand.
+        hardware.use_true_fp32(device.type)
     with torch.no_grad(), _FasterOnCpu() if device.type == "cpu" else nullcontext():
         yield
+    # Otherwise XLA would run the network anew for each output that is read.
+    hardware.run_pending_work(device)
 
 
 class _FasterOnCpu(TorchFunctionMode):

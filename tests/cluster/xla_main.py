@@ -1,64 +1,66 @@
 """The giemsa command on XLA's CPU device, which Lightning is told is a TPU. It runs in the `tpu` environment.
 
-Collectives between XLA's CPU devices abort, so with RANKS=2 they go through a pipe instead. That checks giemsa
-under Lightning's XLAStrategy, and not XLA's collectives.
+With RANKS=2, torch-xla's own launcher is told of two chips. So its process pool, its thread for each rank and its
+pickling are the real ones. Collectives between XLA's CPU devices abort, so they go through a pipe instead, where a
+rank waits for a lost partner for ever, as on a TPU.
 """
 
 import multiprocessing
 import os
 import pickle
+from types import SimpleNamespace
 
 import torch
+import torch_xla
 from lightning.fabric.accelerators import XLAAccelerator
 from torch_xla import runtime
+from torch_xla._internal import pjrt
 from torch_xla.core import xla_model
-from torch_xla.distributed import xla_multiprocessing
 
 from giemsa.cli import main
 
 RANKS = int(os.environ.get("RANKS", 1))
+PIPE = multiprocessing.Pipe()
 
 
-def become(rank, pipe, function, args):
-    def exchange(value):
-        if rank == 0:
-            pipe.send_bytes(pickle.dumps(value))
-        other = pickle.loads(pipe.recv_bytes())
-        if rank == 1:
-            pipe.send_bytes(pickle.dumps(value))
-        return [other, value] if rank else [value, other]
-
-    def all_reduce(kind, tensors, scale=1.0, **_):
-        with torch.no_grad():
-            for tensor, *parts in zip(tensors, *exchange([tensor.cpu() for tensor in tensors]), strict=True):
-                tensor.copy_(sum(parts) * scale)
-        return tensors
-
-    runtime.world_size = lambda: RANKS
-    runtime.global_ordinal = runtime.local_ordinal = lambda: rank
-    runtime.host_index = lambda: 0
-    xla_model.all_reduce = all_reduce
-    xla_model.all_gather = lambda tensor, **_: torch.cat(exchange(tensor.cpu())).to(tensor.device)
-    xla_model.rendezvous = lambda tag, payload=b"", replicas=(): exchange(payload)
-    function(rank, *pickle.loads(args))
+def exchange(tensors):
+    """Both ranks' tensors on the CPU, in the order of the ranks."""
+    # Otherwise each collective would compute the step anew from its start.
+    torch_xla.sync()
+    rank, own = runtime.global_ordinal(), [tensor.detach().cpu() for tensor in tensors]
+    if rank == 0:
+        PIPE[rank].send_bytes(pickle.dumps(own))
+    other = pickle.loads(PIPE[rank].recv_bytes())
+    if rank == 1:
+        PIPE[rank].send_bytes(pickle.dumps(own))
+    return (other, own) if rank else (own, other)
 
 
-def spawn(function, args, **_):
-    context = multiprocessing.get_context("fork")
-    ranks = [
-        context.Process(target=become, args=(rank, pipe, function, pickle.dumps(args)))
-        for rank, pipe in enumerate(context.Pipe())
-    ]
-    for rank in ranks:
-        rank.start()
-    for rank in ranks:
-        rank.join(250)
-        if rank.exitcode != 0:
-            for other in ranks:
-                other.kill()
-            raise RuntimeError(f"a rank ended with {rank.exitcode}")
+def all_reduce(kind, tensors, scale=1.0, **_):
+    assert kind == xla_model.REDUCE_SUM
+    with torch.no_grad():
+        for tensor, *parts in zip(tensors, *exchange(tensors), strict=True):
+            tensor.copy_((sum(parts) * scale).to(tensor.dtype))
+    return tensors
+
+
+def all_gather(tensor, **_):
+    return torch.cat([part for (part,) in exchange([tensor])]).to(tensor.device)
+
+
+class Chips:
+    """What the launcher asks of a device's plugin."""
+
+    def physical_chip_count(self):
+        return RANKS
+
+    def configure_multiprocess(self, rank, world_size):
+        runtime._ORDINAL, runtime._WORLD_SIZE = rank, world_size
+        xla_model.all_reduce, xla_model.all_gather = all_reduce, all_gather
 
 
 XLAAccelerator.auto_device_count = staticmethod(lambda: RANKS)
-xla_multiprocessing.spawn = spawn
+pjrt.plugins = SimpleNamespace(using_dynamic_plugins=lambda: True, default=Chips)
+# Each process's CPU device has the ordinal 0, which the launcher would take for a rank that ran twice.
+pjrt._merge_replica_results = dict
 main()

@@ -105,13 +105,13 @@ def explain_images(
 
 def _subject(trainer: Trainer, model: ImageClassifier) -> tuple[torch.device, Subject]:
     device = device_of(trainer)
-    # XLA would compile every new shape, and cannot differentiate a frozen BatchNorm.
-    if device.type == "xla":
-        device = torch.device("cpu")
-        torch.set_num_threads(min(16, os.cpu_count() or 1))
-    background = None if model.background is None else to_images(model.background)
     # fp16 is left out: its gradients underflow without a loss scale.
     dtype = torch.bfloat16 if trainer.precision == "bf16-mixed" else None
+    # XLA would compile every new shape, and cannot differentiate a frozen BatchNorm.
+    if device.type == "xla":
+        device, dtype = torch.device("cpu"), None
+        torch.set_num_threads(min(16, os.cpu_count() or 1))
+    background = None if model.background is None else to_images(model.background)
     network = copy.deepcopy(model.network).to(device)
     return device, Subject(network, model.decision.scale, model.decision.shift, background, dtype)
 
