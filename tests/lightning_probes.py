@@ -1,8 +1,6 @@
 """What a Lightning user would write: losses, subclasses and callbacks."""
 
 import json
-import os
-import signal
 from pathlib import Path
 
 import torch
@@ -90,18 +88,6 @@ class HiddenBest(Callback):
             Path.exists = Path.is_file = lambda path, **_: path.name != "best.ckpt" and exists(path)
             assert not Path(trainer.default_root_dir, "checkpoints", "best.ckpt").exists()
             checkpoint.load = None
-
-
-class SignalGroupAt(Callback):
-    """Sends SIGTERM to the whole process group before one batch, as SLURM's preemption does."""
-
-    def __init__(self, epoch: int, batch: int):
-        self.place = (epoch, batch)
-
-    def on_train_batch_start(self, trainer, module, batch, batch_idx):
-        if (trainer.current_epoch, batch_idx) == self.place:
-            assert os.getpgrp() == os.getpid(), "Start this in a session of its own."
-            os.killpg(os.getpid(), signal.SIGTERM)
 
 
 def _copy(module):

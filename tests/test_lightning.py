@@ -268,9 +268,16 @@ def test_what_cannot_work_is_refused(command, flags, message):
     assert message in refusal(*command, *flags)
 
 
-@pytest.mark.parametrize("flags", [("--optimizer", "SGD"), ("--trainer.max_epochs", 5), ("--trainer.max_steps", 5)])
-def test_the_clinical_model_refuses_what_needs_steps(table, flags):
-    assert flags[0].rpartition(".")[2].lstrip("-") in refusal("check", *TINY_TABLE, "--data.path", table, *flags)
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (("--optimizer", "SGD"), "takes no optimizer"),
+        (("--trainer.max_epochs", 5), "only with --trainer.max_epochs 1"),
+        (("--trainer.max_steps", 5), "max_steps would have no effect"),
+    ],
+)
+def test_the_clinical_model_refuses_what_needs_steps(table, flags, message):
+    assert message in refusal("check", *TINY_TABLE, "--data.path", table, *flags)
 
 
 def test_flags_as_sweeps_and_people_write_them(command, tiny_run, capsys):

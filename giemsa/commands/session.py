@@ -132,8 +132,6 @@ class Session(LightningCLI):
             )
         if self.config.trainer.model_registry is not None:
             raise UserError("giemsa uses no model_registry. Share a model through W&B, or see docs/formats.md.")
-        if self.config.trainer.fast_dev_run:
-            self.config.wandb.mode = "disabled"
         for settings, name in ((self.config.data.init_args, "path"), (self.config, "ckpt_path")):
             if settings.get(name):
                 settings[name] = str(Path(settings[name]).expanduser().absolute())

@@ -1,5 +1,9 @@
+import os
+import signal
 import subprocess
 import sys
+import time
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -17,12 +21,17 @@ def test_runs_killed_at_random_moments_resume_to_the_same_result():
 @pytest.mark.usefixtures("no_plots")
 def test_sigterm_to_the_whole_group_with_loader_workers_saves_and_stops(cells, tiny_run):
     flags = ("fit", *TINY, "--data.path", cells / "manifest.csv", "--run_dir", "run")
-    signalled = (*flags, "--data.num_workers", 2, *added("SignalGroupAt", epoch=1, batch=0))
-    done = subprocess.run(
-        [*COMMAND, *map(str, signalled)], capture_output=True, text=True, timeout=200, process_group=0
-    )
-    assert (done.returncode, "Traceback" in done.stderr) == (143, False), done.stderr
-    assert torch.load("run/checkpoints/last.ckpt")["CellImages"] == {"epoch": 1, "batch": 1}
+    waiting = map(str, (*flags, "--data.num_workers", 2, *callback("WaitAt", epoch=1)))
+    with subprocess.Popen([*COMMAND, *waiting], stderr=subprocess.PIPE, text=True, process_group=0) as process:
+        while not Path("run/waiting").exists() and process.poll() is None:
+            time.sleep(0.05)
+        # From outside, as SLURM does: torch's workers treat a signal from their parent otherwise.
+        os.killpg(process.pid, signal.SIGTERM)
+        time.sleep(1)
+        Path("run/go").touch()
+        errors = process.communicate(timeout=200)[1]
+    assert (process.returncode, "Traceback" in errors) == (143, False), errors
+    assert torch.load("run/checkpoints/last.ckpt")["CellImages"] == {"epoch": 1, "batch": 3}
     giemsa(*flags)
     assert_same_run("run", tiny_run)
 
