@@ -67,6 +67,14 @@ def test_each_patient_gets_the_true_result(photos):
     assert [scores[name]["value"] for name in ("sensitivity", "specificity", "counts_within_25")] == [1, 1, 1]
 
 
+def test_only_confident_calls_count_and_the_sensitivity_is_theirs(diagnosed, demo_run):
+    cells = table("objects").dropna(subset="probability")
+    assert cells["infected"].equals(cells["probability"] >= 0.8)
+    infected = table("predictions", demo_run).query("split == 'val' and label == 'Parasitized'")["probability"]
+    expected = ((infected >= 0.8).sum() + 0.5) / (len(infected) + 1)
+    assert read_json(diagnosed, "summary.json")["sensitivity"] == pytest.approx(expected)
+
+
 def test_a_turned_photograph_gives_its_cells_in_upright_pixels(demo_run):
     drawn, exif = draw_photograph(5, 64, SIZE, infected_share=0.3), Image.Exif()
     exif[0x0112] = 6

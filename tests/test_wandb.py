@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 import wandb
 
-from tests.helpers import TINY, TINY_TABLE, callback, giemsa, read_json, spawn
+from giemsa.datamodules.fields.drawn_patients import draw_patients
+from tests.helpers import TINY, TINY_TABLE, best, callback, giemsa, read_json, spawn
 from tests.wandb_records import everything_logged, history, models, records, run_records
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -100,3 +101,13 @@ def test_a_failure_in_wandb_loses_nothing(command, monkeypatch):
     monkeypatch.setattr(wandb.Run, "log", lambda *args: 1 / 0)
     assert "W&B failed" in giemsa(*command, "--trainer.max_epochs", 1)
     assert Path("run/report.html").exists()
+
+
+def test_diagnose_logs_only_totals(tiny_run):
+    for folder in ("SECRET-photos", "SECRET-healthy"):
+        draw_patients(Path(folder), {f"{folder}-patient": 0}, fields=1, seed=len(folder), size=(640, 512))
+    flags = ("--data.path", "SECRET-photos", "--data.controls", "SECRET-healthy", "--run_dir", "run")
+    giemsa("diagnose", "--ckpt_path", best(tiny_run), *flags)
+    assert "totals" in set().union(*history())
+    assert "SECRET" not in everything_logged()
+    assert not list(Path("run/wandb").rglob("*.jpg"))

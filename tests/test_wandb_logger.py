@@ -170,3 +170,10 @@ def test_test_and_compare_log_their_results(tiny_run):
     assert {"test/roc_auc", "metrics", "plots/roc"} <= set().union(*history())
     assert "wandb sync" in giemsa("compare", tiny_run, "run", "--run_dir", "both")
     assert {"comparison", "plots/roc"} <= set().union(*history("both"))
+
+
+def test_a_logger_is_filtered_without_the_callback_too():
+    trainer = Trainer(default_root_dir="run", max_epochs=1, logger=WandbLogger(), callbacks=[Evaluation()])
+    trainer.fit(DotFinder(), datamodule=Strips())
+    keys = set().union(*history())
+    assert ("plots/shared" in keys, "plots/secret" in keys) == (True, False)

@@ -152,3 +152,9 @@ class Wandb(JobCallback):
 
 def _default_logger() -> WandbLogger:
     return WandbLogger(project=os.environ.get("WANDB_PROJECT", "giemsa"))
+
+
+def missing_callbacks(trainer: Trainer) -> list[Wandb]:
+    """A user's own WandbLogger is filtered too, although the trainer was given no `Wandb`."""
+    has_logger = any(isinstance(logger, WandbLogger) for logger in trainer.loggers)
+    return [Wandb()] if has_logger and not callbacks_of(trainer, Wandb) else []

@@ -8,10 +8,8 @@ import pandas as pd
 
 from giemsa.datamodules.labels import as_model_classes
 from giemsa.datamodules.sheets import find_column, read_sheet
-from giemsa.datamodules.tables.values import table_decimal_mark, values_of
 from giemsa.errors import UserError, format_list
 from giemsa.files import unescape_formulas
-from giemsa.schema import Column
 
 
 def read_corrections(path: Path) -> pd.DataFrame:
@@ -25,10 +23,9 @@ def read_corrections(path: Path) -> pd.DataFrame:
             f"Corrections need the columns id and label, and {path.name} has {format_list(sheet.columns, 8)}."
         )
     table = pd.DataFrame({"id": unescape_formulas(sheet[names]), "label": unescape_formulas(sheet[label])})
-    mark = table_decimal_mark(sheet) or sheet.attrs["decimal"]
     for axis in ("x", "y"):
         column = find_column(sheet, axis)
-        table[axis] = values_of(Column(column, "number"), sheet[column], mark)[0] if column else np.nan
+        table[axis] = pd.to_numeric(sheet[column].str.replace(",", "."), errors="coerce") if column else np.nan
     return table[table["label"] != ""]
 
 

@@ -1,5 +1,6 @@
 """What every model declares, and what makes its checkpoint the whole model."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
@@ -116,7 +117,8 @@ class Model(LightningModule, ABC):
         # The only hook that comes before the callbacks' own `setup`, where some of them would crash.
         if self.trainer.state.fn == "fit":
             self.check_trainer(self.trainer)
-        return []
+        # By name, since the callbacks lie above the models.
+        return pkgutil.resolve_name("giemsa.callbacks.tracking.missing_callbacks")(self.trainer)
 
     def setup(self, stage: str) -> None:
         if stage == "fit":

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from giemsa.batches import Outputs
 from giemsa.datamodules.images.cell_images import CellImages
 from giemsa.errors import UserError
+from giemsa.evaluation.image_domain import measure_images
 from giemsa.evaluation.predictions import called
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
@@ -35,6 +36,14 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         embedded = torch.isin(samples, self._embedded_rows)
         return super().rows(samples, outputs) | {"embedding": Rows(samples[embedded], outputs["embedding"][embedded])}
+
+    def can_be_called(self, rows: np.ndarray) -> np.ndarray:
+        if not self.data.local_patients:
+            return super().can_be_called(rows)
+        are_cells = self.model.domain.screen(measure_images(self.data.pixels.array, self.data.sizes, rows))[0] == ""
+        if not are_cells.any():
+            raise UserError("The images of --data.local_patients are not of the kind that this model calls.")
+        return are_cells
 
     def add_details(self, evaluated: Evaluated) -> None:
         if evaluated.purpose.learns:

@@ -16,7 +16,7 @@ from giemsa.errors import UserError
 from giemsa.evaluation.decision import DecisionSettings, fit_decision
 from giemsa.evaluation.metrics import HEADLINE_METRICS, measure_splits
 from giemsa.evaluation.patients import per_patient
-from giemsa.evaluation.predictions import called, predictions_table
+from giemsa.evaluation.predictions import Reason, called, predictions_table
 from giemsa.evaluation.records import SplitMetrics, Summary
 from giemsa.files import read_csv, read_json
 from giemsa.inputs import Purpose
@@ -65,6 +65,10 @@ class ClassificationJob(Job[C, D]):
         """The samples with their logits."""
         return self.data.samples.iloc[rows["logits"].samples.numpy()], rows["logits"].values.numpy()
 
+    def can_be_called(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these samples will get a call. No other may shape the calibration."""
+        return np.ones(len(rows), dtype=bool)
+
     def check_training(self, settings: DecisionSettings) -> None:
         has_threshold = settings.target_sensitivity is not None or settings.threshold not in (0.5, "balanced")
         if len(self.data.classes) > 2 and has_threshold:
@@ -77,6 +81,7 @@ class ClassificationJob(Job[C, D]):
             raise UserError("The model's outputs are not finite: its training diverged. Train with a lower rate.")
         validation = (samples["split"] == "val").to_numpy() & purpose.needs_labels
         if validation.any():
+            validation[validation] = self.can_be_called(samples.index[validation].to_numpy())
             model.decision = fit_decision(logits[validation], data.class_indices()[samples.index[validation]], settings)
         predictions, summary = predictions_table(samples, logits, model.classes, model.decision), self._summary(purpose)
         self.add_details(Evaluated(purpose, rows, predictions, summary))
@@ -98,6 +103,7 @@ class ClassificationJob(Job[C, D]):
                 "synthetic": summary["synthetic"],
                 "split_by": summary["split_by"],
                 "metrics": metrics,
+                "confident_positives": _count_confident_positives(calls[calls["split"] == "val"], model.classes),
             }
             files.save_checkpoint(files.best, model.to_checkpoint())
 
@@ -168,3 +174,9 @@ class ClassificationJob(Job[C, D]):
             return None
         before, now = card["counts"]["rows"]["test"][1:], counts.loc["test"].tolist()[1:]
         return None if before == now else f"Test labels have changed: the classes had {before}, not {now}."
+
+
+def _count_confident_positives(calls: pd.DataFrame, classes: list[str]) -> int:
+    """The true calls of the last class that are not too uncertain."""
+    is_true = (calls["label"] == classes[-1]) & (calls["prediction"] == classes[-1])
+    return int((is_true & ~calls["reason"].str.startswith(Reason.UNCERTAIN)).sum())

@@ -3,7 +3,6 @@
 import io
 from collections.abc import Mapping
 
-import numpy as np
 import pandas as pd
 from PIL import Image
 from torch import Tensor
@@ -12,7 +11,7 @@ from giemsa.batches import Outputs
 from giemsa.datamodules.fields.photographs import Photographs
 from giemsa.errors import format_list
 from giemsa.evaluation.decision import DecisionSettings
-from giemsa.evaluation.parasitaemia import Rate, sensitivity_from
+from giemsa.evaluation.parasitaemia import sensitivity_from
 from giemsa.fields.records import FieldRecord, FieldRecords
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
@@ -44,7 +43,10 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
             counts.apply_corrections(objects, fields, data.corrections, data.corrections_path)
         fields = counts.count_objects(fields, objects)
         fields, controls = fields[~fields["is_control"]], fields[fields["is_control"]]
-        false_alarms, sensitivity = FalseAlarms(controls[controls["used"]]), self._sensitivity()
+        false_alarms, sensitivity = (
+            FalseAlarms(controls[controls["used"]]),
+            sensitivity_from(self.model.found, self.model.infected),
+        )
         patients = diagnose_patients(fields, false_alarms, sensitivity)
         table = counts.objects_table(objects, fields)
         patients["stages"] = patients["patient"].map(self._stages(table)).fillna("")
@@ -79,13 +81,6 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         """If another node's record does not show here yet, the photograph is read again."""
         records = FieldRecords(self.files.root)
         return records.load(self._keys[row]) or self.model.record_of(self.data.file(row), records)[1]
-
-    def _sensitivity(self) -> Rate:
-        """The share of infected validation cells that were called infected, whatever their stage."""
-        classifier = self.model.classifier
-        confusion = np.array(classifier.card["metrics"]["val"]["confusion"])
-        infected = np.array(classifier.classes) != self.model.healthy_class
-        return sensitivity_from(int(confusion[infected][:, infected].sum()), int(confusion[infected].sum()))
 
     def _stages(self, objects: pd.DataFrame) -> dict[str, str]:
         """For a model that knows stages, how many of each patient's infected cells it put in each."""

@@ -3,6 +3,7 @@
 import hashlib
 import io
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -119,7 +120,21 @@ class FieldReader(Model):
                 f"diagnose needs a model with a class of uninfected cells, and this one has {format_list(classes)}."
             )
         self.classifier, self.healthy_class, self.provenance = classifier.eval(), healthy[0], classifier.provenance
-        self._key = key_of(_RECORD_VERSION, fingerprint_of(classifier.to_checkpoint()), checksum_of(SHIPPED_WEIGHTS))
+        # Of the infected validation cells, how many were called infected, whatever their stage.
+        confusion, ill = np.array(classifier.card["metrics"]["val"]["confusion"]), np.array(classes) != healthy[0]
+        self.decision, self.found, self.infected = (
+            classifier.decision,
+            confusion[ill][:, ill].sum(),
+            confusion[ill].sum(),
+        )
+        # Far more of a field's cells are healthy than of a curated set's, so an uncertain call is mostly false.
+        # A threshold that was set on purpose stays, and format 1 does not say what a higher one would find.
+        if len(classes) == 2 and self.decision.threshold == 0.5 and "confident_positives" in classifier.card:
+            self.decision = replace(self.decision, threshold=max(0.5, self.decision.refer_below))
+            self.found = classifier.card["confident_positives"]
+        self._key = key_of(
+            _RECORD_VERSION, self.decision, fingerprint_of(classifier.to_checkpoint()), checksum_of(SHIPPED_WEIGHTS)
+        )
 
     def _read(self, picture: Image.Image, signature: np.ndarray) -> FieldRecord:
         pixels = np.asarray(picture)
@@ -160,7 +175,7 @@ class FieldReader(Model):
 
     def _call(self, crops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's probability of infection, and its class."""
-        classifier, decision = self.classifier, self.classifier.decision
+        classifier, decision = self.classifier, self.decision
         healthy = classifier.classes.index(self.healthy_class)
         images = to_images(torch.from_numpy(crops).to(self.device))
         with forward_only(self.device), hardware.autocast(self.device, None):
