@@ -1,10 +1,11 @@
+import shutil
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tests.helpers import TINY_TABLE, giemsa, predictions, read_json
+from tests.helpers import TINY_TABLE, giemsa, predictions, read_json, refusal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -43,3 +44,15 @@ def test_it_says_when_runs_are_not_comparable(folds, tiny_table_run, tiny_run):
     assert "full-0 lacks fold 1" in output
     assert "full-0 and tiny-table have different test sets" in output
     assert "full-0 and tiny are not comparable" in output
+
+
+@pytest.mark.parametrize("has_ledger", [True, False])
+def test_edited_predictions_are_refused(tiny_table_run, has_ledger):
+    run, table = Path(shutil.copytree(tiny_table_run, "edited")), predictions(tiny_table_run)
+    if has_ledger:
+        table["probability"] = table["label"]
+    else:
+        (run / ".giemsa-files").unlink()
+        table = table[table["label"] == table["prediction"]]
+    table.to_csv(run / "predictions.csv", index=False)
+    assert "predictions.csv is not as the run left it" in refusal("compare", run, "--run_dir", "out")

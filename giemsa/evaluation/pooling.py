@@ -46,8 +46,7 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
     models: list[Pooled] = []
     for folds in groups.values():
         runs = [folds[fold] for fold in sorted(folds)]
-        tables = [read_csv(RunFiles(run).predictions) for run in runs]
-        table = pd.concat([called(table[table["split"] == "test"]) for table in tables], ignore_index=True)
+        table = pd.concat([_test_predictions(RunFiles(run)) for run in runs], ignore_index=True)
         if table["id"].duplicated().any():
             raise UserError(f"The folds in {format_list(runs)} share test samples, so they cannot be pooled.")
         name = _name_of(runs)
@@ -62,6 +61,21 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
             )
         )
     return models
+
+
+def _test_predictions(files: RunFiles) -> pd.DataFrame:
+    edited = [path for path in files.ledger.changed() if path in (files.predictions, files.summary)]
+    if not edited and files.predictions.exists():
+        table = read_csv(files.predictions)
+        test, scored = called(table[table["split"] == "test"]), read_json(files.metrics)["test"]
+        # A folder of format 1 has no ledger, but its rows must still give its score.
+        right = int((test["label"] == test["prediction"]).sum())
+        if (len(test), right) == (scored["n"], round(scored["n"] * scored["accuracy"]["value"])):
+            return test
+    raise UserError(
+        f"{format_list(edited or [files.predictions])} is not as the run left it, so its scores would be wrong. "
+        "Restore it, or score the run's checkpoint again with giemsa test and compare that folder."
+    )
 
 
 def _name_of(runs: list[Path]) -> str:
