@@ -23,6 +23,8 @@ class Column:
     holds_codes: bool = False
     # In a table without ids, these columns together tell which rows are one patient's.
     marks_patient: bool = False
+    # The share of the training rows that lacked a value, in whole percents. Format 1 has none.
+    missing_share: float | None = None
 
     def reads(self, value: float) -> str:
         """A value as the table would give it."""

@@ -215,3 +215,12 @@ def test_the_labels_of_images_map_by_meaning_too(cells, trained, names, positive
     model.classes = trained
     data.load(model.inputs, Purpose.TEST)
     assert data.class_indices().tolist() == data.samples["id"].str.contains("Parasitized").tolist()
+
+
+def test_a_gap_and_an_unseen_unit_are_reasons_for_referral():
+    released = ROOT / "tests/fixtures/format-1"
+    pd.read_csv(released / "rows.csv")[:1].assign(age="", haemoglobin="6.7 mmol/L").to_csv("new.csv", index=False)
+    giemsa("predict", "--ckpt_path", best(released / "table"), "--data.path", "new.csv", "--run_dir", "out")
+    assert predictions("out")["reason"][0].endswith(
+        "in a unit that the model never saw (haemoglobin: mmol/l); missing a value that the training rows had (age)"
+    )

@@ -196,7 +196,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
             samples["split"] = self._earlier_splits(samples, read_splits(self.splits))
         samples["split"] = assign_splits(samples, self.shares, self.split_seed, self.by_patient, self.folds, self.fold)
         if inputs.classes:
-            self._refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
+            self.refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
         return samples
 
     def _earlier_splits(self, samples: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
@@ -263,12 +263,12 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         elif not purpose.needs_labels:
             samples["split"] = ""
         else:
-            self._refuse_seen(samples, provenance)
+            self.refuse_seen(samples, provenance)
             local = self.local_patients
             samples["split"] = local_split(samples, local, self.split_seed, train=False) if local else "test"
         return samples
 
-    def _refuse_seen(self, samples: pd.DataFrame, provenance: Provenance | None) -> None:
+    def refuse_seen(self, samples: pd.DataFrame, provenance: Provenance | None) -> None:
         if provenance is None:
             self.caveats.append("This shared checkpoint keeps no record of its data, so overlap was not checked.")
             return

@@ -12,6 +12,8 @@ from giemsa.errors import UserError, format_list
 from giemsa.files import unescape_formulas
 from giemsa.spelling import normalise_value, patient_key
 
+_FEWEST_CHANGES = 6
+
 
 def read_splits(path: Path) -> pd.DataFrame:
     """A run's splits.csv, which a spreadsheet may have saved since. A column that it lacks is empty."""
@@ -42,10 +44,33 @@ def match_earlier(samples: pd.DataFrame, earlier: pd.DataFrame, ids_are_position
     patients = samples["patient"].map(patient_key).to_numpy(), earlier["patient"].map(patient_key).to_numpy()[by_id]
     moved = ((by_content >= 0) & (by_content != by_id)).any() or ((by_id >= 0) & (patients[0] != patients[1])).any()
     unverifiable = (by_content < 0).all() and len(samples) != len(earlier)
+    if ids_are_positions and (by_content >= 0).mean() < 0.5 and not samples["patient"].ne("").all():
+        unverifiable |= not _labels_show_same_order(samples["label"], earlier["label"].reindex(by_id, fill_value=""))
     if ids_are_positions and (moved or unverifiable):
+        if samples["patient"].eq("").all():
+            _refuse_if_most_are_lost(earlier, by_content)
         by_id[:] = -1
     position = np.where(by_content >= 0, by_content, by_id)
     return earlier[["label", "split"]].reindex(position, fill_value="").set_axis(samples.index)
+
+
+def _labels_show_same_order(labels: pd.Series, earlier_labels: pd.Series) -> bool:
+    """Whether far fewer labels differ than would if each row had moved by one. A list without labels is trusted."""
+    if earlier_labels.eq("").all():
+        return True
+    changed = changed_labels(labels, earlier_labels.set_axis(labels.index)).sum()
+    if_moved = (labels != labels.shift(fill_value=labels.iloc[0])).sum()
+    # Labels that are sorted stay in place when the rows of each class are sorted anew.
+    return bool(if_moved >= _FEWEST_CHANGES and changed <= if_moved / 3)
+
+
+def _refuse_if_most_are_lost(earlier: pd.DataFrame, by_content: np.ndarray) -> None:
+    if (found := int((by_content >= 0).sum())) < len(earlier) / 2:
+        raise UserError(
+            f"{f'Only {found:,} of the' if found else 'None of the test'} samples in --data.splits can be found in "
+            "this table: the values differ, and the labels do not show that the rows are in the same order. Give the "
+            "table with that run's columns and values, or in that run's order, or leave out --data.splits."
+        )
 
 
 def kept_splits(samples: pd.DataFrame, matched: pd.Series, earlier: pd.DataFrame, by_patient: bool) -> pd.Series:

@@ -16,6 +16,8 @@ class Reason(StrEnum):
     UNLIKE = "unlike the training data"
     OUT_OF_RANGE = "far outside the training range"
     UNSEEN_CATEGORY = "of a category that the model never saw"
+    UNSEEN_UNIT = "in a unit that the model never saw"
+    INCOMPLETE = "missing a value that the training rows had"
     NOT_A_CELL = "not a single cell"
     NOT_A_FIELD = "not a microscope field"
 

@@ -35,12 +35,15 @@ class Provenance:
     holds_typed_ids: bool = False
     # Tells this training from any other that used the same folder.
     run_id: str = ""
+    # What else the patients were known by, from the samples' optional column `aliases`. Format 1 has none.
+    seen_aliases: list[str] = field(default_factory=list)
 
     def after_learning_from(
         self, samples: pd.DataFrame, signatures: Tensor | None, data_path: str | None
     ) -> "Provenance":
         seen, test = samples[samples["split"] != "test"], samples[samples["split"] == "test"]
         patients = {self._hash(patient_key(patient)) for patient in set(seen["patient"]) - {""}}
+        aliases = {alias for line in seen.get("aliases", ()) for alias in line.splitlines() if alias}
         known = [part for part in (self.signatures, signatures) if part is not None]
         return Provenance(
             self.salt,
@@ -52,6 +55,7 @@ class Provenance:
             sorted(self._label_hashes(test)),
             self.holds_typed_ids,
             secrets.token_hex(8),
+            sorted({*self.seen_aliases, *map(self._hash, aliases)}),
         )
 
     def saw_patient(self, samples: pd.DataFrame) -> np.ndarray:
@@ -62,6 +66,9 @@ class Provenance:
             if any(self._hash(spelling) in seen for spelling in self._spellings(patient))
         ]
         return samples["patient"].isin(known).to_numpy()
+
+    def saw_alias(self, aliases: pd.Series) -> np.ndarray:
+        return self._hashes(aliases).isin(self.seen_aliases).to_numpy()
 
     def saw_content(self, samples: pd.DataFrame) -> np.ndarray:
         return self._hashes(samples["digest"]).isin(self.seen_contents).to_numpy()

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -12,23 +11,24 @@ import torch
 
 from giemsa.batches import TableBatch
 from giemsa.datamodules.base import SampleDataModule
-from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.sheets import find_column, read_sheet
 from giemsa.datamodules.split_names import named_splits
 from giemsa.datamodules.splits import linked_groups, stratified_group_split
 from giemsa.datamodules.tables import columns as table_columns
 from giemsa.datamodules.tables import copies as table_copies
 from giemsa.datamodules.tables import ranges as table_ranges
-from giemsa.datamodules.tables.checks import refuse_giveaways
+from giemsa.datamodules.tables import shifts
 from giemsa.datamodules.tables.description import describe_columns
-from giemsa.datamodules.tables.missing import MissingCodes, blank_missing, codes_by_column
-from giemsa.datamodules.tables.values import flag, folded, table_decimal_mark, values_of
-from giemsa.datamodules.tables.visits import find_patient_marks
+from giemsa.datamodules.tables.features import Features, TrainingTable, read_features
+from giemsa.datamodules.tables.missing import MissingCodes, blank_missing
+from giemsa.datamodules.tables.overlap import altered_copies, refuse_known_ids
+from giemsa.datamodules.tables.people import later_people
+from giemsa.datamodules.tables.pressures import pressure_columns, with_pressures_parted
+from giemsa.datamodules.tables.values import table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import Inputs, Purpose, TableInputs, TableTrainingData
 from giemsa.runs.provenance import Provenance
 from giemsa.schema import Column
-from giemsa.spelling import patient_key
 
 
 class ClinicalTable(SampleDataModule[TableInputs]):
@@ -74,11 +74,16 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         }
         self.columns: list[Column] = []
         self.values = np.empty((0, 0))
-        # For each row, its unseen categories and its values outside the training range, as "column: value".
+        # For each row, the columns and values for which it is referred.
         self.unseen: list[str] = []
         self.out_of_range: list[str] = []
+        self.unseen_units: list[str] = []
+        self.incomplete: list[str] = []
         self.rows_are_distinctive = True
-        self._sheet_rows = pd.Index([])
+        self._features: Features
+        self._aliases: np.ndarray | str = ""
+        # The columns that may hold ids, and those of them that do.
+        self._id_cells, self._naming = pd.DataFrame(), set[str]()
         # Training rows of a trained model, which show how often people agree by chance.
         self._background: np.ndarray | None = None
 
@@ -97,8 +102,12 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         training = self.values[self.rows("train")] if purpose.learns else self._background
         if training is not None and not any(column.bounds for column in self.columns):
             self.columns = [table_ranges.with_bounds(*pair) for pair in zip(self.columns, training.T, strict=True)]
-        self.out_of_range, remarks = table_ranges.find_out_of_range(self.columns, self.values, self._sheet_rows)
-        (self.notes if purpose.learns or self.own_split else self.caveats).extend(remarks)
+        if training is not None:
+            self.columns = [shifts.with_missing_share(*pair) for pair in zip(self.columns, training.T, strict=True)]
+        self.out_of_range, on_ranges = table_ranges.find_out_of_range(self.columns, self.values, self._features.rows)
+        self.incomplete, on_gaps = shifts.find_incomplete(self.columns, self._features)
+        self.unseen_units, on_units = shifts.find_unseen_units(self.columns, self._features, training)
+        (self.notes if purpose.learns or self.own_split else self.caveats).extend([*on_ranges, *on_gaps, *on_units])
 
     def read(self, inputs: TableInputs, purpose: Purpose) -> pd.DataFrame:
         sheet, fitting = read_sheet(self.locate()), purpose.learns
@@ -106,7 +115,7 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         target = table_columns.target_column(sheet, self.target, required=purpose.needs_labels)
         patient = table_columns.patient_column(sheet, self.patient_column, required=fitting)
         split = find_column(sheet, "split")
-        sheet, self._sheet_rows = blank_missing(sheet, self.missing, spared={target, patient}), sheet.index
+        sheet = blank_missing(sheet, self.missing, spared={target, patient})
         self._background = inputs.background
         samples = pd.DataFrame(
             {
@@ -118,18 +127,31 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         )
         others = [name for name in sheet if name not in (target, patient, split)]
         if fitting:
+            assert target is not None
             self.target = target
-            patient, groups, people = self._learn_columns(sheet, others, patient, samples, mark)
-            samples["copies"] = self._link_copies(groups, people, samples)
+            table = TrainingTable(sheet, others, mark, self.named, self.missing)
+            samples = table.learn(samples, target, patient, is_chosen=self.patient_column is not None)
+            self._features, self._aliases, people = table.features, table.aliases, table.people
+            self.notes += table.notes
+            self.caveats += table.caveats
+            self.rows_are_distinctive = table_copies.are_distinctive(table.features.values)
         else:
-            self.columns, self.rows_are_distinctive = list(inputs.columns), inputs.rows_are_distinctive
-            self._read_values(sheet, mark, report=not self.own_split)
-            used = {find_column(sheet, column.name) for column in self.columns}
-            unused = [name for name in others if name not in used]
-            patient = patient or table_columns.later_patient_column(sheet, unused, target, inputs.provenance)
-        if patient:
-            samples["patient"] = _patients_in(sheet[patient])
-        return samples.assign(digest=self._digests(samples["id"]))
+            parted = pressure_columns(sheet, others, inputs.columns)
+            sheet = with_pressures_parted(sheet, parted, self.missing)
+            self._features = read_features(sheet, list(inputs.columns), mark)
+            self.caveats += [] if self.own_split else self._features.remarks
+            self.rows_are_distinctive = inputs.rows_are_distinctive
+            used = {*parted, *(find_column(sheet, column.name) for column in inputs.columns)}
+            unused, is_chosen = [name for name in others if name not in used], self.patient_column is not None
+            people = later_people(sheet, unused, target, patient, is_chosen, inputs.provenance)
+        self.columns, self.values, self.unseen = self._features.columns, self._features.values, self._features.unseen
+        self._id_cells, self._naming = people.cells, people.naming
+        if purpose.needs_labels and people.column and (unnamed := int(people.patients.eq("").sum())):
+            self.caveats.append(
+                f"Column '{people.column}' names no patient in {unnamed:,} rows. Each counts as its own patient, so "
+                "the scores may be too high and their intervals too narrow."
+            )
+        return samples.assign(patient=people.patients.to_numpy(), digest=self._digests(samples["id"]))
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
         """A hash of each row's values, and one of those that mark its patient."""
@@ -138,16 +160,26 @@ class ClinicalTable(SampleDataModule[TableInputs]):
 
     def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
         values = self.values[samples.index]
-        reference = self._background
-        if reference is None or reference.shape[1] != values.shape[1]:
-            reference = self.values
+        reference, altered = self.values, np.zeros(len(samples), dtype=bool)
+        if self._background is not None and self._background.shape[1] == values.shape[1]:
+            reference, altered = self._background, altered_copies(values, self._background)
         if provenance.signatures is None:
-            return self._copies_in_format_1(samples, provenance, reference)
-        seen, marks = provenance.signatures.numpy(), self._patient_marks()
-        copies = table_copies.copies_among(values, seen[:, 0], reference)
-        if marks:
-            copies |= table_copies.copies_among(values[:, marks], np.unique(seen[:, 1]), reference[:, marks])
-        return copies
+            copies = self._copies_in_format_1(samples, provenance, reference)
+        else:
+            copies = self._copies_by_signature(values, provenance.signatures.numpy(), reference)
+        # Only the stored training rows can be found when they are altered, so removing those would leave the rest.
+        if (altered & ~copies).any() and len(reference) < len(provenance.seen_contents):
+            raise UserError(
+                f"The model was trained or tuned on at least {altered.sum():,} of these rows "
+                f"({format_list(samples['id'][altered], 3)}), with some values changed since. Not all such rows can "
+                "be listed. Give a table that holds none of the training table's patients."
+            )
+        return copies | altered
+
+    def refuse_seen(self, samples: pd.DataFrame, provenance: Provenance | None) -> None:
+        super().refuse_seen(samples, provenance)
+        if provenance is not None:
+            self.caveats += refuse_known_ids(self._id_cells.iloc[samples.index], self._naming, provenance)
 
     def describe(self) -> list[str]:
         features = format_list((column.name for column in self.columns), 25)
@@ -168,7 +200,7 @@ class ClinicalTable(SampleDataModule[TableInputs]):
 
     def training_data(self) -> TableTrainingData:
         return TableTrainingData(
-            **vars(super().training_data()),
+            **vars(super().training_data()) | {"samples": self.samples.assign(aliases=self._aliases)},
             columns=tuple(self.columns),
             rows_are_distinctive=self.rows_are_distinctive,
             values=self.values,
@@ -187,97 +219,14 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             )
         return fold_of
 
-    def _learn_columns(
-        self, sheet: pd.DataFrame, names: list[str], given_patient: str | None, samples: pd.DataFrame, mark: str | None
-    ) -> tuple[str | None, np.ndarray, np.ndarray]:
-        """Choose, read and vet the features.
-
-        Returns the patient column, and the sets of rows that are one person's: without that column, and with it.
-        """
-        codes = codes_by_column(sheet, self.missing)
-        named = table_columns.named_columns(sheet, {**self.named, "missing": list(codes)})
-        candidates = [name for name in names if name not in named["keep"]]
-        patient, found = table_columns.training_identifiers(
-            sheet, candidates, named["drop"], self.target, given_patient
-        )
-        if patient != given_patient:
-            self.notes.append(
-                f"Column '{patient}' behaves like a patient's id, so it keeps rows together and is not learned from. "
-                f"If it is none, give {flag('keep', [patient])}."
-            )
-        self.notes += [
-            f"Column '{name}' is not learned from: {reason}."
-            + " Rows that share it stay on one side of every split." * (name in found.grouping)
-            for name, reason in found.reasons.items()
-            if name not in named["drop"] or name in found.grouping
-        ]
-        features = [name for name in names if name not in {patient, *found.reasons, *named["drop"]}]
-        self.columns = table_columns.feature_columns(sheet, features, named["categorical"])
-        self._read_values(sheet, mark, report=False)
-        table_ranges.refuse_missing_codes(self.columns, self.values, codes)
-        for column, values in zip(self.columns, self.values.T, strict=True):
-            if column.name not in named["keep"]:
-                table_ranges.refuse_two_scales(column, values, sheet.index)
-
-        links = [pd.Series(_patients_in(sheet[name])) for name in filter(None, (patient, *found.grouping))]
-        keys = [link.map({cell: patient_key(cell) for cell in set(link)}).to_numpy() for link in links]
-        if not keys or pd.Series(keys[0]).is_unique or (keys[0] == "").any():
-            keys += self._patients_without_ids(samples)
-        people = table_copies.link_rows(len(sheet), keys)
-        self._hide_rare_levels(sheet, mark, people, spared=named["keep"] | named["categorical"])
-        refuse_giveaways(self.columns, self.values, samples["label"].to_numpy(), str(self.target), self.named["keep"])
-        return patient, table_copies.link_rows(len(sheet), keys[1:] if patient else keys), people
-
-    def _patients_without_ids(self, samples: pd.DataFrame) -> list[np.ndarray]:
-        is_number = [column.kind == "number" for column in self.columns]
-        marks = find_patient_marks(self.values, is_number, samples["label"].to_numpy())
-        if not marks:
-            return []
-        self.columns = [replace(column, marks_patient=index in marks) for index, column in enumerate(self.columns)]
-        names = format_list((self.columns[index].name for index in marks), 10)
-        self.caveats.append(
-            f"Patients seem to have several rows, but no column names them. Rows that agree in {names} stay on one "
-            "side of every split, and the intervals may be too narrow. If you can, add a patient column."
-        )
-        return [table_copies.hash_rows(self.values[:, marks]).astype(str)]
-
     def _patient_marks(self) -> list[int]:
         return [index for index, column in enumerate(self.columns) if column.marks_patient]
 
-    def _hide_rare_levels(
-        self, sheet: pd.DataFrame, mark: str | None, people: np.ndarray, spared: set[str | None]
-    ) -> None:
-        common = [
-            column if column.name in spared else table_columns.without_rare_levels(column, values, people)
-            for column, values in zip(self.columns, self.values.T, strict=True)
-        ]
-        if changed := [before.name for before, after in zip(self.columns, common, strict=True) if before != after]:
-            self.notes.append(
-                f"In {format_list(changed)}, "
-                f"texts that fewer than {table_columns.FEWEST_IN_A_CATEGORY} patients have count "
-                "as missing, since they could identify someone. Their rows are marked for referral."
-            )
-            self.columns = [column for column in common if column.levels or column.kind != "category"]
-            table_columns.refuse_feature_count(len(self.columns))
-            self._read_values(sheet, mark, report=False)
-        table_columns.refuse_many_levels(self.columns)
-
-    def _link_copies(self, groups: np.ndarray, people: np.ndarray, samples: pd.DataFrame) -> np.ndarray:
-        """Join the groups that share a row's values."""
-        self.rows_are_distinctive = table_copies.are_distinctive(self.values)
-        hashes = table_copies.hash_rows(self.values)
-        together = table_copies.rows_to_keep_together(self.values, hashes, samples["label"].to_numpy())
-        if not self.rows_are_distinctive and table_copies.would_chain_patients(people, hashes, together):
-            together[:] = False
-        tested = (samples["split"] == "test").to_numpy()
-        if tested.any() and not tested.all() and not self.rows_are_distinctive:
-            # Twins by chance are no reason to refuse a ready-made split.
-            training = self.values[~tested]
-            if not table_copies.copies_among(self.values[tested], hashes[~tested], training).any():
-                together &= ~np.isin(hashes, hashes[tested])
-        if repeats := int(together.sum()) - len(set(hashes[together])):
-            self.notes.append(f"{repeats:,} rows repeat another row, and stay on its side of every split.")
-        return table_copies.link_rows(len(groups), [groups, np.where(together, hashes.astype(str), "")]).astype(str)
+    def _copies_by_signature(self, values: np.ndarray, seen: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        copies = table_copies.copies_among(values, seen[:, 0], reference)
+        if marks := self._patient_marks():
+            copies |= table_copies.copies_among(values[:, marks], np.unique(seen[:, 1]), reference[:, marks])
+        return copies
 
     def _copies_in_format_1(self, samples: pd.DataFrame, provenance: Provenance, reference: np.ndarray) -> np.ndarray:
         """A narrow table's digests match only in the same order, so the stored training rows stand in for them."""
@@ -289,33 +238,12 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             copies |= table_copies.copies_among(values, table_copies.hash_rows(reference), reference)
         return copies
 
-    def _read_values(self, sheet: pd.DataFrame, mark: str | None, report: bool) -> None:
-        if missing := [column.name for column in self.columns if find_column(sheet, column.name) is None]:
-            raise UserError(f"The table lacks columns that the model needs: {format_list(missing, 20)}.")
-        values, unseen = [], pd.Series("", index=sheet.index, dtype=object)
-        for column in self.columns:
-            column_values, strays = values_of(column, sheet[find_column(sheet, column.name)], mark)
-            values.append(column_values)
-            if len(strays):
-                unseen[strays.index] += f"{column.name}: " + strays + "; "
-            if len(strays) and report:
-                self.caveats.append(
-                    f"Column '{column.name}' holds categories that the model never saw "
-                    f"({format_list(strays.unique())}; "
-                    f"row {format_list(strays.index)}). They count as missing, and those rows are marked for referral."
-                )
-        self.values, self.unseen = np.column_stack(values), unseen.str.removesuffix("; ").tolist()
-
     def _digests(self, ids: pd.Series) -> list[str]:
         """What finds a row of the run's own split again. Where different people often agree, that takes its place."""
         contents = table_copies.row_bytes(self.values)
         if not self.rows_are_distinctive:
             contents = [content + number.encode() for content, number in zip(contents, ids, strict=True)]
         return [hashlib.sha256(content).hexdigest()[:32] for content in contents]
-
-
-def _patients_in(cells: pd.Series) -> np.ndarray:
-    return one_spelling(cells[folded(cells).index]).reindex(cells.index, fill_value="").to_numpy()
 
 
 class _OneBatch:

@@ -1,25 +1,21 @@
 """Which of a table's columns is the target, which names the patient, and which are learned from."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from giemsa.class_names import means_infected
 from giemsa.datamodules.labels import one_spelling
+from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.tables.identifiers import Identifiers, ask_if_patient, find_identifiers, numbers_rows
 from giemsa.datamodules.tables.values import flag, folded, infer_column, truth_of
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import Purpose
-from giemsa.runs.provenance import Provenance
 from giemsa.schema import Column
 
 MAX_FEATURES = 300
 MAX_CATEGORIES = 100
-# A text that fewer patients have may be a name, and the categories are stored in the shareable model.
-FEWEST_IN_A_CATEGORY = 3
 _USUAL_TARGETS = ("severe_maleria", "severe_malaria")
 _USUAL_PATIENT_COLUMNS = ("patient", "patient_id", "patientid", "patient_no", "patient_number", "subject_id", "mrn")
 
@@ -41,9 +37,18 @@ def patient_column(sheet: pd.DataFrame, name: str | None, required: bool) -> str
         )
     if column is None and name and required:
         raise UserError(f"The table has no column '{name}'. It has: {format_list(sheet.columns, 100)}.")
-    if column and required and len(blank := sheet.index.difference(folded(sheet[column]).index)):
-        raise UserError(f"Column '{column}' names no patient in row {format_list(blank)}. Fill it in.")
+    if column and required and len(blank := sheet[column][patients_in(sheet[column]) == ""]):
+        written = f", where it holds {format_list(map(repr, texts))}" if (texts := sorted(set(blank) - {""})) else ""
+        raise UserError(
+            f"Column '{column}' names no patient in row {format_list(blank.index)}{written}. "
+            "Fill it in, or remove those rows."
+        )
     return column
+
+
+def patients_in(cells: pd.Series) -> pd.Series:
+    """Each row's patient; empty where the cell names none."""
+    return without_placeholders(one_spelling(cells[folded(cells).index])).reindex(cells.index, fill_value="")
 
 
 def named_columns(sheet: pd.DataFrame, options: dict[str, list[str]]) -> dict[str, set[str | None]]:
@@ -56,39 +61,6 @@ def named_columns(sheet: pd.DataFrame, options: dict[str, list[str]]) -> dict[st
     return {option: {find_column(sheet, name) for name in names} for option, names in options.items()}
 
 
-def training_identifiers(
-    sheet: pd.DataFrame, candidates: list[str], dropped: set[str | None], target: str | None, patient: str | None
-) -> tuple[str | None, Identifiers]:
-    """The patient column, given or found, and the other identifiers. A dropped column may still name the patients."""
-    found = find_identifiers(sheet, candidates, target, patient)
-    if patient is None and found.grouping:
-        patient, *others = found.grouping
-        # Seen once for each patient, a height or a birth weight no longer looks like an id.
-        found = find_identifiers(sheet, [name for name in candidates if name != patient], target, patient)
-        found.grouping = [name for name in others if name in found.reasons]
-    elif doubtful := [name for name in found.doubtful if name not in dropped]:
-        raise ask_if_patient(doubtful[0])
-    return patient, found
-
-
-def later_patient_column(
-    sheet: pd.DataFrame, unused: list[str], target: str | None, provenance: Provenance | None
-) -> str | None:
-    """The patient column of a table for a trained model, among those that the model does not use."""
-    if not unused:
-        return None
-    found = find_identifiers(sheet, unused, target, None)
-    if found.grouping:
-        return found.grouping[0]
-    # With one visit each, the patients show only by being those of the training table.
-    seen = {
-        name: int(provenance.saw_patient(pd.DataFrame({"patient": sheet[name]})).sum())
-        for name in found.reasons
-        if provenance is not None and provenance.seen_patients and not numbers_rows(name)
-    }
-    return max(seen, key=seen.__getitem__) if any(seen.values()) else None
-
-
 def feature_columns(sheet: pd.DataFrame, names: list[str], categorical: set[str | None]) -> list[Column]:
     refuse_feature_count(len(names))
     return [infer_column(name, sheet[name], name in categorical) for name in names]
@@ -97,15 +69,6 @@ def feature_columns(sheet: pd.DataFrame, names: list[str], categorical: set[str 
 def refuse_feature_count(count: int) -> None:
     if not 0 < count <= MAX_FEATURES:
         raise UserError(f"The table has {count} columns to learn from; it needs 1 to {MAX_FEATURES}.")
-
-
-def without_rare_levels(column: Column, values: np.ndarray, people: np.ndarray) -> Column:
-    if column.kind != "category":
-        return column
-    patients = pd.Series(people).groupby(values).nunique()
-    return replace(
-        column, levels=[column.levels[int(index)] for index in patients.index[patients >= FEWEST_IN_A_CATEGORY]]
-    )
 
 
 def refuse_many_levels(columns: list[Column]) -> None:

@@ -38,6 +38,20 @@ def are_distinctive(values: np.ndarray) -> bool:
     return len(values) * _chance_of_equal_rows(values) * _DEPENDENCE_MARGIN < 0.1
 
 
+def find_copies(values: np.ndarray, people: np.ndarray, samples: pd.DataFrame) -> np.ndarray:
+    """For each row that must stay with its equals, a key that they share; an empty one for the others."""
+    hashes, distinctive = hash_rows(values), are_distinctive(values)
+    together = rows_to_keep_together(values, hashes, samples["label"].to_numpy())
+    if not distinctive and would_chain_patients(people, hashes, together):
+        together[:] = False
+    tested = (samples["split"] == "test").to_numpy()
+    # Twins by chance are no reason to refuse a ready-made split.
+    is_ready_made = tested.any() and not tested.all()
+    if is_ready_made and not distinctive and not copies_among(values[tested], hashes[~tested], values[~tested]).any():
+        together &= ~np.isin(hashes, hashes[tested])
+    return np.where(together, hashes.astype(str), "")
+
+
 def rows_to_keep_together(values: np.ndarray, hashes: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """The rows that have an equal row, and may be copies of it.
 

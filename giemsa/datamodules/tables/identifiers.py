@@ -1,7 +1,6 @@
 """Columns that name a person or a row, recognised by how their values behave. A usual header only adds to that."""
 
 import re
-import shlex
 import unicodedata
 from dataclasses import dataclass, field
 
@@ -9,9 +8,8 @@ import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.sheets import UNNAMED
-from giemsa.datamodules.tables.values import flag, folded, holds_dates, holds_numbers
+from giemsa.datamodules.tables.values import folded, holds_dates, holds_numbers
 from giemsa.datamodules.tables.visits import constant_within
-from giemsa.errors import UserError
 
 _ROW_HEADER = re.compile(r"index|idx|unnamed_(column_)?\d+|s_?n|s_?no|serial(_.*)?|#|no|nr|row(_.*)?")
 _ID_HEADER = re.compile(r"(.*_)?(ids?|uuid|mrn|identifier|identifiant)|id_.*|pid|subject|participant")
@@ -21,6 +19,7 @@ _PERSON_HEADER = re.compile(
     r"((_(of|du|de|do|del|la))?_(patient|paciente|mgonjwa|child|famille|complet[o]?))?"
     r"|(.*_)?((tele)?phone|mobile|tel|telefone?|telefono|e_?mail)(_(no|number))?"
 )
+_CONTACT_HEADER = re.compile(r".*(phone|mobile|tel|mail).*")
 _NUMBERED_HEADER = re.compile(r".*_(no|nr|num|number|#|code)|record|case|number|.*_name")
 _MEASUREMENT_HEADER = re.compile(
     r"(.*_)?(age|year|weight|height|count|density|parasit[a-z]*|platelets?|plt|wbc|rbc|income|g|kg|cm|ul)(_.*)?"
@@ -32,6 +31,9 @@ _MANY_VALUES = 20
 _FEW_ROWS = 12
 _DATE_WORDS = {"date", "datetime", "timestamp", "dob"}
 _DAYS_2000_TO_2036 = (36_526, 50_000)
+IS_IDENTIFIER = "it is an id, a name or free text"
+# Between the headers of a given name and a surname that are read as one column.
+NAME_JOINT = " + "
 
 
 @dataclass
@@ -42,6 +44,14 @@ class Identifiers:
     grouping: list[str] = field(default_factory=list)
     # The columns that may name patients, where the data does not settle it.
     doubtful: list[str] = field(default_factory=list)
+    # Each column's values, numbered in their order; -1 is missing.
+    codes: pd.DataFrame = field(default_factory=pd.DataFrame)
+    numeric: set[str] = field(default_factory=set)
+
+    @property
+    def naming(self) -> list[str]:
+        """The columns whose values may name a person."""
+        return [name for name, reason in self.reasons.items() if reason == IS_IDENTIFIER and not numbers_rows(name)]
 
 
 def find_identifiers(
@@ -53,46 +63,42 @@ def find_identifiers(
     # Copies of whole rows would make any measurement look like an id, even if the rows were numbered afterwards.
     repeating = [name for name in sheet if codes[name].duplicated().any()]
     originals = codes[~codes.duplicated(repeating if len(repeating) > 3 else None)]
-    found, ranks = Identifiers(), {}
+    found, ranks = Identifiers(codes=codes, numeric=numeric), {}
     for name in candidates:
-        header, text = _header_words(name), texts[name]
+        header, text = header_words(name), texts[name]
         distinct = text.nunique()
         if text.empty:
             found.reasons[name] = "it is empty"
-        # By header too, since a spreadsheet may save a date as a count of days.
-        elif holds_dates(text.head(500)) or (distinct > 2 and _DATE_WORDS & set(header.split("_"))):
+        elif holds_dates(text.head(500)) or (distinct > 2 and _is_headed_as_dates(header, text.head(500))):
             found.reasons[name] = "it holds dates"
         elif distinct > 2:
             behaviour = _Behaviour(name, text, originals if name in repeating else codes, numeric, patient)
             is_identifier, groups_rows = behaviour.judge(target)
             if is_identifier:
-                found.reasons[name] = "it is an id, a name or free text"
+                found.reasons[name] = IS_IDENTIFIER
             elif _counts_days(header, text):
                 found.reasons[name] = "it seems to hold dates, as counts of days"
             if groups_rows:
-                ranks[name] = (len(text) == len(sheet), not _PERSON_HEADER.fullmatch(header), distinct)
+                ranks[name] = (len(text) == len(sheet), not _names_people(name), distinct)
             elif groups_rows is None:
                 found.doubtful.append(name)
     found.grouping = sorted(ranks, key=ranks.__getitem__, reverse=True)
     return found
 
 
-def ask_if_patient(name: str) -> UserError:
-    return UserError(
-        f"Column '{name}' looks like an id and repeats. If it is the patient, give --data.patient_column "
-        f"{shlex.quote(name)}; if not, give {flag('drop', [name])}, or {flag('keep', [name])} to learn from it."
-    )
+def holds_contacts(name: str) -> bool:
+    return bool(_CONTACT_HEADER.fullmatch(header_words(name)))
 
 
 def numbers_rows(name: str) -> bool:
-    return bool(_ROW_HEADER.fullmatch(_header_words(name)))
+    return bool(_ROW_HEADER.fullmatch(header_words(name)))
 
 
 class _Behaviour:
     """How one column's values fall on the rows, and on the patients if those are known."""
 
     def __init__(self, name: str, text: pd.Series, codes: pd.DataFrame, numeric: set[str], patient: str | None) -> None:
-        self.name, self.header, self.is_numeric, self.numeric = name, _header_words(name), name in numeric, numeric
+        self.name, self.header, self.is_numeric, self.numeric = name, header_words(name), name in numeric, numeric
         self.knows_patients, self.repeats = patient is not None, not text.is_unique
         self.codes = codes[codes[name] >= 0]
         if patient is not None:
@@ -105,7 +111,8 @@ class _Behaviour:
         named = (
             self.name.startswith(UNNAMED)
             or numbers_rows(self.name)
-            or any(pattern.fullmatch(self.header) for pattern in (_ID_HEADER, _PERSON_HEADER))
+            or _names_people(self.name)
+            or bool(_ID_HEADER.fullmatch(self.header))
         )
         written_like_id = self._is_written_like_an_id()
         if self.is_numeric and not (named or written_like_id) and not self._could_be_numeric_id():
@@ -122,6 +129,10 @@ class _Behaviour:
             # Such as a household's phone, or the true patient beside a visit's number.
             return like_id or free_text, like_id and target in constant
         small_groups = self.sizes.mean() <= _FEW_ROWS
+        # Namesakes share a sex or a village too, but not an age or a diagnosis.
+        may_be_namesakes = _names_people(self.name) and (not small_groups or NAME_JOINT in self.name)
+        if may_be_namesakes and target not in constant and self.numeric.isdisjoint(constant):
+            return True, None
         # One column that stays the same may be a village's district. The target as well, and it is a patient.
         settled = (target in constant and len(constant) > 1) or (
             (target in constant or len(constant) > 1) and (small_groups or many)
@@ -196,13 +207,25 @@ def _without_zero_decimals(text: pd.Series) -> pd.Series:
     return text.str.removesuffix(".0") if all(cell.endswith(".0") for cell in text) else text
 
 
+def _names_people(name: str) -> bool:
+    return any(_PERSON_HEADER.fullmatch(header_words(part)) for part in name.split(NAME_JOINT))
+
+
+def _is_headed_as_dates(header: str, text: pd.Series) -> bool:
+    """A program may save a date as a count of days. A small number is a duration, and a word is an answer."""
+    if _DATE_WORDS.isdisjoint(header.split("_")):
+        return False
+    is_small = pd.to_numeric(text.str.replace(",", "."), errors="coerce").abs() < 1000
+    return bool((text.str.contains(r"\d") & ~is_small).mean() > 0.5)
+
+
 def _counts_days(header: str, text: pd.Series) -> bool:
     """Whether the numbers are recent dates, as a spreadsheet counts them."""
     days = pd.to_numeric(text.head(500), errors="coerce")
     return bool(days.between(*_DAYS_2000_TO_2036).all() and not _MEASUREMENT_HEADER.fullmatch(header))
 
 
-def _header_words(name: str) -> str:
+def header_words(name: str) -> str:
     """A header's words in lower case, without accents, joined by underscores."""
     parted = re.sub(r"(?<=[a-z])(?=I[Dd]s?\b|N(o|r|umber|ame)\b)", "_", name)
     unaccented = "".join(sign for sign in unicodedata.normalize("NFKD", parted) if not unicodedata.combining(sign))

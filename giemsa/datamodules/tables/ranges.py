@@ -1,21 +1,19 @@
 """Which numbers are plausible in a column: its range, codes for "missing", and numbers in two units."""
 
 import math
-import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.tables.missing import Code
-from giemsa.datamodules.tables.values import flag
+from giemsa.datamodules.tables.values import USUAL_CODE, flag
 from giemsa.errors import UserError, format_list
 from giemsa.schema import Column
 
 _MOST_CODES = 5
 # A value on this many rows describes no single patient.
 _COMMON = 5
-_USUAL_CODE = re.compile(r"-?(9+(\.9+)?|9+[78]|8{2,}|7{2,})|-1")
 
 
 def with_bounds(column: Column, values: np.ndarray) -> Column:
@@ -87,7 +85,7 @@ def likely_missing_codes(values: np.ndarray) -> list[Code]:
     # Codes lie at the ends, or are all nines. Several may hide each other, so each is set against the rest.
     ends = {*range(min(4, len(distinct))), *range(max(0, len(distinct) - 4), len(distinct))}
     nines = {int(place) for place in np.flatnonzero(np.isin(distinct, [999, 9999, 99999, 999999]))}
-    usual = {place for place in ends | nines if _USUAL_CODE.fullmatch(f"{distinct[place]:.10g}")}
+    usual = {place for place in ends | nines if USUAL_CODE.fullmatch(f"{distinct[place]:.10g}")}
     codes: list[Code] = []
     for place in sorted(usual | {0, len(distinct) - 1}):
         others = np.ones(len(distinct), dtype=bool)
@@ -116,6 +114,10 @@ def refuse_two_scales(column: Column, values: np.ndarray, rows: pd.Index) -> Non
         return
     lower, upper = (values > 0) & (values < distinct[cut]), values >= distinct[cut]
     small, large = np.median(values[lower]), np.median(values[upper])
+    # A few very low values, such as the platelets of severe malaria, are far from the rest only as ratios.
+    gap = distinct[cut] - distinct[cut - 1]
+    if lower.sum() < 0.1 * upper.sum() and large < 25 * small and gap < 0.3 * np.ptp(distinct[cut:]):
+        return
     fahrenheit = 30 < small < 45 and abs(large - (1.8 * small + 32)) < 8
     if fahrenheit or any(0.75 < large / small / factor < 1.33 for factor in (10, 18, 88.4, 100, 1000, 10**6)):
         first, second = lower.argmax(), upper.argmax()

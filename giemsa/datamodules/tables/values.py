@@ -13,11 +13,11 @@ import yaml
 from giemsa.datamodules.labels import one_spelling
 from giemsa.errors import UserError, format_list
 from giemsa.schema import Column
-from giemsa.spelling import normalise_value
+from giemsa.spelling import MISSING_MARKS, normalise_value
 
 # A rare other word among yes and no is a slip; a common one, such as "unknown", is a third answer.
 _MOSTLY = 0.97
-_MISSING = {"", "na", "n/a", "nan", "null", "?", "-", "--", "#n/a", "#null!", "<na>"}
+USUAL_CODE = re.compile(r"-?(9+(\.9+)?|9+[78]|8{2,}|7{2,})|-1")
 _TRUTH = {
     **dict.fromkeys(("yes", "y", "true", "t", "positive", "pos", "present", "+", "+ve"), 1.0),
     **dict.fromkeys(("no", "n", "false", "f", "negative", "neg", "absent", "-", "-ve"), 0.0),
@@ -55,7 +55,7 @@ def folded(cells: pd.Series, levels: Sequence[str] = ()) -> pd.Series:
     codes, distinct = pd.factorize(cells.to_numpy(dtype=object))
     words = np.array([_fold(cell) for cell in distinct], dtype=object)
     signs = "-" in levels if levels else any(set(cell) == {"+"} for cell in words)
-    filled = np.array([cell not in _MISSING or (signs and cell == "-") for cell in words], dtype=bool)[codes]
+    filled = np.array([cell not in MISSING_MARKS or (signs and cell == "-") for cell in words], dtype=bool)[codes]
     return pd.Series(words[codes[filled]], index=cells.index[filled], dtype=object)
 
 
@@ -85,6 +85,10 @@ def infer_column(name: str, cells: pd.Series, categorical: bool = False) -> Colu
     text = folded(cells)
     distinct = set(text)
     if not categorical:
+        # A 9 among yes and no is no third answer: `values_of` asks about it.
+        words = {cell for cell in distinct if not USUAL_CODE.fullmatch(cell)}
+        if words != distinct and any(_are_both_answers(words, answers) for answers in (_TRUTH, _SEX)):
+            text, distinct = text[text.isin(words)], words
         # F by itself may be false.
         if distinct & (_SEX.keys() - {"f"}) and _which(text, lambda cell: cell in _SEX).mean() >= _MOSTLY:
             return Column(name, "binary", _SEXES)
@@ -97,8 +101,12 @@ def infer_column(name: str, cells: pd.Series, categorical: bool = False) -> Colu
         quantities = [quantity for cell in distinct if (quantity := _quantity(cell))]
         # Limits alone, such as <5 and >15, are bands.
         if numeric.mean() >= 0.5 and not all(quantity.is_limit for quantity in quantities):
-            return Column(name, "number", unit=_usual_unit(text))
+            return Column(name, "number", unit=usual_unit(text))
     return Column(name, "category", sorted(set(one_spelling(cells[text.index])), key=normalise_value))
+
+
+def _are_both_answers(words: set[str], answers: dict[str, float]) -> bool:
+    return {answers.get(word) for word in words} == {0.0, 1.0}
 
 
 def _binary_levels(name: str, distinct: set[str]) -> list[str]:
@@ -131,6 +139,13 @@ def values_of(column: Column, cells: pd.Series, decimal_mark: str | None) -> tup
     if len(strays) and column.kind != "category":
         _refuse(column, strays)
     return values.astype(float).reindex(cells.index).to_numpy(), strays
+
+
+def decimals_of(numbers: np.ndarray) -> int:
+    """How many decimals nearly all of the numbers are written with, up to 6."""
+    known = numbers[~np.isnan(numbers)]
+    rounded = ((np.abs(known.round(decimals) - known) > 1e-9).sum() <= 0.05 * len(known) for decimals in range(6))
+    return next((decimals for decimals, fits in enumerate(rounded) if fits), 6)
 
 
 def table_decimal_mark(sheet: pd.DataFrame) -> Literal[".", ","] | None:
@@ -167,13 +182,17 @@ def _units(text: pd.Series) -> pd.Series:
     return text.map({cell: quantity.unit for cell in set(text) if (quantity := _quantity(cell))})
 
 
-def _usual_unit(text: pd.Series) -> str:
+def usual_unit(text: pd.Series) -> str:
     counts = _units(text).value_counts()
     return str(counts.drop("", errors="ignore").idxmax()) if set(counts.index) - {""} else ""
 
 
+def names_unit(header: str, unit: str) -> bool:
+    return unit in re.split(r"[\s_()\[\],]", normalise_value(header))
+
+
 def _refuse_mixed_units(column: Column, cells: pd.Series, text: pd.Series, values: pd.Series) -> None:
-    usual = _usual_unit(text)
+    usual = usual_unit(text)
     if not usual:
         return
     units = _units(text).dropna()
@@ -186,11 +205,7 @@ def _refuse_mixed_units(column: Column, cells: pd.Series, text: pd.Series, value
     others = units.index[~units.isin([usual, ""])]
     if others.empty and len(bare):
         # People write out the exception, such as "6 months" among ages in years.
-        exception = len(marked) < len(bare) and usual not in (
-            "%",
-            "c",
-            *re.split(r"[\s_()\[\],]", normalise_value(column.name)),
-        )
+        exception = len(marked) < len(bare) and usual not in ("%", "c") and not names_unit(column.name, usual)
         low, high = values[marked].min(), values[marked].max()
         if exception or not low - abs(low) / 2 <= values[bare].median() <= high + abs(high) / 2:
             others = bare
@@ -238,8 +253,10 @@ def _numbers(name: str, text: pd.Series, table_mark: str | None) -> dict[str, fl
 def _refuse(column: Column, strays: pd.Series) -> NoReturn:
     expected = "a number" if column.kind == "number" else " or ".join(reversed(column.levels)) + " (1 or 0)"
     others = f" So do rows {format_list(strays.index[1:])}." if len(strays) > 1 else ""
+    # In another column, the same number may be real.
+    codes = {column.name: [int(strays.iloc[0])]} if strays.iloc[0].isdecimal() else [strays.iloc[0]]
     raise UserError(
         f"Row {strays.index[0]}, column '{column.name}' holds '{strays.iloc[0]}', where {expected} is expected."
-        f"{others} Correct it, or if it means that the value is missing, give {flag('missing', [strays.iloc[0]])}. "
+        f"{others} Correct it, or if it means that the value is missing, give {flag('missing', codes)}. "
         f"For a column of categories, train with {flag('categorical', [column.name])}."
     )

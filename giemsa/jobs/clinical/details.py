@@ -20,7 +20,12 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     if any(data.unseen):
         predictions["unseen"] = np.array(data.unseen, dtype=object)[predictions.index]
         refer(predictions, Reason.UNSEEN_CATEGORY, predictions["unseen"].to_numpy())
-    refer(predictions, Reason.OUT_OF_RANGE, np.array(data.out_of_range, dtype=object)[predictions.index])
+    for reason, details in (
+        (Reason.OUT_OF_RANGE, data.out_of_range),
+        (Reason.UNSEEN_UNIT, data.unseen_units),
+        (Reason.INCOMPLETE, data.incomplete),
+    ):
+        refer(predictions, reason, np.array(details, dtype=object)[predictions.index])
     if not evaluated.purpose.needs_labels:
         return
     test = predictions[predictions["split"] == "test"]

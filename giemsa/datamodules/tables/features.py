@@ -1,0 +1,209 @@
+"""Choosing, reading and vetting the columns that a model learns from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from giemsa.datamodules.sheets import find_column
+from giemsa.datamodules.tables import columns as table_columns
+from giemsa.datamodules.tables.checks import refuse_giveaways
+from giemsa.datamodules.tables.copies import find_copies, hash_rows, link_rows
+from giemsa.datamodules.tables.interpolation import refuse_interpolated_rows
+from giemsa.datamodules.tables.joined import ONE_HOT_SUFFIX, with_columns_joined
+from giemsa.datamodules.tables.levels import FEWEST_IN_A_CATEGORY, may_hold_names, without_personal_levels
+from giemsa.datamodules.tables.missing import MissingCodes, codes_by_column
+from giemsa.datamodules.tables.overlap import aliases_of
+from giemsa.datamodules.tables.people import People, keys_of, training_people
+from giemsa.datamodules.tables.pressures import parts_of, pressure_columns, with_pressures_parted
+from giemsa.datamodules.tables.ranges import refuse_missing_codes, refuse_two_scales
+from giemsa.datamodules.tables.values import flag, folded, usual_unit, values_of
+from giemsa.datamodules.tables.visits import find_patient_marks
+from giemsa.errors import UserError, format_list
+from giemsa.schema import Column
+from giemsa.spelling import normalise_name
+
+
+@dataclass
+class Features:
+    columns: list[Column]
+    values: np.ndarray
+    # The row numbers that a spreadsheet shows.
+    rows: pd.Index
+    # Which cells are empty, as opposed to holding an unseen category.
+    blank: np.ndarray
+    # The unit that this table writes in each column.
+    units: list[str]
+    # For each row, its unseen categories as "column: value"; and a sentence on each column that has any.
+    unseen: list[str]
+    remarks: list[str]
+
+
+def read_features(sheet: pd.DataFrame, columns: list[Column], decimal_mark: str | None) -> Features:
+    headers = [find_column(sheet, column.name) for column in columns]
+    if missing := [column.name for column, header in zip(columns, headers, strict=True) if header is None]:
+        raise UserError(f"The table lacks columns that the model needs: {format_list(missing, 20)}.")
+    values, blank, units, remarks = [], [], [], []
+    unseen = pd.Series("", index=sheet.index, dtype=object)
+    for column, header in zip(columns, headers, strict=True):
+        column_values, strays = values_of(column, sheet[header], decimal_mark)
+        values.append(column_values)
+        blank.append(np.isnan(column_values) & ~sheet.index.isin(strays.index))
+        units.append(usual_unit(folded(sheet[header].drop_duplicates())) if column.kind == "number" else "")
+        if len(strays):
+            unseen[strays.index] += f"{column.name}: " + strays + "; "
+            remarks.append(
+                f"Column '{column.name}' holds categories that the model never saw ({format_list(strays.unique())}; "
+                f"row {format_list(strays.index)}). They count as missing, and those rows are marked for referral."
+            )
+    details = unseen.str.removesuffix("; ").tolist()
+    return Features(columns, np.column_stack(values), sheet.index, np.column_stack(blank), units, details, remarks)
+
+
+class TrainingTable:
+    """A table on its way to `fit`. `names` are its columns but the target, the patient and the split."""
+
+    def __init__(
+        self,
+        sheet: pd.DataFrame,
+        names: list[str],
+        decimal_mark: str | None,
+        options: dict[str, list[str]],
+        missing: MissingCodes,
+    ) -> None:
+        as_text = set(map(normalise_name, options["drop"] + options["categorical"]))
+        parted = pressure_columns(sheet, [name for name in names if normalise_name(name) not in as_text])
+        self.sheet, self.decimal_mark = with_pressures_parted(sheet, parted, missing), decimal_mark
+        self.names = [part for name in names for part in (parts_of(name) if name in parted else [name])]
+        kept = set(map(normalise_name, options["keep"]))
+        # Identifiers are looked for where several columns of one name are a single one.
+        self.joined, self.members = with_columns_joined(
+            self.sheet.drop(columns=parted), [name for name in self.names if normalise_name(name) not in kept]
+        )
+        headers = pd.DataFrame(columns=[*self.sheet, *self.members])
+        self.codes = codes_by_column(headers, missing)
+        self.named = table_columns.named_columns(headers, {**options, "missing": list(self.codes)})
+        self.named["keep"] |= {part for name in parted if name in self.named["keep"] for part in parts_of(name)}
+        self.notes: list[str] = []
+        self.caveats: list[str] = []
+        self.people: People
+        self.features: Features
+        self.aliases: np.ndarray
+
+    def learn(self, samples: pd.DataFrame, target: str, patient: str | None, is_chosen: bool) -> pd.DataFrame:
+        """Find `people`, `features` and `aliases`, and return the samples with their `copies`."""
+        names = self._names_to_learn(target, patient, is_chosen)
+        self._read(table_columns.feature_columns(self.sheet, names, self.named["categorical"]))
+        self._refuse_codes_and_units()
+        labels, people = samples["label"].to_numpy(), self.people
+        patients = keys_of(people.patients).to_numpy()
+        links = [keys_of(table_columns.patients_in(self.joined[name])).to_numpy() for name in people.grouping]
+        persons = link_rows(len(samples), [patients, *links])
+        self.aliases = aliases_of(people, persons)
+        has_ids = (patients != "").all() and len(set(persons)) < len(persons)
+        links += self._link_agreeing_rows(labels, persons if has_ids else np.arange(len(samples)))
+        persons = link_rows(len(samples), [patients, *links])
+        self._hide_personal_texts(persons, has_ids)
+        columns, values, kept = self.features.columns, self.features.values, self.named["keep"]
+        refuse_giveaways(columns, values, labels, target, list(map(str, kept)))
+        tested = samples["split"].eq("test").to_numpy()
+        refuse_interpolated_rows(columns, values, labels, tested if tested.any() else ~tested, kept)
+        copies = find_copies(values, persons, samples)
+        if repeats := int((copies != "").sum()) - len(set(copies) - {""}):
+            self.notes.append(f"{repeats:,} rows repeat another row, and stay on its side of every split.")
+        return samples.assign(copies=link_rows(len(samples), [*links, copies]).astype(str))
+
+    def _names_to_learn(self, target: str, given: str | None, is_chosen: bool) -> list[str]:
+        kept, dropped = self.named["keep"], self.named["drop"]
+        candidates = [name for name in (*self.names, *self.members) if name in self.joined and name not in kept]
+        self.people, found = training_people(self.joined, candidates, dropped, target, given, is_chosen)
+        patient, grouping = self.people.column, self.people.grouping
+        if self.people.stem is not None:
+            self.notes.append(
+                f"Column '{patient}' names visits, and the part that they share, such as "
+                f"'{self.people.patients.max()}', is taken for the patient. It is not learned from."
+            )
+        elif patient != given:
+            self.notes.append(
+                f"Column '{patient}' behaves like a patient's id, so it keeps rows together and is not learned from. "
+                f"If it is none, give {flag('keep', [patient])}."
+            )
+        self.notes += [
+            f"Column '{name}' is not learned from: {reason}."
+            + " Rows that share it stay on one side of every split." * (name in grouping)
+            for name, reason in found.reasons.items()
+            if name != patient and (name not in dropped or name in grouping)
+        ]
+        left_out = {patient, *grouping, *found.reasons, *dropped}
+        left_out |= {member for name, members in self.members.items() if name in left_out for member in members}
+        return [name for name in self.names if name not in left_out]
+
+    def _read(self, columns: list[Column]) -> None:
+        self.features = read_features(self.sheet, columns, self.decimal_mark)
+
+    def _refuse_codes_and_units(self) -> None:
+        refuse_missing_codes(self.features.columns, self.features.values, self.codes)
+        for column, values in zip(self.features.columns, self.features.values.T, strict=True):
+            if column.name not in self.named["keep"]:
+                refuse_two_scales(column, values, self.sheet.index)
+
+    def _link_agreeing_rows(self, labels: np.ndarray, persons: np.ndarray) -> list[np.ndarray]:
+        """Find the visits that no id ties together, as when there is none or it is misspelled."""
+        columns, values = self.features.columns, self.features.values
+        rows = np.sort(np.unique(persons, return_index=True)[1])
+        marks = find_patient_marks(values[rows], [column.kind == "number" for column in columns], labels[rows])
+        if not marks:
+            return []
+        self.features.columns = [replace(column, marks_patient=index in marks) for index, column in enumerate(columns)]
+        cause, advice = "several rows, but no column names them", "add a patient column"
+        if len(rows) < len(persons):
+            cause, advice = f"several ids in column '{self.people.column}'", "give each patient one id"
+        self.caveats.append(
+            f"Patients seem to have {cause}. Rows that agree in {format_list((columns[i].name for i in marks), 10)} "
+            f"stay on one side of every split, and the intervals may be too narrow. If you can, {advice}."
+        )
+        return [hash_rows(values[:, marks]).astype(str)]
+
+    def _hide_personal_texts(self, persons: np.ndarray, has_ids: bool) -> None:
+        columns, values = self.features.columns, self.features.values
+        spared = self.named["keep"] | self.named["categorical"]
+        measurements = None if has_ids else values[:, [column.kind == "number" for column in columns]]
+        common = [
+            column if column.name in spared else without_personal_levels(column, cells, persons, measurements)
+            for column, cells in zip(columns, values.T, strict=True)
+        ]
+        if changed := [before.name for before, after in zip(columns, common, strict=True) if before != after]:
+            self.notes.append(
+                f"In {format_list(changed)}, texts that fewer than {FEWEST_IN_A_CATEGORY} patients seem to have count "
+                "as missing, since they could identify someone. Their rows are marked for referral."
+            )
+        rare = self._rare_one_hot_columns(persons)
+        if changed or rare:
+            common = [column for column in common if column.levels or column.kind != "category"]
+            common = [column for column in common if column.name not in rare]
+            table_columns.refuse_feature_count(len(common))
+            self._read(common)
+        table_columns.refuse_many_levels(common)
+        if named := [column.name for column in common if any(map(may_hold_names, column.levels))]:
+            self.notes.append(
+                f"The texts of {format_list(named, 20)} are stored in the shareable model. "
+                f"If they name people, give {flag('drop', named)}."
+            )
+
+    def _rare_one_hot_columns(self, persons: np.ndarray) -> set[str]:
+        """Their headers are categories' texts, and fall under the same rule."""
+        rare: set[str] = set()
+        for header, members in self.members.items():
+            if header.endswith(ONE_HOT_SUFFIX) and header not in self.named["keep"]:
+                few = {
+                    column.name
+                    for column, cells in zip(self.features.columns, self.features.values.T, strict=True)
+                    if column.name in members and len(set(persons[cells == 1])) < FEWEST_IN_A_CATEGORY
+                }
+                if few:
+                    self.notes.append(
+                        f"{len(few)} of the columns {header} are not learned from: fewer than {FEWEST_IN_A_CATEGORY} "
+                        "patients have each, so its header could identify someone."
+                    )
+                rare |= few
+        return rare
