@@ -10,13 +10,16 @@ import torch
 from giemsa.datamodules.batched import BatchedDataModule
 from giemsa.datamodules.images import nih
 from giemsa.datamodules.images.listing import find_patients, list_images
+from giemsa.datamodules.images.margins import group_padded_copies
 from giemsa.datamodules.images.named_copies import pairs_by_source, source_keys
-from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, group_linked, group_near_copies
+from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, group_linked
 from giemsa.datamodules.images.pixel_cache import CachedImages, Pixels, cached_pixels
 from giemsa.datamodules.loader import RowReader
+from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import ImageInputs, ImageTrainingData, Purpose
 from giemsa.runs.provenance import Provenance
+from giemsa.spelling import means_unknown
 
 SPLIT_BY_IMAGE_CAVEAT = (
     "The split is by image, so one patient's cells can lie on both sides of it: the scores may be optimistic."
@@ -50,7 +53,7 @@ class CellImages(BatchedDataModule[ImageInputs]):
         self.pixels: Pixels
         # Each sample's upright width and height before resizing.
         self.sizes = np.empty((0, 2), dtype=np.int64)
-        self._signatures: np.ndarray
+        self._images: CachedImages
         # Set by the job while cached features stand in for the pixels.
         self.features: RowReader | None = None
 
@@ -64,14 +67,16 @@ class CellImages(BatchedDataModule[ImageInputs]):
     def read(self, inputs: ImageInputs, purpose: Purpose) -> pd.DataFrame:
         listing = list_images(self.locate(), labelled=purpose.needs_labels)
         samples = listing.samples
-        samples["patient"] = find_patients(samples, self.patient_pattern)
+        written = find_patients(samples, self.patient_pattern)
+        samples["patient"] = without_placeholders(written)
         if purpose.learns:
+            _require_labels(samples)
             if listing.empty_classes:
                 raise UserError(
                     f"These class folders hold no images: {format_list(listing.empty_classes)}. Fill or remove them."
                 )
             if self.by_patient:
-                _require_patients(samples)
+                _require_patients(samples, written)
         if not self.by_patient and (purpose.learns or self.own_split):
             self.caveats.append(SPLIT_BY_IMAGE_CAVEAT)
         elif purpose is Purpose.TEST and (unknown := samples["patient"].eq("").sum()):
@@ -82,7 +87,7 @@ class CellImages(BatchedDataModule[ImageInputs]):
         images = cached_pixels(listing.source, samples["file"].tolist(), inputs.image_size)
         self.pixels, self.sizes = Pixels(images.pixels), images.sizes
         samples["digest"] = images.digests
-        self._signatures = images.signatures
+        self._images = images
         samples["copies"] = self._link_copies(samples, images)
         if listing.left_out:
             self.caveats.append(
@@ -91,20 +96,24 @@ class CellImages(BatchedDataModule[ImageInputs]):
         return samples.drop(columns="file")
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
-        return torch.from_numpy(np.hstack([self._signatures[rows], source_keys(self.samples.iloc[rows])]))
+        return torch.from_numpy(self._signatures_of(self.samples.iloc[rows]))
 
     def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
         identical = super().copies_of_seen(samples, provenance)
         if provenance.signatures is None:
             self.caveats.append("This older checkpoint recognises only exact copies of its training images.")
             return identical
-        new = np.hstack([self._signatures[samples.index], source_keys(samples)])
-        signatures, keys = np.hsplit(np.vstack([provenance.signatures.cpu().numpy(), new]), [SIGNATURE_BYTES])
+        stacked = np.vstack([provenance.signatures.cpu().numpy(), self._signatures_of(samples)])
+        signatures, keys, trimmed = np.hsplit(stacked, [SIGNATURE_BYTES, -SIGNATURE_BYTES])
         n_seen, rows = len(provenance.signatures), np.arange(len(keys))
         is_new = rows >= n_seen
         named, _ = pairs_by_source(keys, signatures, sides=is_new, patients=np.zeros_like(rows))
-        pairs = np.vstack([named, np.column_stack([rows, group_near_copies(signatures)])])
+        pairs = np.vstack([named, np.column_stack([rows, group_padded_copies(signatures, trimmed)])])
         return identical | (group_linked(len(rows), pairs)[is_new] < n_seen)
+
+    def _signatures_of(self, samples: pd.DataFrame) -> np.ndarray:
+        images, rows = self._images, samples.index
+        return np.hstack([images.signatures[rows], source_keys(samples), images.trimmed_signatures[rows]])
 
     def _link_copies(self, samples: pd.DataFrame, images: CachedImages) -> np.ndarray:
         """For each sample, the digest of the first one that shows the same picture."""
@@ -137,8 +146,25 @@ class CellImages(BatchedDataModule[ImageInputs]):
         return ImageTrainingData(**vars(super().training_data()), pixels=self.pixels.array, sizes=self.sizes)
 
 
-def _require_patients(samples: pd.DataFrame) -> None:
+def _require_labels(samples: pd.DataFrame) -> None:
+    names = set(samples["label"])
+    # Beside "+", "-" is a class.
+    unknown = sorted(name for name in names if means_unknown(name) and not (name == "-" and "+" in names))
+    if len(ids := samples["id"][samples["label"].isin(unknown)]):
+        raise UserError(
+            f"{len(ids):,} images ({format_list(ids, 2)}) have the label {format_list(map(repr, unknown))}, which says "
+            "that their class is missing. Label or remove them. If it is a class, give it another name."
+        )
+
+
+def _require_patients(samples: pd.DataFrame, written: pd.Series) -> None:
     unknown = samples["id"][samples["patient"] == ""]
+    if placeholders := sorted(set(written[unknown.index]) - {""}):
+        raise UserError(
+            f"{len(unknown):,} images ({format_list(unknown, 2)}) have the patient "
+            f"{format_list(map(repr, placeholders))}, which names nobody, so a patient could lie on both sides of the "
+            "split. Name their patients, remove them, or give --data.split_by image."
+        )
     if len(unknown):
         raise UserError(
             f"No patient is known for {len(unknown):,} of {len(samples):,} images ({format_list(unknown, 2)}), and a "

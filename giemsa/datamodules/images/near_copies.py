@@ -35,9 +35,12 @@ _MAX_ROUNDS = 6
 _CHUNK = 1024
 
 
-def signature_of(image: Image.Image) -> np.ndarray:
-    thumbnail = image.convert("L").resize((SIDE, SIDE), Image.Resampling.LANCZOS)
-    middle = (image.width / 4, image.height / 4, image.width * 3 / 4, image.height * 3 / 4)
+def signature_of(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
+    """Of the whole image, or of the part in `box`."""
+    left, top, right, bottom = box or (0, 0, *image.size)
+    thumbnail = image.convert("L").resize((SIDE, SIDE), Image.Resampling.LANCZOS, box=box)
+    across, down = (right - left) / 4, (bottom - top) / 4
+    middle = (left + across, top + down, right - across, bottom - down)
     colour = image.resize((1, 1), Image.Resampling.BILINEAR, box=middle)
     return np.frombuffer(thumbnail.tobytes() + colour.tobytes(), dtype=np.uint8)
 

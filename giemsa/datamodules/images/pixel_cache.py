@@ -14,7 +14,8 @@ import torch
 
 from giemsa.datamodules.image_files import check_header, decode, resized
 from giemsa.datamodules.images.formats import UnreadableImage
-from giemsa.datamodules.images.near_copies import group_near_copies, signature_of
+from giemsa.datamodules.images.margins import group_padded_copies, without_margins
+from giemsa.datamodules.images.near_copies import signature_of
 from giemsa.datamodules.images.sources import Source
 from giemsa.errors import UserError, format_list
 from giemsa.runtime import cache
@@ -23,7 +24,7 @@ from giemsa.runtime.console import Progress
 T = TypeVar("T")
 
 # Raise it when `decode` or `resized` gives other pixels, or anything else in an entry changes.
-_DECODER_VERSION = 3
+_DECODER_VERSION = 4
 _FILES_A_TASK = 16
 _TASKS_IN_FLIGHT = 16
 
@@ -34,6 +35,7 @@ class CachedImages:
     digests: list[str]  # Of the full-size pixels.
     sizes: np.ndarray  # The upright width and height before resizing, N x 2.
     signatures: np.ndarray
+    trimmed_signatures: np.ndarray  # Of the images without their plain margins.
     first_copies: np.ndarray  # For each image, the row of the first that shows the same picture.
 
 
@@ -47,7 +49,12 @@ def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImag
     def prepared(content: bytes) -> tuple[np.ndarray, str, tuple[int, int], np.ndarray]:
         image = decode(content)
         digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
-        return resized(image, size), digest, image.size, signature_of(image)
+        return (
+            resized(image, size),
+            digest,
+            image.size,
+            np.array([signature_of(image), signature_of(*without_margins(image))]),
+        )
 
     def build(folder: Path) -> None:
         shape = (len(files), size, size, 3)
@@ -65,12 +72,16 @@ def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImag
             os.fsync(output.fileno())
         (folder / "digests.txt").write_text("\n".join(digests))
         np.save(folder / "sizes.npy", np.array(sizes, dtype=np.int64))
-        np.save(folder / "signatures.npy", signatures)
-        np.save(folder / "first_copies.npy", group_near_copies(np.array(signatures)))
+        whole, trimmed = np.stack(signatures, axis=1)
+        np.save(folder / "signatures.npy", whole)
+        np.save(folder / "trimmed_signatures.npy", trimmed)
+        np.save(folder / "first_copies.npy", group_padded_copies(whole, trimmed))
 
     contents = hashlib.sha256(b"".join(_each_file(source, files, checked_hash, "Checking images"))).hexdigest()
     entry = cache.built_once("pixels", cache.key_of(_DECODER_VERSION, contents, size), build)
-    arrays = {name: np.load(entry / f"{name}.npy") for name in ("sizes", "signatures", "first_copies")}
+    arrays = {
+        name: np.load(entry / f"{name}.npy") for name in ("sizes", "signatures", "trimmed_signatures", "first_copies")
+    }
     return CachedImages(entry / "pixels.npy", (entry / "digests.txt").read_text().split(), **arrays)
 
 
