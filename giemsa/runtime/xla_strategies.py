@@ -4,9 +4,12 @@ import os
 import threading
 from contextlib import AbstractContextManager
 from functools import total_ordering
+from numbers import Real
+from types import MethodType
 from typing import Any, Literal
 
 import torch
+from lightning import LightningModule
 from lightning.pytorch.plugins import XLAPrecision
 from lightning.pytorch.plugins.environments import XLAEnvironment
 from lightning.pytorch.strategies import SingleDeviceXLAStrategy, Strategy, XLAStrategy
@@ -27,7 +30,23 @@ class TpuPrecision(XLAPrecision):
         return hardware.autocast(torch.device("xla"), hardware.autocast_dtype(self.precision))
 
 
+def _log_on_cpu(module: LightningModule, name: str, value: Any, *args: Any, **kwargs: Any) -> None:
+    """Lightning would put a number on the device, where XLA compiles anew when it is 0, 1 or equal to another."""
+    if isinstance(value, Real):
+        value = torch.tensor(float(value))
+    type(module).log(module, name, value, *args, **kwargs)
+
+
 class _XlaSteps(Strategy):
+    def connect(self, model: LightningModule) -> None:
+        super().connect(model)
+        vars(model)["log"] = MethodType(_log_on_cpu, model)
+
+    def teardown(self) -> None:
+        if self.lightning_module is not None:
+            vars(self.lightning_module).pop("log", None)
+        super().teardown()
+
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         # Pending work, such as an epoch's logging, would join the step's graph and have all of it compiled again.
         hardware.run_pending_work(self.root_device)

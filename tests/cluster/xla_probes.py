@@ -55,13 +55,18 @@ class Counters(Callback):
         self.rank = trainer.global_rank
 
     def on_fit_end(self, trainer, module):
-        def note_prediction(layer, inputs, logits):
-            # The explanations copy this hook with the network, to the CPU.
-            if logits.device.type == "xla":
-                self.products["prediction"] = self.products_in(logits)
-                self.write(trainer)
+        predict_step = module.predict_step
 
-        module.network.head[-1].register_forward_hook(note_prediction)
+        def note_products(layer, inputs, logits):
+            self.products["prediction"] = self.products_in(logits)
+
+        def watched(batch):
+            with module.network.head[-1].register_forward_hook(note_products):
+                outputs = predict_step(batch)
+            self.write(trainer)
+            return outputs
+
+        module.predict_step = watched
         self.write(trainer)
 
     def write(self, trainer):
