@@ -99,9 +99,9 @@ def assert_stays_on_the_device(rank):
     # That one is how XLA counts the reading of a number, such as an epoch's loss.
     assert counted["fallbacks"].keys() <= {"aten::_local_scalar_dense"}
     assert counted["reads_in_steps"] == 0
-    _, _, third_epoch, *later = counted["compilations"]
-    assert third_epoch > 0
-    assert set(later) == {third_epoch}, counted
+    _, second_epoch, *later = counted["compilations"]
+    assert second_epoch > 0
+    assert set(later) == {second_epoch}, counted
 
 
 def assert_predicts_as_a_cpu():
