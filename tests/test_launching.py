@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from jsonargparse import Namespace
 from lightning.pytorch.accelerators import CUDAAccelerator
+from lightning.pytorch.callbacks import EMAWeightAveraging
 from lightning.pytorch.utilities import rank_zero_only
 
 from giemsa.commands.trainer_hardware import hardware_settings
@@ -21,7 +22,7 @@ from giemsa.runtime.xla_strategies import RANK_OF_THREAD
 
 
 def settings_for(**asked):
-    defaults = dict.fromkeys(("plugins", "benchmark", "deterministic"))
+    defaults = dict.fromkeys(("plugins", "callbacks", "benchmark", "deterministic"))
     defaults |= {"devices": "auto", "num_nodes": 1, "strategy": "auto", "precision": "bf16-mixed"}
     return hardware_settings(Namespace(**defaults | asked), ImageClassifier(weights=None), on_login_node=False)
 
@@ -59,6 +60,7 @@ def test_one_task_with_one_gpu_on_each_node_is_accepted(monkeypatch):
     [
         ({"precision": "16-mixed"}, {}, "no fp16"),
         ({"strategy": "ddp"}, {}, "leave --trainer.strategy out"),
+        ({"callbacks": [EMAWeightAveraging()]}, {}, "Weight averaging does not work"),
         ({"num_nodes": 2}, {}, "pod slices"),
         ({}, {"XLA_USE_BF16": "1"}, "XLA_USE_BF16 would round the predictions"),
         ({}, {}, "No TPU was found"),

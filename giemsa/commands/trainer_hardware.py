@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from jsonargparse import Namespace
 from lightning.pytorch.accelerators import CUDAAccelerator, MPSAccelerator, XLAAccelerator
+from lightning.pytorch.callbacks import WeightAveraging
 from lightning.pytorch.plugins.environments import ClusterEnvironment, LightningEnvironment, SLURMEnvironment
 from lightning.pytorch.strategies import Strategy
 
@@ -34,7 +35,7 @@ def hardware_settings(asked: Namespace, model: Model, on_login_node: bool) -> di
         raise UserError(f"--trainer.precision {precision} is not supported. Use 32-true, bf16-mixed or 16-mixed.")
     if on_login_node:
         return {**needs, **one_cpu} | {"num_nodes": 1, "strategy": "auto", "sync_batchnorm": False}
-    plugins = asked.plugins if isinstance(asked.plugins, list) else [asked.plugins] * bool(asked.plugins)
+    plugins = _as_list(asked.plugins)
     settings = {**needs, "precision": precision}
     if device_type == "xla":
         # XLA forks its ranks, and OpenMP hangs in the child of a process that has used its threads.
@@ -56,6 +57,9 @@ def _xla_strategy(asked: Namespace, precision: str) -> Strategy:
         raise UserError("On a TPU, leave --trainer.strategy out: only giemsa's own saves and stops for a signal.")
     if asked.num_nodes > 1:
         raise UserError("TPU pod slices are not supported. Use one TPU VM, and leave --trainer.num_nodes out.")
+    if any(isinstance(callback, WeightAveraging) for callback in _as_list(asked.callbacks)):
+        # torch-xla 2.9 fails on a deleted buffer once there is an average.
+        raise UserError("Weight averaging does not work on a TPU. Leave its callback out.")
     if precision.startswith("16"):
         raise UserError("A TPU has no fp16. Use --trainer.precision bf16-mixed or 32-true.")
     for name in _XLA_ROUNDING_VARIABLES:
@@ -67,6 +71,10 @@ def _xla_strategy(asked: Namespace, precision: str) -> Strategy:
     first, *others = XLAAccelerator.get_parallel_devices(count)
     plugin = TpuPrecision("bf16-mixed" if precision.startswith("bf16") else "32-true")
     return TpuStrategy(precision_plugin=plugin) if others else SingleTpuStrategy(first, precision_plugin=plugin)
+
+
+def _as_list(setting: Any) -> list[Any]:
+    return setting if isinstance(setting, list) else [setting] * bool(setting)
 
 
 def _device_type(accelerator: object) -> str:

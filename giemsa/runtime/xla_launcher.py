@@ -4,6 +4,7 @@ torch-xla runs each rank in a thread of a pooled process, and then waits for all
 and when one rank fails the others wait for it in a collective for ever. So the pool is watched from outside.
 """
 
+import copy
 import multiprocessing
 import os
 import pickle
@@ -15,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from lightning import Trainer
 from lightning.fabric.utilities import move_data_to_device
@@ -38,8 +39,8 @@ class SupervisingLauncher(_XLALauncher):
         assert trainer is not None
         if self._already_fit and trainer.state.fn == "fit":
             raise NotImplementedError("On several TPU cores a Trainer can fit only once. Create a new one.")
-        # As plain bytes, since the pool's own pickling opens a file descriptor for each tensor.
-        output = _Supervisor(pickle.dumps((trainer, function, args, kwargs))).run()
+        # The ranks inherit this. The pool's pickling would open a file for each tensor, and refuse a local function.
+        output = _Supervisor((trainer, function, args, kwargs)).run()
         self._already_fit |= trainer.state.fn == "fit"
         self._recover_results_in_main_process(output, trainer)
         return output.trainer_results
@@ -55,7 +56,7 @@ class _Supervisor:
 
     current: "_Supervisor"
 
-    def __init__(self, work: bytes) -> None:
+    def __init__(self, work: tuple[Trainer, Callable[..., Any], Any, Any]) -> None:
         self.work, self.reports = work, multiprocessing.get_context("fork").SimpleQueue()
         self._pid, self._signal, self._is_impatient = os.getpid(), 0, False
         self._bystanders = set(multiprocessing.active_children())
@@ -146,10 +147,10 @@ def _run_rank(rank: int) -> None:
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
     try:
         # A copy for each rank, since two may share a process.
-        trainer, function, args, kwargs = pickle.loads(supervisor.work)
+        trainer, function, args, kwargs = copy.deepcopy(supervisor.work)
         results = function(*args, **kwargs)
         if rank == 0:
-            output = trainer.strategy.launcher._collect_rank_zero_results(trainer, results)
+            output = cast(_XLALauncher, trainer.strategy.launcher)._collect_rank_zero_results(trainer, results)
             supervisor.reports.put(pickle.dumps(move_data_to_device(output, "cpu")))
     except BaseException as error:
         failure = _Failure(_picklable(error), f"On rank {rank}:\n{traceback.format_exc()}")
