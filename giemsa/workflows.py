@@ -10,7 +10,7 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from giemsa.callbacks import Checkpoints, Evaluation
 from giemsa.callbacks.base import JobCallback, callbacks_of
-from giemsa.checkpoint import fingerprint_of
+from giemsa.checkpoint import fingerprint_of, require_whole
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
@@ -60,6 +60,8 @@ def fit(trainer: Trainer, model: Model, datamodule: SampleDataModule, config: Se
         # Before the ranks meet, so that decoding and downloads cannot time the others out.
         identity = load_for_training(job, config)
         if folder.finished:
+            if files.best.exists():
+                require_whole(files.best)
             say("This run is finished, and is left as it is. For other explanations, use giemsa explain.")
         else:
             prepare_training(job)

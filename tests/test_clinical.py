@@ -225,3 +225,15 @@ def test_spearman_selection(table):
 @pytest.mark.parametrize("flags", [("--trainer.devices", 2), ("--config", "tpu"), ("--config", "multi_node")])
 def test_several_devices_get_a_clear_answer(flags):
     assert "trees that train on the CPU of one machine" in refusal("fit", "--config", "clinical_demo", *flags)
+
+
+def test_each_arrow_of_the_waterfall_spans_its_contribution():
+    from matplotlib.patches import FancyArrow
+
+    from giemsa.jobs.clinical import plots
+
+    shap = np.array([0.35, -0.06, 0.004, -0.002])
+    arrows = plots.patient(list("abcd"), 0.3, shap, shap, 0.5).axes[0].findobj(FancyArrow)
+    # An arrow's first corner is its tip.
+    spans = [arrow.get_xy()[0, 0] - arrow.get_xy()[3, 0] for arrow in arrows]
+    assert sorted(spans) == pytest.approx(sorted(shap), abs=1e-6)

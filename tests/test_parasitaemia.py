@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.stats import beta
+from scipy.stats import beta, binom
 
 from benchmarks.simulated_patients import simulate
 from giemsa.evaluation.parasitaemia import NO_FALSE_ALARMS, Controls, Counting, Rate
@@ -76,6 +76,12 @@ def test_a_review_overrules_the_count():
     whole = diagnose(counts(15, confirmed=10, rejected=5), rate, PERFECT)
     assert whole.parasitaemia == 10 / 2000
     assert diagnose(counts(15, rejected=15), "it is unknown", PERFECT).result == "not detected"
+
+
+def test_a_count_that_few_healthy_slides_reach_is_not_called_healthy():
+    tails = binom.isf([0.2, 0.06, 0.01], 2000, 0.02).astype(int) + 1
+    results = [diagnose(counts(called), known(0.02), PERFECT).result for called in tails]
+    assert results == ["not detected", "inconclusive", "detected"]
 
 
 def test_a_limit_above_nearly_any_infection_rules_out_nothing():

@@ -68,6 +68,11 @@ def test_a_run_does_not_resume_from_a_damaged_file(command, name, damage):
     assert f"{name} is damaged" in refusal(*command)
 
 
+def test_a_finished_run_names_its_damaged_model(command, tiny_run):
+    zero_the_middle(best(shutil.copytree(tiny_run, "run")))
+    assert "best.ckpt is damaged" in refusal(*command)
+
+
 def test_damaged_caches_are_rebuilt(command, tiny_run, monkeypatch):
     monkeypatch.setenv("GIEMSA_CACHE", "cache")
     giemsa(*command, "--trainer.max_epochs", 1, "--run_dir", "warm")

@@ -95,12 +95,16 @@ class Counting:
         highest = _crossing(lambda share: TAIL - self._mean(bdtr(called, self.cells, self._chances(share))))
         return max(highest, 1 - TAIL ** (1 / self.cells))
 
+    def chance_if_healthy(self, called: int) -> float:
+        """How often false alarms alone give at least so many calls."""
+        return self._at_least(called, 0)
+
     def detection_limit(self) -> float:
         """The lowest parasitaemia whose count would, 95 times in 100, be more than false alarms explain."""
         fewest, most = 1, self.cells + 1
         while fewest < most:
             middle = (fewest + most) // 2
-            fewest, most = (fewest, middle) if self._at_least(middle, 0) < TAIL else (middle + 1, most)
+            fewest, most = (fewest, middle) if self.chance_if_healthy(middle) < TAIL else (middle + 1, most)
         return _crossing(lambda share: self._at_least(fewest, share) - POWER)
 
     def _at_least(self, called: int, share: float) -> float:

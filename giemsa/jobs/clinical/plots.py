@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.patches import FancyArrow
 
 from giemsa.report.style import BLUE, GREY, ORANGE, panels, shorten, styled
 from giemsa.schema import Column
@@ -104,6 +105,12 @@ def patient(facts: Sequence[str], base: float, shap: np.ndarray, lime: np.ndarra
         pyplot.close(figure)
     figure.set_size_inches(11, 4.6)
     steps, start, end = figure.axes
+    for arrow in steps.findobj(FancyArrow):
+        # It gives an arrow that is shorter than its head a shaft of negative length, which points the wrong way.
+        direction = 1 if arrow.get_facecolor()[0] > 0.5 else -1
+        arrow.set_data(dx=direction * max(direction * arrow._dx, 1e-9))
+    for text in steps.texts:
+        text.set_fontsize("medium")
     # Its own labels are in TeX, which is off so that users' names stay text, and it greys whatever precedes a "=".
     names = [label.get_text() for label in steps.get_yticklabels()]
     steps.set_yticks(range(len(names) // 2), names[: len(names) // 2], fontsize="medium", color="black")

@@ -15,6 +15,8 @@ DETECTED, NOT_DETECTED, INCONCLUSIVE = "detected", "not detected", "inconclusive
 RED_CELLS_A_MICROLITRE = 5_000_000
 # Hardly any infection is heavier than this share of red cells, so a higher limit of detection rules out nothing.
 _HIGHEST_USEFUL_LIMIT = 0.2
+# A count that so few healthy slides reach is not called healthy before someone has looked.
+_SUSPICIOUS_CHANCE = 0.1
 # Slides of one laboratory differ from the nearest control by less than this factor in each colour.
 _STAIN_TOLERANCE = 1.6
 _COUNTS = ["red_cells", "white_cells", "called", "infected", CONFIRMED, REJECTED]
@@ -84,6 +86,9 @@ def _against_controls(counts: Counts, counting: Counting) -> Diagnosis:
     """The controls were not reviewed, so they are compared with the model's own count."""
     called, low = counts.called, counting.lowest(counts.called)
     figures = counting.estimate(called), low, counting.highest(called), counting.detection_limit()
+    if low == 0 and counting.chance_if_healthy(counts.infected) < _SUSPICIOUS_CHANCE:
+        reason = "The count is higher than on most healthy slides, though false alarms could explain it."
+        return Diagnosis(INCONCLUSIVE, f"{reason} To settle it, {_REVIEW}.", *figures)
     if low == 0:
         return Diagnosis(NOT_DETECTED, "The count is within what false alarms give on healthy slides.", *figures)
     if counts.rejected and not counts.confirmed:

@@ -16,7 +16,7 @@ from giemsa.report.results import Results, Section, Table, Verdict
 from giemsa.report.wording import format_count
 from giemsa.runs.files import RunFiles, json_if_there
 
-# In the order of the page: those who need attention first.
+# In the order of the page: those who need attention first, and within a result the higher counts.
 RESULTS = (DETECTED, INCONCLUSIVE, NOT_DETECTED)
 _PATIENTS_ON_THE_CONSOLE = 20
 
@@ -44,7 +44,8 @@ def read_results(files: DiagnosisFiles) -> Results:
     summary: DiagnosisSummary = read_json(files.summary)
     patients, metrics = read_csv(files.patients), json_if_there(files.metrics)
     patients = patients.assign(words=[describe_patient(patient) for _, patient in patients.iterrows()])
-    patients = patients.sort_values("result", key=lambda results: results.map(RESULTS.index), kind="stable")
+    urgency = patients["result"].map(RESULTS.index) - (patients["infected"] / patients["red_cells"]).fillna(0) / 2
+    patients = patients.loc[urgency.sort_values(kind="stable").index]
     tally = patients["result"].value_counts().reindex(RESULTS, fill_value=0)
     totals = {"patients": len(patients), **tally, **patients[["fields", "fields_set_aside", "red_cells"]].sum()}
     shown = patients.head(_PATIENTS_ON_THE_CONSOLE)

@@ -41,7 +41,7 @@ _DEPTH_OF_A_WHOLE_CELL = 0.35
 _CELLS_AT_ONCE = 64
 _FEWEST_SUSPECTS, _MOST_SUSPECTS = 3, 48
 _CLOSE_UP_SIDE = 192
-_OVERLAY_SIDE, _THUMBNAIL_SIDE = 1100, 400
+_OVERLAY_SIDE, _THUMBNAIL_SIDE = 1000, 400
 
 
 class FieldReader(Model):
@@ -163,7 +163,7 @@ class FieldReader(Model):
             objects,
             signature,
             np.median(np.concatenate(colours), axis=0),
-            _to_jpeg(draw_overlay(pixels, objects, _OVERLAY_SIDE, called)),
+            _to_jpeg(_draw_view(pixels, objects, called)),
             suspects.index.to_numpy(),
             self._crop(picture, suspects),
             np.concatenate(close_ups),
@@ -194,6 +194,15 @@ def _without_cut_cells(objects: pd.DataFrame, pixels: np.ndarray) -> pd.DataFram
         return objects
     is_whole = find_view(pixels).depth(centres(objects)) >= _DEPTH_OF_A_WHOLE_CELL * diameters(objects)
     return objects[is_whole | (objects["kind"] != RED_CELL)].reset_index(drop=True)
+
+
+def _draw_view(pixels: np.ndarray, objects: pd.DataFrame, called: pd.DataFrame) -> Image.Image:
+    """Only the part that holds cells, since an eyepiece's view fills a third of a phone's photograph."""
+    margin = diameters(objects).max()
+    left, top = np.maximum(centres(objects).min(axis=0) - margin, 0).astype(int)
+    right, bottom = (centres(objects).max(axis=0) + margin).astype(int)
+    objects, called = (table.assign(x=table["x"] - left, y=table["y"] - top) for table in (objects, called))
+    return draw_overlay(pixels[top:bottom, left:right], objects, _OVERLAY_SIDE, called)
 
 
 def _build_classifier(checkpoint: Checkpoint) -> ImageClassifier:
