@@ -122,9 +122,11 @@ def test_controls_count_only_for_other_patients_with_a_like_stain(command, photo
     shutil.copytree(photos / "patients/ill", "photos/ill")
     Path("photos/dark").mkdir()
     Image.fromarray(draw_photograph(9, 64, SIZE, infected_share=0.4).photograph // 2).save("photos/dark/a.png")
-    giemsa(*command[:3], "--data.path", "photos", "--data.controls", "photos/ill", "--run_dir", "again")
+    output = giemsa(*command[:3], "--data.path", "photos", "--data.controls", "photos/ill", "--run_dir", "again")
     assert "this patient's own photographs" in patients("again").loc["ill", "reason"]
-    assert "unlike every control" in patients("again").loc["dark", "reason"]
+    # Whether the model calls many of these cells or none, it cannot be believed.
+    assert patients("again").loc["dark", ["result", "unlike_training"]].tolist() == ["inconclusive", True]
+    assert "The cells of dark are unlike" in output
     assert "known to have it" in refusal(*command[:5], "--data.controls", command[4])
 
 

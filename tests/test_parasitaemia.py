@@ -1,12 +1,13 @@
 """From counts to a result."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import beta, binom
 
 from benchmarks.simulated_patients import simulate
 from giemsa.evaluation.parasitaemia import NO_FALSE_ALARMS, Controls, Counting, Rate
-from giemsa.jobs.diagnosis.patients import Counts, diagnose
+from giemsa.jobs.diagnosis.patients import Counts, FalseAlarms, diagnose
 
 PERFECT = Rate(np.ones(1), np.ones(1))
 
@@ -57,6 +58,16 @@ def test_controls_of_unknown_patients_may_be_one_slide():
     alarms, cells = np.full(30, 4), np.full(30, 200)
     named, unnamed = (Controls(alarms, cells, separate).false_alarms().quantile(0.975) for separate in (True, False))
     assert unnamed > 2 * named
+
+
+def test_controls_of_another_stain_give_no_rate():
+    def fields(picture, green):
+        counts = {"patient": str(picture), "picture": picture, "has_patient": True, "red_cells": 900, "called": 9}
+        return pd.DataFrame([counts | {"red": 200, "green": green, "blue": 150}])
+
+    false_alarms = FalseAlarms(pd.concat([fields(1, 160), fields(2, 140)]))
+    assert false_alarms.rate_for(fields(3, 120)).quantile(0.5) == pytest.approx(0.01, rel=0.2)
+    assert "unlike every control" in false_alarms.rate_for(fields(3, 60))
 
 
 def test_without_a_false_alarm_rate_no_count_is_detected():

@@ -25,7 +25,7 @@ def patients_in(names, zipped=False, pattern=None):
         {"Ann/1.jpg": "Ann", "Ann/2.HEIC": "Ann", "1/a.png": "1", "0/a.png": "0", "loose.jpg": ""},
         {"a.jpg": "", "b.jpg": ""},
         {"C39/a.jpg": "C39", "C39/b.jpg": "C39"},
-        {"uninfected/a.jpg": "", "uninfected/b.jpg": ""},
+        {"uninfected/a.jpg": "", "uninfected/b.jpg": "", "Unknown/c.jpg": ""},
         {"images/train/a.jpg": "", "DCIM/100CANON/a.jpg": "", "JPEGImages/a.jpg": "", "2026-03-01/a.jpg": ""},
         {"study/P1/images/a.jpg": "P1", "study/P2/images/a.jpg": "P2"},
         {"north/P1/a.jpg": "north/P1", "north/P2/a.jpg": "north/P2", "south/P1/a.jpg": "south/P1"},
@@ -50,6 +50,10 @@ def test_a_folders_own_list_names_its_patients():
 def manifest(text):
     Path("list.csv").write_text(text)
     return list_photographs(Path("list.csv"), None).photographs
+
+
+def test_unknown_is_no_patient():
+    assert manifest("path,patient\na.jpg,unknown\nb.jpg,N/A\nc.jpg,P1\n")["patient"].tolist() == ["", "", "P1"]
 
 
 def test_a_manifest_as_people_save_it():

@@ -108,6 +108,6 @@ def test_diagnose_logs_only_totals(tiny_run):
         draw_patients(Path(folder), {f"{folder}-patient": 0}, fields=1, seed=len(folder), size=(640, 512))
     flags = ("--data.path", "SECRET-photos", "--data.controls", "SECRET-healthy", "--run_dir", "run")
     giemsa("diagnose", "--ckpt_path", best(tiny_run), *flags)
-    assert "totals" in set().union(*history())
+    assert "totals/red_cells" in set().union(*history())
     assert "SECRET" not in everything_logged()
     assert not list(Path("run/wandb").rglob("*.jpg"))

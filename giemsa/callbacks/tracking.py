@@ -102,7 +102,7 @@ class Wandb(JobCallback):
     def _log_results(self, results: Results) -> None:
         files = self._job.files
         # Bare predictions start no run.
-        if self._logger is not None and (self._logger.has_started or results.metrics or files.explanations.exists()):
+        if self._logger is not None and (self._logger.has_started or results.scalars() or files.explanations.exists()):
             self._logger.log_results(results, files.best)
 
     def _join(self, trainer: Trainer) -> None:

@@ -32,6 +32,8 @@ class FieldRecord:
     signature: np.ndarray = field(default_factory=_nothing)
     # The median colour of its red cells.
     colour: np.ndarray = field(default_factory=_nothing)
+    # The share of its red cells that look unlike those that the classifier was trained on.
+    unlike: np.ndarray = field(default_factory=lambda: np.array(np.nan))
     # The bytes of a JPEG with the cells marked.
     overlay: np.ndarray = field(default_factory=_nothing)
     # The most suspect cells: their rows in `objects`, what the classifier saw, and the JPEGs for a person, end to end.

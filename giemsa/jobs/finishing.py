@@ -42,7 +42,7 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
         )
     if plan.report:
         files.write(files.report, render_report(results))
-    for logger in job.trainer.loggers if results.metrics else ():
+    for logger in job.trainer.loggers if results.scalars() else ():
         logger.log_metrics(results.scalars(), step=job.trainer.global_step)
     for publish in plan.publishers:
         publish(results)

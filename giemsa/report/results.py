@@ -85,6 +85,7 @@ class Results:
     tables: list[Table] = field(default_factory=list)
     sections: list[Section] = field(default_factory=list)
     closing_lines: list[str] = field(default_factory=list)
+    totals: Mapping[str, float] = field(default_factory=dict)
     shared_summary: dict[str, object] = field(default_factory=dict)
 
     @property
@@ -94,8 +95,8 @@ class Results:
         return {name: scored[name] for name in self.headline_metrics or scored if name in scored}
 
     def scalars(self) -> dict[str, float]:
-        """The metrics as loggers take them, such as `test/roc_auc`."""
-        return {
+        """The totals and the metrics as loggers take them, such as `test/roc_auc`."""
+        return {f"totals/{name}": total for name, total in self.totals.items()} | {
             f"{split}/{name}": estimate["value"]
             for split, estimates in self.metrics.items()
             for name, estimate in estimates.items()

@@ -12,12 +12,13 @@ from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind
 from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients, kind_of, normalise_path
 from giemsa.datamodules.images.sources import RUN_MARKER, Folder, Source, Zip
 from giemsa.datamodules.labels import one_spelling
+from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
 from giemsa.datamodules.split_names import split_name
 from giemsa.datamodules.tables.values import table_decimal_mark, values_of
 from giemsa.errors import UserError, format_list, similar_path
 from giemsa.schema import Column
-from giemsa.spelling import normalise_name, patient_key
+from giemsa.spelling import means_unknown, normalise_name, patient_key
 
 # What a manifest may say of each patient, and the headers that are taken for it.
 KNOWN_COLUMNS = {
@@ -98,7 +99,9 @@ def _folder_patients(names: list[str], path: Path) -> list[str]:
 
 def _may_name_a_patient(folder: str) -> bool:
     is_class = means_infected(folder) is not None and not folder.isdigit()
-    return not (is_class or _NOBODYS_FOLDER.fullmatch(normalise_name(folder)) or split_name(folder))
+    return not (
+        is_class or _NOBODYS_FOLDER.fullmatch(normalise_name(folder)) or split_name(folder) or means_unknown(folder)
+    )
 
 
 def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
@@ -113,7 +116,7 @@ def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
     photographs = pd.DataFrame(
         {"id": sheet[files].map(normalise_path), "patient": one_spelling(sheet[patient]) if patient else ""}
     )
-    patients = find_patients(photographs, pattern)
+    patients = without_placeholders(find_patients(photographs, pattern))
     photographs["patient"] = patients.groupby(patients.map(patient_key)).transform("first")
     people = photographs["patient"].where(patients != "", photographs["id"])
     for name, headers in KNOWN_COLUMNS.items():

@@ -103,6 +103,7 @@ class ClassificationJob(Job[C, D]):
                 "synthetic": summary["synthetic"],
                 "split_by": summary["split_by"],
                 "metrics": metrics,
+                "target": summary.get("target"),
                 "confident_positives": _count_confident_positives(calls[calls["split"] == "val"], model.classes),
             }
             files.save_checkpoint(files.best, model.to_checkpoint())

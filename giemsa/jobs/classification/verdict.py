@@ -24,7 +24,7 @@ def verdict_of(summary: Summary, test: SplitMetrics | None, predictions: pd.Data
 
 def class_in_words(name: str, summary: Summary) -> str:
     """A table's yes and no are stored as 1 and 0, which tell a reader nothing."""
-    if summary.get("target") and summary["classes"] == ["0", "1"]:
+    if "target" in summary and summary["classes"] == ["0", "1"]:
         return "positive" if name == "1" else "negative"
     return f"“{name}”"
 

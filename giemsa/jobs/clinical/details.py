@@ -16,7 +16,7 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     from giemsa.report import plots, style
 
     predictions, summary = evaluated.predictions, evaluated.summary
-    summary["target"] = data.target
+    summary["target"] = data.target or model.card.get("target")
     if any(data.unseen):
         predictions["unseen"] = np.array(data.unseen, dtype=object)[predictions.index]
         refer(predictions, Reason.UNSEEN_CATEGORY, predictions["unseen"].to_numpy())

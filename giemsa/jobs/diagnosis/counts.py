@@ -20,11 +20,13 @@ def tabulate(samples: pd.DataFrame, records: Iterable[FieldRecord], healthy: str
     """The fields, indexed as the samples are; and the objects of those that count, by field and place in it."""
     rows, objects, signatures = [], {}, {}
     for row, record in zip(samples.index, records, strict=True):
-        rows.append({"reason": record.problem, **dict(zip(COLOUR, record.colour, strict=False))})
+        rows.append(
+            {"reason": record.problem, "unlike": float(record.unlike), **dict(zip(COLOUR, record.colour, strict=False))}
+        )
         objects[row] = record.objects
         if not record.problem:
             signatures[row] = record.signature
-    fields = samples.join(pd.DataFrame(rows, index=samples.index).reindex(columns=["reason", *COLOUR]))
+    fields = samples.join(pd.DataFrame(rows, index=samples.index).reindex(columns=["reason", "unlike", *COLOUR]))
     # A photograph whose patient is unknown stands alone, under its own name.
     fields = fields.assign(has_patient=fields["patient"] != "", picture=fields.index)
     fields["patient"] = fields["patient"].where(fields["has_patient"], fields["id"])

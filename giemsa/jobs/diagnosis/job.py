@@ -69,7 +69,7 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
             "sensitivity": sensitivity.quantile(0.5),
             "controls": len(rates),
             "false_alarms": rates.quantile([0, 0.5, 1]).tolist() if len(rates) else [],
-            "caveats": self._caveats(fields, controls),
+            "caveats": self._caveats(patients, fields, controls),
             "hardware": describe_hardware(self.trainer),
         }
         files.write(files.summary, summary)
@@ -100,7 +100,7 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         parts = pd.concat([names["patient"], names["patient"].str.split("/").explode()]).to_frame()
         return names["patient"][parts.index[self.model.provenance.saw_patient(parts)].unique()].tolist()
 
-    def _caveats(self, fields: pd.DataFrame, controls: pd.DataFrame) -> list[str]:
+    def _caveats(self, patients: pd.DataFrame, fields: pd.DataFrame, controls: pd.DataFrame) -> list[str]:
         caveats = list(self.data.caveats)
         if self.model.classifier.card["synthetic"] and not self.data.synthetic:
             caveats.append("The model was trained on synthetic cells. Its calls say nothing about real patients.")
@@ -112,6 +112,11 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         ):
             if seen := self._trained_on(table):
                 caveats.append(sentence.format(format_list(seen)))
+        if len(unlike := patients["patient"][patients["unlike_training"]]):
+            caveats.append(
+                f"The cells of {format_list(unlike, 3)} are unlike the model's training data. Its sensitivity on them is "
+                "unvalidated, so it may miss more than the limits of detection say."
+            )
         if unknown := int((~fields["has_patient"]).sum()):
             caveats.append(
                 f"No patient is known for {format_count(unknown, 'photograph')}, so each is reported by itself. "

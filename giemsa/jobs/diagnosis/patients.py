@@ -21,6 +21,10 @@ _SUSPICIOUS_CHANCE = 0.1
 _STAIN_TOLERANCE = 1.6
 _COUNTS = ["red_cells", "white_cells", "called", "infected", CONFIRMED, REJECTED]
 _REVIEW = "review the suspect cells in the report"
+_MAY_BE_BLIND = (
+    "No cell was called, but the cells are unlike the model's training data, so it may miss their parasites. "
+    "Have a microscopist read the slide, or adapt the model to this laboratory."
+)
 
 
 @dataclass(frozen=True)
@@ -127,7 +131,12 @@ def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivi
     rows = []
     for patient, own in fields.groupby("patient", sort=False):
         used, counts = own[own["used"]], Counts(*(int(own[name].sum()) for name in _COUNTS))
-        diagnosis = diagnose(counts, false_alarms.rate_for(used) if len(used) else "", sensitivity)
+        rate = false_alarms.rate_for(used) if len(used) else ""
+        diagnosis = diagnose(counts, rate, sensitivity)
+        is_unlike = bool(used["unlike"].median() > 0.5)
+        # A review of the called cells says that the model sees something on this slide.
+        if is_unlike and not counts.called and isinstance(rate, str) and not counts.confirmed:
+            diagnosis = Diagnosis(INCONCLUSIVE, _MAY_BE_BLIND)
         known = own.filter(like="known_").iloc[0]
         density = own["red_cells_per_microlitre"].fillna(RED_CELLS_A_MICROLITRE).iloc[0]
         rows.append(
@@ -143,6 +152,7 @@ def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivi
                 "fields_set_aside": len(own) - len(used),
                 CONFIRMED: counts.confirmed,
                 REJECTED: counts.rejected,
+                "unlike_training": is_unlike,
                 "known_result": _known_result(known),
                 "known_parasitaemia": known.fillna(
                     {"known_parasitaemia": 100 * known["known_per_microlitre"] / density}

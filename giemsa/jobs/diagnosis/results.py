@@ -12,7 +12,7 @@ from giemsa.jobs.diagnosis.counts import CONFIRMED, REJECTED
 from giemsa.jobs.diagnosis.patients import DETECTED, INCONCLUSIVE, NOT_DETECTED
 from giemsa.jobs.review import PictureBudget
 from giemsa.report.page import render
-from giemsa.report.results import Results, Section, Table, Verdict
+from giemsa.report.results import Results, Section, Verdict
 from giemsa.report.wording import format_count
 from giemsa.runs.files import RunFiles, json_if_there
 
@@ -56,7 +56,7 @@ def read_results(files: DiagnosisFiles) -> Results:
         patients.drop(columns="words"),
         metrics,
         subtitle=f"Thin smears, read by giemsa's cell finder and {summary['model']}. Ranges are 95% intervals.",
-        tables=[Table("totals", pd.DataFrame([totals]), private=False)],
+        totals={name.replace(" ", "_"): int(total) for name, total in totals.items()},
         sections=[
             Section("patients", "Patients", partial(_render_patients, files, patients, summary)),
             Section("method", "How to read this", partial(render, __package__, "method.html", summary=summary)),

@@ -17,6 +17,7 @@ from giemsa.batches import Outputs, Photograph, PhotographBatch, to_images
 from giemsa.checkpoint import KEY, Checkpoint, fingerprint_of
 from giemsa.class_names import means_infected
 from giemsa.errors import UserError, format_list
+from giemsa.evaluation.appearance import measure_traits, unusual_traits
 from giemsa.fields.crops import close_up, crop_cells
 from giemsa.fields.finding import find_cells
 from giemsa.fields.network import SHIPPED_WEIGHTS
@@ -38,7 +39,7 @@ _RECORD_VERSION = 1
 _PLAINLY_HEALTHY = 0.05
 # In cell widths from the edge of the view to the centre. Nine tenths of the cell then show.
 _DEPTH_OF_A_WHOLE_CELL = 0.35
-_CELLS_AT_ONCE = 64
+_CELLS_AT_ONCE, _CELLS_FOR_THE_LOOK = 64, 24
 _FEWEST_SUSPECTS, _MOST_SUSPECTS = 3, 48
 _CLOSE_UP_SIDE = 192
 _OVERLAY_SIDE, _THUMBNAIL_SIDE = 1000, 400
@@ -163,6 +164,7 @@ class FieldReader(Model):
             objects,
             signature,
             np.median(np.concatenate(colours), axis=0),
+            self._share_unlike(self._crop(picture, red[:: max(1, len(red) // _CELLS_FOR_THE_LOOK)])),
             _to_jpeg(_draw_view(pixels, objects, called)),
             suspects.index.to_numpy(),
             self._crop(picture, suspects),
@@ -172,6 +174,11 @@ class FieldReader(Model):
 
     def _crop(self, picture: Image.Image, cells: pd.DataFrame) -> np.ndarray:
         return crop_cells(picture, cells, self.classifier.image_size, self.classifier.domain.knows_only_cut_outs)
+
+    def _share_unlike(self, crops: np.ndarray) -> np.ndarray:
+        # Not by their surround, which is ours and not the laboratory's.
+        laboratories = [{**ranges, "background": [0.0, 1.0]} for ranges in self.classifier.domain.laboratories]
+        return np.array(np.mean([traits != "" for traits in unusual_traits(measure_traits(crops), laboratories)]))
 
     def _call(self, crops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's probability of infection, and its class."""
