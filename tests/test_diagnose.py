@@ -126,7 +126,7 @@ def test_controls_count_only_for_other_patients_with_a_like_stain(command, photo
     assert "this patient's own photographs" in patients("again").loc["ill", "reason"]
     # Whether the model calls many of these cells or none, it cannot be believed.
     assert patients("again").loc["dark", ["result", "unlike_training"]].tolist() == ["inconclusive", True]
-    assert "The cells of dark are unlike" in output
+    assert "are unlike the model's training data" in output
     assert "known to have it" in refusal(*command[:5], "--data.controls", command[4])
 
 

@@ -71,6 +71,7 @@ class Results:
         tables: Further tables, for the loggers.
         sections: The body of the report. Without any, it shows the metrics and the figures.
         closing_lines: For the console, under the headline and its metrics. They are private.
+        totals: Counts over the whole run, which the loggers get beside the metrics.
         shared_summary: Further figures by name, in plain types, for the loggers' summary. They are not private.
     """
 

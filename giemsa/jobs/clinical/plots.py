@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrow
 
@@ -107,8 +108,8 @@ def patient(facts: Sequence[str], base: float, shap: np.ndarray, lime: np.ndarra
     steps, start, end = figure.axes
     for arrow in steps.findobj(FancyArrow):
         # It gives an arrow that is shorter than its head a shaft of negative length, which points the wrong way.
-        direction = 1 if arrow.get_facecolor()[0] > 0.5 else -1
-        arrow.set_data(dx=direction * max(direction * arrow._dx, 1e-9))
+        direction = 1 if to_rgb(arrow.get_facecolor())[0] > 0.5 else -1
+        arrow.set_data(dx=direction * max(direction * arrow._dx, 1e-9))  # type: ignore[attr-defined]
     for text in steps.texts:
         text.set_fontsize("medium")
     # Its own labels are in TeX, which is off so that users' names stay text, and it greys whatever precedes a "=".

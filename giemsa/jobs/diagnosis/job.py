@@ -114,8 +114,8 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
                 caveats.append(sentence.format(format_list(seen)))
         if len(unlike := patients["patient"][patients["unlike_training"]]):
             caveats.append(
-                f"The cells of {format_list(unlike, 3)} are unlike the model's training data. Its sensitivity on them is "
-                "unvalidated, so it may miss more than the limits of detection say."
+                f"The cells of {format_list(unlike, 3)} are unlike the model's training data. Its sensitivity on "
+                "them is unvalidated, so it may miss more than the limits of detection say."
             )
         if unknown := int((~fields["has_patient"]).sum()):
             caveats.append(
