@@ -113,12 +113,3 @@ class ImpatientDDP(DDPStrategy):
     def __init__(self):
         # Long enough for the second rank to start on a busy machine.
         super().__init__(timeout=timedelta(seconds=30))
-
-
-class Compilations(Callback):
-    def on_train_epoch_end(self, trainer, module):
-        from torch_xla.debug import metrics
-
-        if trainer.is_global_zero:
-            with Path(trainer.default_root_dir, "compilations").open("a") as counts:
-                print(metrics.counter_value("UncachedCompile"), file=counts)
