@@ -2,6 +2,7 @@
 
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.batched import BatchedDataModule
+from giemsa.datamodules.fields.drawn_fields import DrawnFields
 from giemsa.datamodules.fields.drawn_patients import DrawnPatients
 from giemsa.datamodules.fields.photographs import Photographs
 from giemsa.datamodules.images.cell_images import CellImages
@@ -13,6 +14,7 @@ __all__ = [
     "BatchedDataModule",
     "CellImages",
     "ClinicalTable",
+    "DrawnFields",
     "DrawnPatients",
     "Photographs",
     "SampleDataModule",

@@ -34,7 +34,7 @@ def typical_stain(density: Tensor, lit: Tensor) -> Tensor:
 
 
 def network_input(density: Tensor, lit: Tensor) -> Tensor:
-    """How dense each pixel is beside a typical red cell, how its colour differs from that cell's, and the view."""
+    """How dense each pixel is beside a typical red cell, and how its colour differs from that cell's."""
     stain = typical_stain(density, lit)
     strength = stain.mean(dim=1, keepdim=True)
     grey = density.mean(dim=1, keepdim=True) / strength
@@ -42,4 +42,6 @@ def network_input(density: Tensor, lit: Tensor) -> Tensor:
     # A nucleus may be ten times as dense as a red cell, and would otherwise drown it.
     damping = grey.abs().add_(1).rsqrt_()
     colours = (off_colour[:, ::2] - off_colour[:, 1:2]).mul_(5 * damping)
-    return torch.cat([3 * grey * damping - 1, colours, torch.ones_like(grey)], dim=1).mul_(lit.contiguous().float())
+    # In a dark stain a nucleus is hardly denser than a red cell, so the network is told the stain's strength.
+    darkness = (1.6 + 0.4 * strength.log()).expand_as(grey)
+    return torch.cat([3 * grey * damping - 1, colours, darkness], dim=1).mul_(lit.contiguous().float())

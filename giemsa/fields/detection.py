@@ -16,7 +16,7 @@ from giemsa.fields.network import SIDE_MULTIPLE, STRIDE, FinderNetwork, Maps
 from giemsa.fields.objects import BOX, WHITE_CELL, centres, diameters
 from giemsa.fields.view import View
 
-MIN_SCORE = 0.3
+MIN_SCORE = 0.35
 # Lengths are in working pixels, which are those of the reduced picture that the network is given.
 _TILE_SIDE = 640
 _TILE_MARGIN = 48

@@ -21,7 +21,7 @@ _PLACES = ((0.5, 0.5), (0.25, 0.3), (0.75, 0.7), (0.75, 0.3), (0.25, 0.7))
 
 @dataclass(frozen=True)
 class Probes:
-    """`cell_width` is None where no magnification showed a cell."""
+    """`cell_width` is None where no magnification showed a cell. The first `tiles` are the closest views."""
 
     cell_width: float | None
     tiles: list[Tile]

@@ -1,5 +1,6 @@
 """The finder's network: from a picture to a heat map of centres for each kind of object, and their sizes."""
 
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -11,7 +12,6 @@ from torch.nn import functional
 
 from giemsa.errors import UserError
 from giemsa.fields.objects import RED_CELL, WHITE_CELL
-from giemsa.files import replacing
 
 SHIPPED_WEIGHTS = Path(__file__).with_name("finder.pt")
 FORMAT_VERSION = 1
@@ -75,19 +75,20 @@ class FinderNetwork(nn.Module):
         return Maps(logits=maps[:, :-2] - 3, log_sizes=maps[:, -2:] / 4)
 
 
-def save_finder(network: FinderNetwork, path: Path) -> None:
-    """Half precision halves the file, and moves no cell."""
+def finder_bytes(network: FinderNetwork) -> bytes:
+    """The content of a finder's file. Half precision halves its size."""
     weights = {
         name: (values.half() if values.is_floating_point() else values).cpu().contiguous()
         for name, values in network.state_dict().items()
     }
     settings = {"kinds": list(network.kinds), "working_width": network.working_width}
-    with replacing(path) as temporary, temporary.open("wb") as stream:
-        torch.save({"format": FORMAT_VERSION, "settings": settings, "weights": weights}, stream)
+    stream = io.BytesIO()
+    torch.save({"format": FORMAT_VERSION, "settings": settings, "weights": weights}, stream)
+    return stream.getvalue()
 
 
 def load_finder(path: Path) -> FinderNetwork:
-    """Read a file of `save_finder`, without running any code from it."""
+    """Read a file of `finder_bytes`, without running any code from it."""
     stored = torch.load(path, map_location="cpu", weights_only=True)
     if not isinstance(stored, dict) or stored.get("format") != FORMAT_VERSION or "weights" not in stored:
         raise UserError(f"{path} is not a cell finder of this version. Use the finder.pt of a `finder` run.")

@@ -15,14 +15,14 @@ BLURRED = "blurred: it is too far out of focus to show parasites"
 CROWDED = "too crowded to count: its red cells lie on top of each other"
 NOT_THIN = "not a thin smear: it does not show a layer of separate red cells"
 
-_FEWEST_CELLS = 3
+_FEWEST_CELLS = 4
 # A field with fewer cells than this is too small for its coverage to mean anything.
 _FEWEST_CROWDED = 20
 _LEAST_SHARPNESS = 1.8
 _SHAPELESS = 1.35
 _MOST_COVERAGE = 1.05
 _LEAST_EXPLAINED = 0.4
-_LEAST_SURE = 0.5
+_LEAST_SURE = 0.55
 _LEAST_DETAIL = 0.02
 # Edges are measured after smoothing by these many working pixels.
 _FINE, _COARSE = 0.7, 2.0
@@ -52,18 +52,22 @@ class Evidence:
 
 
 def gather_evidence(tile: Tile) -> Evidence:
-    if not tile.lit.any():
+    inner = _away_from_rim(tile, _COARSE)
+    if not inner.any():
         return Evidence()
     in_cells = np.zeros(tile.lit.shape, bool)
     boxes = (tile.objects[BOX].to_numpy() - [*tile.origin, 0, 0]) / np.tile(tile.reduction, 2)
     corners = np.rint(np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])).clip(min=0)
     for left, top, right, bottom in corners.astype(int):
         in_cells[top:bottom, left:right] = True
-    sample = tile.density[::2, ::2][tile.lit[::2, ::2]]
-    glass, dark = np.quantile(sample, [0.05, 0.95]) if len(sample) else (0, 0)
+    glass, dark = np.quantile(tile.density[inner], [0.05, 0.95])
+    if (in_cells & inner).any():
+        # Where cells are few, the darkest twentieth of the picture is mostly glass.
+        dark = max(dark, np.median(tile.density[in_cells & inner]))
+    contrast = dark - glass
     # Faint shading is not stain, and a nucleus should weigh no more than a red cell.
-    stain = np.clip(tile.density - glass - 0.25 * (dark - glass), 0, 0.35 * (dark - glass)) * tile.lit
-    edges = [_edge_energy(tile, spread) for spread in (_FINE, _COARSE)]
+    stain = np.clip(tile.density - glass - 0.25 * contrast, 0, 0.35 * contrast) * inner
+    edges = [_edge_energy(tile.density, spread, inner) for spread in (_FINE, _COARSE)]
     return Evidence(float(stain.sum()), float(stain[in_cells].sum()), *edges)
 
 
@@ -71,7 +75,7 @@ def judge_field(objects: pd.DataFrame, evidence: Evidence, view_area: float) -> 
     """The reason to set aside a field in which cells were found, or ""."""
     red = objects[objects["kind"] == RED_CELL]
     sure = int(sure_cells(red, RED_CELL).sum())
-    if sure < _FEWEST_CELLS or evidence.explained < _LEAST_EXPLAINED:
+    if sure < max(_FEWEST_CELLS, len(objects) - len(red)) or evidence.explained < _LEAST_EXPLAINED:
         return NOT_THIN
     if evidence.sharpness < _LEAST_SHARPNESS:
         return BLURRED
@@ -84,21 +88,23 @@ def judge_field_without_cells(probes: list[Tile]) -> str:
     """The likeliest reason why the probes showed no layer of red cells at any magnification."""
     if max(map(_detail, probes)) < _LEAST_DETAIL:
         return BLANK
-    sharpest = max(gather_evidence(tile).sharpness for tile in probes if tile.reduction[0] < 3)
+    # Any picture looks sharp once it is reduced enough, so only the two closest views are asked.
+    sharpest = max(gather_evidence(tile).sharpness for tile in probes[:2])
     return BLURRED if sharpest < _SHAPELESS else NOT_THIN
 
 
-def _away_from_rim(tile: Tile) -> np.ndarray:
-    return tile.lit if tile.lit.all() else ndimage.minimum_filter(tile.lit, 17)
+def _away_from_rim(tile: Tile, smoothing: float) -> np.ndarray:
+    """Where the dark rim of the view does not reach, once the picture is smoothed."""
+    return tile.lit if tile.lit.all() else ndimage.minimum_filter(tile.lit, round(8 * smoothing) + 1)
 
 
-def _edge_energy(tile: Tile, spread: float) -> float:
-    smooth = ndimage.gaussian_filter(tile.density, spread, truncate=3)
+def _edge_energy(density: np.ndarray, spread: float, where: np.ndarray) -> float:
+    smooth = ndimage.gaussian_filter(density, spread, truncate=3)
     slopes = np.diff(smooth, axis=0)[:, 1:] ** 2 + np.diff(smooth, axis=1)[1:] ** 2
-    return float((slopes * _away_from_rim(tile)[1:, 1:]).sum())
+    return float((slopes * where[1:, 1:]).sum())
 
 
 def _detail(tile: Tile) -> float:
     """The density of the plainest thing that is larger than noise and smaller than uneven light."""
     band = ndimage.gaussian_filter(tile.density, _COARSE) - ndimage.gaussian_filter(tile.density, 2 * _COARSE)
-    return float(np.abs(band[_away_from_rim(tile)]).max(initial=0))
+    return float(np.abs(band[_away_from_rim(tile, 2 * _COARSE)]).max(initial=0))

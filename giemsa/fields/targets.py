@@ -22,6 +22,15 @@ def object_array(objects: pd.DataFrame, kinds: Sequence[str]) -> np.ndarray:
     return np.column_stack([objects[BOX].to_numpy(dtype=float), numbers]).astype(np.float32)
 
 
+def turn_field(layers: np.ndarray, objects: np.ndarray, view: int) -> tuple[np.ndarray, np.ndarray]:
+    """One of the eight orientations of a picture (layers, height, width) and its `object_array`."""
+    objects = objects.copy()
+    for bit, column, axis in ((1, 0, 2), (2, 1, 1)):
+        if view & bit:
+            layers, objects[:, column] = np.flip(layers, axis), layers.shape[axis] - objects[:, column]
+    return (layers.transpose(0, 2, 1), objects[:, [1, 0, 3, 2, 4]]) if view & 4 else (layers, objects)
+
+
 def finder_loss(maps: Maps, objects: Tensor, working_width: float) -> Tensor:
     """The loss of each picture, from its padded `object_array`."""
     _, kinds, rows, columns = maps.logits.shape

@@ -1,8 +1,9 @@
 """The models: what they have in common, the image classifier and the clinical ensembles."""
 
 from giemsa.lightning_modules.base import Classifier, Model
+from giemsa.lightning_modules.fields.cell_finder import CellFinder
 from giemsa.lightning_modules.fields.field_reader import FieldReader
 from giemsa.lightning_modules.images.classifier import ImageClassifier
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 
-__all__ = ["Classifier", "ClinicalEnsembles", "FieldReader", "ImageClassifier", "Model"]
+__all__ = ["CellFinder", "Classifier", "ClinicalEnsembles", "FieldReader", "ImageClassifier", "Model"]

@@ -35,9 +35,10 @@ class Look:
     stain_spread: float = 0.04
     young_cells: float = 0.0  # the share that are larger, bluer and without pallor
     late_stages: float = 0.0  # the share of parasites that are older than rings
-    white_cells: float = 0.15  # these three are counts in an area of 40 square cell widths
+    white_cells: float = 0.15  # these four are counts in an area of 40 square cell widths
     platelets: float = 0.5
     dirt: float = 0.0
+    ghosts: float = 0.0  # burst red cells, which leave a faint disc
     haze: float = 0.0  # stained plasma or, in a thick smear, lysed cells
 
 
@@ -88,6 +89,7 @@ def random_look(random: np.random.Generator) -> Look:
         white_cells=1.0,
         platelets=log_uniform(random, 0.5, 6),
         dirt=log_uniform(random, 0.6, 6),
+        ghosts=0.15 + sometimes(0.25, 0, 2),
         haze=sometimes(0.4, 0, 0.2),
     )
 
@@ -95,7 +97,7 @@ def random_look(random: np.random.Generator) -> Look:
 def _random_densities(random: np.random.Generator) -> np.ndarray:
     between = random.uniform
     red_cell = log_uniform(random, 0.1, 2.4)
-    nucleus = red_cell * between(1.3, 2) + between(0.35, 1.6)
+    nucleus = red_cell * between(1.3, 2) + between(0.35, 2.1)
     # Green is absorbed most, so each hue is given by its red and blue relative to green.
     hues = [
         [between(-0.05, 1.2), 1, between(0.35, 1.05)],

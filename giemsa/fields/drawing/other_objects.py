@@ -1,9 +1,9 @@
-"""What lies between and on the red cells: white cells, platelets, dirt and haze."""
+"""What lies between and on the red cells: white cells, platelets, dirt, burst cells and haze."""
 
 import numpy as np
 
 from giemsa.fields.drawing.canvas import Canvas, Patch, smooth_noise
-from giemsa.fields.drawing.look import CHROMATIN, CYTOPLASM, EOSIN, PIGMENT, log_uniform
+from giemsa.fields.drawing.look import CHROMATIN, CYTOPLASM, EOSIN, HAEMOGLOBIN, PIGMENT, log_uniform
 
 # Each type's share, and the range of its width in red-cell widths.
 _WHITE_CELLS = {
@@ -31,13 +31,15 @@ def shape_white_cell(canvas: Canvas, centre: complex, radius: float, name: str) 
 def paint_white_cell(patch: Patch, depth: np.ndarray, name: str) -> None:
     random = patch.canvas.random
     between, covered = random.uniform, patch.inside(depth)
-    nucleus = patch.inside(np.minimum(_nucleus(patch, name), depth - 0.02))
+    in_nucleus = np.minimum(_nucleus(patch, name), depth - 0.02)
+    nucleus = patch.inside(in_nucleus)
     cytoplasm = (covered - nucleus) * (1 + between(0.05, 0.3) * patch.texture(0.06) + 0.1 * patch.texture(0.4))
     patch.hide(between(0.7, 1) * covered)
     blue, pink = {"neutrophil": (0.8, 1.1), "eosinophil": (0.9, 3.2), "basophil": (1.5, 1.5)}.get(name, (1.7, 0.5))
     patch.add(CYTOPLASM, cytoplasm * blue * between(0.1, 1) * (1 + between(0, 0.8) * np.exp(-6 * np.abs(depth))))
     patch.add(EOSIN, cytoplasm * pink * between(0.35 if name == "eosinophil" else 0.1, 1))
     clumps = 1 + between(0.02, 0.17) * patch.texture(0.15) + between(0, 0.12) * patch.texture(0.06)
+    clumps += between(-0.15, 0.3) * np.exp(-8 * np.abs(in_nucleus))
     patch.add(CHROMATIN, nucleus * clumps * between(0.65 if name == "monocyte" else 0.8, 1.2))
     if name == "monocyte" and random.random() < 0.4:
         patch.hide((covered - nucleus) * np.clip(2 * patch.texture(0.15) - 1.5, 0, 0.9))
@@ -69,7 +71,7 @@ def paint_platelets(canvas: Canvas) -> None:
     count = int(random.integers(2, 9)) if random.random() < 0.12 else 1
     strength = random.uniform(0.15, 0.9)
     for _ in range(count):
-        width = random.uniform(0.4, 0.62) if count == 1 and random.random() < 0.15 else random.uniform(0.15, 0.4)
+        width = random.uniform(0.4, 0.68) if count == 1 and random.random() < 0.15 else random.uniform(0.15, 0.4)
         patch = Patch(canvas, centre, width * canvas.cell_width / 2, reach=1.8)
         depth = patch.blob(0, 1, random.uniform(0, 0.7), 0.12)
         patch.add(CYTOPLASM, patch.inside(depth) * random.uniform(0.1, 0.8))
@@ -99,6 +101,14 @@ def paint_dirt(canvas: Canvas) -> None:
         thickness = between(0.02, 0.06 if form == "bubble" else 0.22) * canvas.cell_width / patch.radius
         absorber, amount = PIGMENT, between(0.1, 1.5) * np.exp(-((away / thickness) ** 2)) * (distance < 1.5)
     patch.add(absorber, amount)
+
+
+def paint_ghost(canvas: Canvas) -> None:
+    random = canvas.random
+    patch = Patch(canvas, canvas.anywhere(), random.uniform(0.4, 0.8) * canvas.cell_width, reach=1.5)
+    depth = patch.blob(0, 1, random.uniform(0, 0.4), 0.06)
+    membrane = random.uniform(0, 0.15) * np.exp(-((depth / random.uniform(0.08, 0.3)) ** 2))
+    patch.add(HAEMOGLOBIN, random.uniform(0, 0.16) * patch.inside(depth) + membrane)
 
 
 def paint_haze(canvas: Canvas) -> None:

@@ -29,11 +29,14 @@ def shape_red_cell(canvas: Canvas, centre: complex, radius: float, ragged: bool)
 def paint_red_cell(patch: Patch, depth: np.ndarray, form: str) -> None:
     random, look = patch.canvas.random, patch.canvas.look
     covered = patch.inside(depth)
-    amount = 1 + look.mottling * patch.texture(0.15) + look.rim * np.exp(-4 * np.abs(depth))
+    near_rim = np.exp(-4 * np.abs(depth))
+    amount = 1 + look.mottling * patch.texture(0.15 if random.random() < 0.5 else 0.4) + look.rim * near_rim
     amount += look.relief * patch.points.real
     if form == "late_stage":
-        amount *= random.uniform(0.3, 1.1)
-    elif look.pallor and form != "young" and random.random() < 0.88:
+        amount *= random.uniform(0.15, 1.1) + random.uniform(0, 0.5) * near_rim
+    elif form == "young":
+        amount *= random.uniform(0.6, 1.1)
+    if look.pallor and random.random() < {"late_stage": 0, "young": 0.25}.get(form, 0.88):
         amount *= 1 - _pallor(patch, depth)
     if random.random() < look.water_marks:
         for _ in range(random.integers(1, 5)):
@@ -63,15 +66,19 @@ def paint_late_stage(patch: Patch, depth: np.ndarray) -> None:
     """A trophozoite, schizont or gametocyte in a stippled cell. Unlike a nucleus, it is patchy and holds pigment."""
     random = patch.canvas.random
     between, covered = random.uniform, patch.inside(depth)
-    stippling = (0.1 + 1.7 * random.random() ** 1.5) * (1 + between(0.1, 0.5) * patch.texture(0.06))
-    patch.add(EOSIN, covered * stippling * (1 + between(0, 1) * np.exp(-5 * np.abs(depth))))
+    # Beside pale red cells a parasite is less dense than a nucleus, and some are paler than the cells around them.
+    red_cell, nucleus = patch.canvas.look.densities[[HAEMOGLOBIN, CHROMATIN], 1]
+    strength = float(min(1, (3.5 * red_cell + 0.1) / nucleus)) * (between(0.3, 0.6) if random.random() < 0.2 else 1)
+    stippling = (0.2 + 1.6 * random.random() ** 1.5) * (1 + between(0.05, 0.5) * patch.texture(0.06))
+    patch.add(EOSIN, strength * covered * stippling * (1 + between(0, 1) * np.exp(-5 * np.abs(depth))))
     extent = between(0.35, 1.1)
-    body = covered * patch.inside(patch.blob(patch.somewhere(1.15 - extent), extent, random.random(), between(0, 0.35)))
+    outline = patch.blob(patch.somewhere(1.15 - extent), extent, random.random(), between(0, 0.35))
+    body = strength * covered * patch.inside(outline)
     if random.random() < 0.5:
         vacuole = covered * patch.inside(patch.blob(patch.somewhere(0.6), between(0.12, 0.4), random.random(), 0.3))
         body *= 1 - vacuole
         patch.hide(between(0, 0.9) * vacuole)
-    patchy = np.maximum(1 + between(0.15, 0.5) * patch.texture(0.15) + between(0, 0.3) * patch.texture(0.4), 0)
+    patchy = np.maximum(1 + between(0.12, 0.5) * patch.texture(0.15) + between(0, 0.3) * patch.texture(0.4), 0)
     patch.add(CYTOPLASM, body * patchy * 2.2 * random.random() ** 2)
     patch.add(CHROMATIN, body * patchy * 0.6 * random.random() ** 3)
     patch.add(PIGMENT, body * between(0, 1) * np.maximum(patch.texture(0.06) + patch.texture(0.4) / 2, 0))
@@ -79,7 +86,8 @@ def paint_late_stage(patch: Patch, depth: np.ndarray) -> None:
         merozoites = np.clip(2.5 * (patch.texture(0.1) - between(0, 0.6)), 0, 1)
         patch.add(CHROMATIN, body * merozoites * between(0.3, 0.9))
     for _ in range(random.integers(0, 4)):
-        patch.add(CHROMATIN, covered * between(0.3, 0.9) * patch.spot(patch.somewhere(0.75), between(0.06, 0.2)))
+        dot = patch.spot(patch.somewhere(0.75), between(0.06, 0.2))
+        patch.add(CHROMATIN, strength * covered * between(0.3, 0.9) * dot)
 
 
 def _line(patch: Patch, depth: np.ndarray) -> np.ndarray:

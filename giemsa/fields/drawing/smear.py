@@ -43,6 +43,8 @@ def spread_smear(canvas: Canvas, infected_share: float) -> pd.DataFrame:
         other_objects.paint_platelets(canvas)
     for _ in range(canvas.how_many(look.dirt)):
         other_objects.paint_dirt(canvas)
+    for _ in range(canvas.how_many(look.ghosts)):
+        other_objects.paint_ghost(canvas)
     if look.haze:
         other_objects.paint_haze(canvas)
     truth = pd.DataFrame(rows, columns=[*BOX, "kind", "infected"])
@@ -57,7 +59,7 @@ def _choose_cells(canvas: Canvas, infected_share: float) -> list[_Cell]:
         width = float(np.clip(random.lognormal(0, look.size_spread), 0.7, 1.35))
         if random.random() >= infected_share:
             young = random.random() < look.young_cells
-            healthy.append(_Cell("young", width * random.uniform(1, 1.25)) if young else _Cell("healthy", width))
+            healthy.append(_Cell("young", width * random.uniform(1, 1.3)) if young else _Cell("healthy", width))
         elif random.random() < look.late_stages:
             cells.append(_Cell("late_stage", random.triangular(0.9, 1.25, 1.9)))
         else:

@@ -1,0 +1,1 @@
+"""The job that trains the cell finder."""
