@@ -244,7 +244,7 @@ def test_an_override_that_cannot_take_effect_is_refused(tiny_run, flags, message
         (("fit", "--config", "demo", "--data.batch_size", "many"), "batch_size"),
         (("fit", "--config", "demo", "--model.backbone", "resnett18"), "Did you mean resnet18"),
         (("fit", "--config", "demo", "--model.weights", "absent.pt"), "no file absent.pt"),
-        (("fit", "--config", "demo", "--trainer.accelerator", "tpu"), "The trainer cannot start"),
+        (("fit", "--config", "demo", "--trainer.accelerator", "tpu"), "No TPU was found"),
         (("fit", "--config", "demo", "--data.path", "absent"), "The data is not there"),
         (("fit", "--config", "demo", "--data.path", "File/cells"), "/file/cells?"),
         (("fit", "--config", "demo", "--data.path", "my", "cells"), "'cells' follows no flag. Put quotes"),

@@ -152,10 +152,25 @@ def test_a_stopped_run_reads_only_the_rest(command, diagnosed, monkeypatch):
     assert patients("run").equals(patients())
 
 
+def test_one_field_alone_is_not_detected_and_an_infected_control_is_named(command, diagnosed, photos):
+    shutil.copytree(diagnosed / "records", "again/records")
+    giemsa(*command[:4], photos / "patients/ill/field-1.jpg", *command[5:], "--run_dir", "again")
+    assert patients("again")["reason"].str.contains("in one field only").tolist() == [True]
+    shutil.copytree(photos / "controls", "controls")
+    shutil.copytree(photos / "patients/ill", "controls/sick")
+    assert "in the controls sick than" in giemsa(*command[:6], "controls", "--run_dir", diagnosed)
+
+
+def test_a_correction_beside_a_cells_centre_is_from_another_photograph(command, diagnosed):
+    cell = table("objects").query("kind == 'red_cell'").iloc[0]
+    Path("marks.csv").write_text(f"id,x,y,label\n{cell['field']},{cell['x'] + 15},{cell['y']},infected\n")
+    assert "no red cell at that place" in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
+
+
 def test_other_models_are_refused(command, tiny_table_run, demo_run):
     assert "a model of single cells" in refusal("diagnose", "--ckpt_path", best(tiny_table_run), *command[3:])
     assert "was validated" in refusal("diagnose", "--ckpt_path", demo_run / "checkpoints/last.ckpt", *command[3:])
-    assert "fixes this setting" in refusal(*command, "--evaluation.threshold", 0.9)
+    assert "fixes the settings" in refusal(*command, "--evaluation.threshold", 0.9)
 
 
 @pytest.mark.parametrize(

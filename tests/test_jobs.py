@@ -154,9 +154,9 @@ def test_every_flag_in_the_help_is_a_real_setting(capsys):
     from giemsa.cli import main
 
     printed = ""
-    for preset in ("cells", "clinical"):
+    for command in (["fit", "--config", "cells"], ["fit", "--config", "clinical"], ["diagnose"]):
         with pytest.raises(SystemExit, match="0"):
-            main(["fit", "--config", preset, "--print_config"])
+            main([*command, "--print_config"])
         printed += capsys.readouterr().out
     forwarded = {option.names[0] for command in COMMANDS.values() for option in command.options if not option.parsing}
     assert [flag for flag in forwarded if f"{flag.lstrip('-').rpartition('.')[2]}:" not in printed] == []

@@ -95,6 +95,16 @@ def test_a_count_that_few_healthy_slides_reach_is_not_called_healthy():
     assert results == ["not detected", "inconclusive", "detected"]
 
 
+def test_a_review_that_rejects_most_cells_lowers_the_estimate_and_its_interval():
+    result = diagnose(counts(33, cells=157, confirmed=1, rejected=23), known(0.01), PERFECT)
+    assert result.low < 1 / 157 <= result.parasitaemia < 2 / 157 < 10 / 157 < result.high
+
+
+def test_no_calls_do_not_lower_the_limit_of_detection():
+    none, few = (diagnose(counts(called), known(0.01), PERFECT) for called in (0, 15))
+    assert none.detection_limit == few.detection_limit
+
+
 def test_a_limit_above_nearly_any_infection_rules_out_nothing():
     rate = Controls(np.array([900, 1100, 1000]), np.full(3, 2000)).false_alarms()
     assert diagnose(counts(950), rate, PERFECT).result == "inconclusive"

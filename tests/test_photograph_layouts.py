@@ -30,8 +30,19 @@ def patients_in(names, zipped=False, pattern=None):
         {"study/P1/images/a.jpg": "P1", "study/P2/images/a.jpg": "P2"},
         {"north/P1/a.jpg": "north/P1", "north/P2/a.jpg": "north/P2", "south/P1/a.jpg": "south/P1"},
         {"infected/7/a.jpg": "infected/7", "uninfected/7/a.jpg": "uninfected/7", "uninfected/8/a.jpg": "8"},
+        {"north/2024-03-01/a.jpg": "", "20240301/a.jpg": "", "1 March 2024/a.jpg": "", "Positive cases/a.jpg": ""},
     ],
-    ids=["folders", "flat", "one patient", "class", "a tool's folders", "wrapper", "sites", "numbers in classes"],
+    ids=[
+        "folders",
+        "flat",
+        "one patient",
+        "class",
+        "a tool's folders",
+        "wrapper",
+        "sites",
+        "numbers in classes",
+        "days",
+    ],
 )
 def test_only_one_patients_photographs_are_pooled(layout, zipped):
     assert patients_in(layout, zipped) == list(layout.values())
@@ -58,8 +69,9 @@ def test_unknown_is_no_patient():
 
 def test_a_manifest_as_people_save_it():
     rows = manifest(
-        "Ward 3\n\nPath;Patient ID;Result;Parasitemia;RBC\na\\1.jpg;007;Positive;1,5%;4,2\na\\2.jpg;7;;;\n"
-        "a\\2.jpg;7;;;\nb.jpg;8;not detected;0;\n"
+        "Ward 3\n\nPath;Patient ID;Result;Parasitemia (%);RBC count (10^6/uL)\n"
+        "a\\1.jpg;007;Positive;1,5%;4,2\na\\2.jpg;007;;;\n"
+        "a\\2.jpg;007;;;\nb.jpg;8;not detected;0;\n"
     )
     assert rows.fillna(-1).to_numpy().tolist() == [
         ["a/1.jpg", "007", 1, 1.5, -1, 4.2e6],
@@ -74,6 +86,8 @@ def test_a_manifest_as_people_save_it():
         ("path,patient,result\na.jpg,1,positive\nb.jpg,1,negative\n", "differs within one in row 2, 3"),
         ("path,patient,result\na.jpg,1,maybe\n", "Row 2, column 'result' holds 'maybe'"),
         ("path,patient,parasitaemia\na.jpg,1,25000\n", "where a percentage is expected"),
+        ("path,patient\na.jpg,007\nb.jpg,7\n", "007, 7 differ only in zeros"),
+        ("path,patient\na.jpg,2.02401E+11\nb.jpg,2.02401E+11\n", "has rounded the patient"),
         ("path,patient\na.jpg,1\na.jpg,2\n", "listed for two patients"),
     ],
 )

@@ -62,7 +62,7 @@ def test_every_preset_builds_trains_a_step_and_explains_a_cell(preset, cells):
             assert torch.equal(steps.run(steps.run(inputs, IMAGES, cut), cut, steps.pooled), backbone(inputs))
 
     subject = Subject(model.network, background=images[1:])
-    for method in session.config_init.explanations.methods:
+    for method in session.config_init.explanations.settings.methods:
         method.samples = 4
         maps = [
             method.attribute(subject, images[0], target, 0) for target in (0, 1)[: 2 if method.name == "gradcam" else 1]

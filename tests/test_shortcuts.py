@@ -82,4 +82,4 @@ def test_the_traits_of_a_known_picture():
     pixels[0, 512:] = (255, 51, 153)
     pixels[0, 512:, ::2, 1] = 153
     expected = {"background": 0.25, "brightness": 2 / 3, "red stain": 0.6, "blue stain": 0.2, "texture": 0.4}
-    assert measure_traits(pixels).iloc[0].to_dict() == pytest.approx(expected)
+    assert measure_traits(pixels).iloc[0].to_dict() == pytest.approx(expected | {"colour": 1})

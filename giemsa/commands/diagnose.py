@@ -10,7 +10,7 @@ from giemsa.commands.options import Options
 from giemsa.commands.session import Session, checkpoint_in
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
-from giemsa.runs.settings import refuse_changes, shared_and_private
+from giemsa.runs.settings import shared_and_private
 from giemsa.runtime.cache import key_of
 
 
@@ -22,7 +22,8 @@ def run(options: Options) -> None:
         raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a cells run.")
     key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
     session = Session(options, {**base, "run_dir": f"runs/diagnose-{key[:8]}"})
-    refuse_changes(base, session.settings, ["evaluation"])
+    if session.settings["evaluation"] != base["evaluation"]:
+        raise UserError("The checkpoint fixes the settings of --evaluation. Leave them out.")
     session.model.restore(checkpoint)
     session.model.run_config, session.model.private_config = shared_and_private(session.settings)
     job = session.job

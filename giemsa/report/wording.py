@@ -29,6 +29,9 @@ _SHARES = (
     "recall",
     "coverage",
     "accuracy_not_referred",
+    "infected_recall",
+    "white_cell_recall",
+    "white_cell_precision",
     "inconclusive",
     "counts_within_25",
 )

@@ -32,8 +32,12 @@ _PATIENTS_FILE = "fields.csv"
 _NOBODYS_FOLDER = re.compile(
     r"((jpe?g|png|tiff?|raw|all|thin)_?)?(images?|imgs?|photos?|photographs?|pictures?|pics|fields?|smears?|slides|data)?"
     r"|dcim|camera(_roll)?|\d{3}(canon|nikon|apple|media|msdcf|olymp|andro|_?pana|_?fuji)|patients|controls?|new_folder.*"
-    r"|(19|20)\d\d_\d\d_\d\d"
 )
+_DATE = re.compile(
+    r"(19|20)\d\d_?(0[1-9]|1[0-2])_?([0-2]\d|3[01])|\d\d?_\d\d?_(19|20)\d\d"
+    r"|(\d\d?_?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*_?(\d\d?,?_)?(19|20)\d\d"
+)
+_ROUNDED_BY_A_SPREADSHEET = r"\d[.,]\d+[eE]\+\d+"
 _RESULTS = {"detected": True, "not_detected": False}
 
 
@@ -91,21 +95,55 @@ def _folder_patients(names: list[str], path: Path) -> list[str]:
     # A folder around all the others is a wrapper. So is the only folder of a zip that is named after it.
     while len({parts[:1] for parts in folders}) == 1 and (min(map(len, folders)) > 1 or folders[0][:1] == (path.stem,)):
         folders = [parts[1:] for parts in folders]
-    named = {parts: "/".join(filter(_may_name_a_patient, parts)) for parts in set(folders)}
+    named = {parts: _patient_in(parts) for parts in set(folders)}
     # infected/1 and uninfected/1 are two people.
     holders = pd.Series(list(named.values())).value_counts()
     return [named[parts] if not named[parts] or holders[named[parts]] == 1 else "/".join(parts) for parts in folders]
 
 
-def _may_name_a_patient(folder: str) -> bool:
-    is_class = means_infected(folder) is not None and not folder.isdigit()
-    return not (
-        is_class or _NOBODYS_FOLDER.fullmatch(normalise_name(folder)) or split_name(folder) or means_unknown(folder)
+def _patient_in(folders: tuple[str, ...]) -> str:
+    """What holds a class or a day holds many people, so only the folders within the last such one count."""
+    start = max((depth + 1 for depth, folder in enumerate(folders) if _holds_many(folder)), default=0)
+    return "/".join(folder for folder in folders[start:] if not _NOBODYS_FOLDER.fullmatch(normalise_name(folder)))
+
+
+def _holds_many(folder: str) -> bool:
+    name = normalise_name(folder)
+    is_class = not re.search(r"\d", name) and any(
+        means_infected(part) is not None for part in (folder, *name.split("_"))
     )
+    return bool(is_class or _DATE.fullmatch(name) or split_name(folder) or means_unknown(folder))
+
+
+def _refuse_doubtful_ids(patients: pd.Series, path: Path) -> None:
+    """Pooling two people could hide an infection, and parting one's photographs would give them two results."""
+    if len(rounded := patients[patients.str.fullmatch(_ROUNDED_BY_A_SPREADSHEET)]):
+        raise UserError(
+            f"{path.name}, row {rounded.index[0]}: a spreadsheet has rounded the patient to '{rounded.iloc[0]}'. "
+            "Write the ids in full, as text."
+        )
+    spellings = patients[patients != ""].drop_duplicates()
+    if len(alike := spellings[spellings.map(patient_key).duplicated(keep=False)]):
+        raise UserError(
+            f"{path.name}: the patients {format_list(alike.sort_values(key=lambda ids: ids.map(patient_key)))} differ "
+            "only in zeros or punctuation. Spell each person's id in one way, and give different people distinct ids."
+        )
+
+
+def _with_plain_headers(sheet: pd.DataFrame) -> pd.DataFrame:
+    """Without the units in brackets. A parasitaemia whose unit is a volume is a density."""
+
+    def plain(header: str) -> str:
+        name, unit = re.fullmatch(r"(.*?)\s*([(\[%].*)?", header).groups("")  # type: ignore[union-attr]
+        is_density = normalise_name(name) in KNOWN_COLUMNS["known_parasitaemia"] and re.search("/|per(?!c)", unit)
+        return "per_microlitre" if is_density else name or header
+
+    headers = [plain(header) for header in sheet.columns]
+    return sheet.set_axis(headers, axis=1) if len(set(map(normalise_name, headers))) == len(headers) else sheet
 
 
 def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
-    sheet = read_sheet(path)
+    sheet = _with_plain_headers(read_sheet(path))
     files, patient = find_column(sheet, *PATH_HEADERS), find_column(sheet, "patient", "patient_id", "patientid")
     if files is None:
         raise UserError(
@@ -117,7 +155,8 @@ def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
         {"id": sheet[files].map(normalise_path), "patient": one_spelling(sheet[patient]) if patient else ""}
     )
     patients = without_placeholders(find_patients(photographs, pattern))
-    photographs["patient"] = patients.groupby(patients.map(patient_key)).transform("first")
+    _refuse_doubtful_ids(patients, path)
+    photographs["patient"] = patients
     people = photographs["patient"].where(patients != "", photographs["id"])
     for name, headers in KNOWN_COLUMNS.items():
         if (column := find_column(sheet, *headers)) is not None:
@@ -142,7 +181,13 @@ def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.S
         values = values.reindex(cells.index)
     else:
         # A zero needs no unit.
-        numbers = values_of(Column(str(cells.name), "number"), cells.replace("0", ""), decimal_mark)[0]
+        try:
+            numbers = values_of(Column(str(cells.name), "number"), cells.replace("0", ""), decimal_mark)[0]
+        except UserError as error:
+            # Its advice names settings that only a clinical table has.
+            raise UserError(
+                " ".join(part for part in re.split(r"(?<=\.) ", str(error)) if "--data." not in part)
+            ) from None
         values = pd.Series(numbers, index=cells.index).mask(cells == "0", 0)
         low, high, expected = {
             "known_parasitaemia": (0, 100, "a percentage"),

@@ -14,6 +14,7 @@ from giemsa.report.page import render
 from giemsa.report.results import Results, Section, Table
 from giemsa.report.wording import format_count
 from giemsa.runs.files import RunFiles, csv_if_there, json_if_there
+from giemsa.runtime.cache import key_of
 
 _PLOTS = {
     "batch-accuracy": ("evidence", "How accuracy varies from batch to batch."),
@@ -106,7 +107,7 @@ def _render_patients(results: Results, summary: Summary, files: RunFiles) -> Mar
         n_doubtful=len(review),
         earlier_corrections=[[name, "", "", label] for name, label in summary.get("corrections", {}).items()],
         classes=summary["classes"],
-        review_key=summary["data_fingerprint"],
+        review_key=key_of(summary["data_fingerprint"], summary.get("corrections")),
     )
 
 

@@ -13,6 +13,8 @@ from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
 from giemsa.fields.records import FieldRecord
 
 CONFIRMED, REJECTED = "confirmed", "rejected"
+# In radii. Any point of a photograph is near some cell, so a looser match would fit another photograph too.
+_SAME_CENTRE = 0.1
 COLOUR = ["red", "green", "blue"]
 
 
@@ -65,7 +67,9 @@ def apply_corrections(objects: pd.DataFrame, fields: pd.DataFrame, corrections: 
             refuse_rows(path, marks, f"is set aside, since {fields['reason'][row_of[name]]}.")
         cells = red.loc[[row_of[name]]]
         distances = np.linalg.norm(centres(marks)[:, None] - centres(cells), axis=2) / (diameters(cells) / 2)
-        refuse_rows(path, marks[distances.min(axis=1) > 1], "has no red cell at that place.")
+        refuse_rows(
+            path, marks[distances.min(axis=1) > _SAME_CENTRE], "has no red cell at that place. Has it been replaced?"
+        )
         nearest, verdicts = distances.argmin(axis=1), infected[marks.index].astype(bool)
         torn = verdicts.groupby(nearest).transform("nunique") > 1
         refuse_rows(path, marks[torn], "has a cell that is both confirmed and rejected.")

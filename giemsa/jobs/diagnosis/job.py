@@ -65,11 +65,15 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         rates = false_alarms.slides["called"] / false_alarms.slides["red_cells"]
         summary: DiagnosisSummary = {
             "model": self.model.title,
-            "review_key": key_of(sorted(self._keys[row] for row in fields.index), fields["id"].tolist()),
+            "review_key": key_of(
+                sorted(self._keys[row] for row in fields.index),
+                fields["id"].tolist(),
+                data.corrections.to_numpy().tolist(),
+            ),
             "sensitivity": sensitivity.quantile(0.5),
             "controls": len(rates),
             "false_alarms": rates.quantile([0, 0.5, 1]).tolist() if len(rates) else [],
-            "caveats": self._caveats(patients, fields, controls),
+            "caveats": self._caveats(patients, fields, controls) + _about_outliers(false_alarms),
             "hardware": describe_hardware(self.trainer),
         }
         files.write(files.summary, summary)
@@ -160,3 +164,12 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
                     explained = self.model.suspected_class(record.crops[position])
                     files.write(files.root / name, pictures.draw(close_up, record.crops[position], explained))
         return suspects[(suspects["picture"] != "") | (suspects["review"] != "")]
+
+
+def _about_outliers(false_alarms: FalseAlarms) -> list[str]:
+    if not (outliers := false_alarms.outliers()):
+        return []
+    return [
+        f"Far more cells were called infected in the controls {format_list(outliers)} than in the others, which raises "
+        "every limit of detection. Check that they are free of malaria."
+    ]

@@ -21,6 +21,9 @@ _SUSPICIOUS_CHANCE = 0.1
 _STAIN_TOLERANCE = 1.6
 _COUNTS = ["red_cells", "white_cells", "called", "infected", CONFIRMED, REJECTED]
 _REVIEW = "review the suspect cells in the report"
+_ONE_FIELD = (
+    f"The count is high in one field only, as a drying or stain artefact can make it. Add fields, or {_REVIEW}."
+)
 _MAY_BE_BLIND = (
     "No cell was called, but the cells are unlike the model's training data, so it may miss their parasites. "
     "Have a microscopist read the slide, or adapt the model to this laboratory."
@@ -61,7 +64,9 @@ def diagnose(counts: Counts, false_alarms: Rate | str, sensitivity: Rate) -> Dia
     if counts.infected == counts.confirmed:
         result = DETECTED if counts.confirmed else NOT_DETECTED
         reason = "Every cell that the model called was reviewed." if counts.called else "The model called no cell."
-        diagnosis = Diagnosis(result, reason, exact.estimate(counts.infected), floor, ceiling, exact.detection_limit())
+        # Without a review, a few calls would have passed as false alarms.
+        judged = exact if counts.called or isinstance(false_alarms, str) else replace(exact, false_alarms=false_alarms)
+        diagnosis = Diagnosis(result, reason, exact.estimate(counts.infected), floor, ceiling, judged.detection_limit())
     elif isinstance(false_alarms, str):
         reason = f"False alarms could explain the count, since {false_alarms}. To settle it, give healthy slides "
         reason += f"from this laboratory as --data.controls, or {_REVIEW}."
@@ -69,7 +74,12 @@ def diagnose(counts: Counts, false_alarms: Rate | str, sensitivity: Rate) -> Dia
     else:
         diagnosis = _against_controls(counts, replace(exact, false_alarms=false_alarms))
         low, high = np.clip([diagnosis.low, diagnosis.high], floor, ceiling)
-        fewest, most = exact.estimate(counts.confirmed), exact.estimate(counts.infected)
+        likely = counts.infected
+        if counts.rejected:
+            # This slide has false alarms of its own, and its unjudged cells are less suspect than those judged.
+            low, precision = floor, counts.confirmed / (counts.confirmed + counts.rejected)
+            likely = counts.confirmed + round(precision * (counts.infected - counts.confirmed))
+        fewest, most = exact.estimate(counts.confirmed), exact.estimate(likely)
         parasitaemia = float(np.clip(diagnosis.parasitaemia, fewest, most))
         diagnosis = replace(
             diagnosis, parasitaemia=parasitaemia, low=min(low, parasitaemia), high=max(high, parasitaemia)
@@ -112,6 +122,11 @@ class FalseAlarms:
         self._controls = Controls(alarms, cells, bool(fields["has_patient"].all()))
         self._of_all = self._controls.false_alarms()
 
+    def outliers(self) -> list[str]:
+        """The controls with so many more calls than the others that they may be infected."""
+        rates = self.slides["called"] / self.slides["red_cells"]
+        return [str(name) for name, rate in rates.items() if rate > 0.02 + 5 * rates.drop(name).median()]
+
     def rate_for(self, fields: pd.DataFrame) -> Rate | str:
         """For the patient of these fields, or why there is none."""
         if self.slides.empty:
@@ -120,6 +135,8 @@ class FalseAlarms:
         own = self.slides.index.isin(self.fields["patient"][self.fields["picture"].isin(fields["picture"])])
         if own.all():
             return "the only controls are this patient's own photographs"
+        if self._of_all.quantile(0.5) > 0.5:
+            return "the model calls most of the controls' healthy cells infected"
         ratios = (self.slides.loc[~own, COLOUR] + 1) / (fields[COLOUR].median() + 1)
         if np.abs(np.log(ratios)).max(axis=1).min() > np.log(_STAIN_TOLERANCE):
             return "this slide is stained or lit unlike every control"
@@ -137,6 +154,8 @@ def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivi
         # A review of the called cells says that the model sees something on this slide.
         if is_unlike and not counts.called and isinstance(rate, str) and not counts.confirmed:
             diagnosis = Diagnosis(INCONCLUSIVE, _MAY_BE_BLIND)
+        if diagnosis.result == DETECTED and not counts.confirmed and _rests_on_one_field(used, rate, sensitivity):
+            diagnosis = replace(diagnosis, result=INCONCLUSIVE, reason=_ONE_FIELD, low=0.0)
         known = own.filter(like="known_").iloc[0]
         density = own["red_cells_per_microlitre"].fillna(RED_CELLS_A_MICROLITRE).iloc[0]
         rows.append(
@@ -160,6 +179,15 @@ def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivi
             }
         )
     return pd.DataFrame(rows).astype({"per_microlitre": "Int64", "detection_limit": "Int64"})
+
+
+def _rests_on_one_field(fields: pd.DataFrame, false_alarms: Rate | str, sensitivity: Rate) -> bool:
+    """Whether the count is ordinary without the field that has the most calls."""
+    rest = fields.drop(fields["called"].idxmax())
+    if rest.empty or isinstance(false_alarms, str):
+        return True
+    counting = Counting(int(rest["red_cells"].sum()), false_alarms, sensitivity)
+    return counting.chance_if_healthy(int(rest["called"].sum())) >= _SUSPICIOUS_CHANCE
 
 
 def _known_result(known: pd.Series) -> str:

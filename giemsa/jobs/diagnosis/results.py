@@ -30,7 +30,7 @@ class DiagnosisFiles(RunFiles):
 
 class DiagnosisSummary(TypedDict):
     model: str
-    # It tells this set of photographs and calls from any other, so that a browser keeps their reviews apart.
+    # Of the photographs, their calls and the corrections, so that a browser keeps each report's review apart.
     review_key: str
     sensitivity: float
     controls: int
@@ -48,7 +48,8 @@ def read_results(files: DiagnosisFiles) -> Results:
     patients = patients.loc[urgency.sort_values(kind="stable").index]
     tally = patients["result"].value_counts().reindex(RESULTS, fill_value=0)
     totals = {"patients": len(patients), **tally, **patients[["fields", "fields_set_aside", "red_cells"]].sum()}
-    shown = patients.head(_PATIENTS_ON_THE_CONSOLE)
+    # The headline describes a single patient.
+    shown = patients.head(_PATIENTS_ON_THE_CONSOLE if len(patients) > 1 else 0)
     lines = [f"  {patient}: {words}" for patient, words in zip(shown["patient"], shown["words"], strict=True)]
     return Results(
         Verdict(_headline(patients, tally), summary["caveats"], _findings(summary, bool(metrics))),
