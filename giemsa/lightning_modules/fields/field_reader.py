@@ -24,7 +24,6 @@ from giemsa.fields.network import SHIPPED_WEIGHTS
 from giemsa.fields.objects import RED_CELL, centres, diameters
 from giemsa.fields.overlay import draw_overlay
 from giemsa.fields.records import FieldRecord, FieldRecords
-from giemsa.fields.view import find_view
 from giemsa.inputs import Inputs
 from giemsa.lightning_modules.base import Model
 from giemsa.lightning_modules.images.classifier import ImageClassifier
@@ -37,8 +36,6 @@ from giemsa.runtime.modes import forward_only
 _RECORD_VERSION = 1
 # A cell that is less suspect than this in one orientation is not scored in the others.
 _PLAINLY_HEALTHY = 0.05
-# In cell widths from the edge of the view to the centre. Nine tenths of the cell then show.
-_DEPTH_OF_A_WHOLE_CELL = 0.35
 _CELLS_AT_ONCE, _CELLS_FOR_THE_LOOK = 64, 24
 _FEWEST_SUSPECTS, _MOST_SUSPECTS = 3, 48
 _CLOSE_UP_SIDE = 192
@@ -140,10 +137,10 @@ class FieldReader(Model):
     def _read(self, picture: Image.Image, signature: np.ndarray) -> FieldRecord:
         pixels = np.asarray(picture)
         finding = find_cells(pixels)
-        objects = _without_cut_cells(finding.objects, pixels).assign(probability=np.nan, prediction="")
+        objects = finding.objects.reset_index(drop=True).assign(probability=np.nan, prediction="")
         if not (objects["kind"] == RED_CELL).any():
             overlay = _to_jpeg(draw_overlay(pixels, objects, _THUMBNAIL_SIDE))
-            return FieldRecord(finding.problem or "it shows no whole red cell", signature=signature, overlay=overlay)
+            return FieldRecord(finding.problem or "it shows no red cell", signature=signature, overlay=overlay)
         red = objects[objects["kind"] == RED_CELL]
         colours = []
         for start in range(0, len(red), _CELLS_AT_ONCE):
@@ -193,14 +190,6 @@ class FieldReader(Model):
         if not np.isfinite(probabilities).all():
             raise UserError("The model's outputs are not finite: its training diverged. Train with a lower rate.")
         return 1 - probabilities[:, healthy], np.array(classifier.classes)[decision.calls(probabilities)]
-
-
-def _without_cut_cells(objects: pd.DataFrame, pixels: np.ndarray) -> pd.DataFrame:
-    """A red cell that is partly out of view may hide its parasite, and its cut edge raises false alarms."""
-    if objects.empty:
-        return objects
-    is_whole = find_view(pixels).depth(centres(objects)) >= _DEPTH_OF_A_WHOLE_CELL * diameters(objects)
-    return objects[is_whole | (objects["kind"] != RED_CELL)].reset_index(drop=True)
 
 
 def _draw_view(pixels: np.ndarray, objects: pd.DataFrame, called: pd.DataFrame) -> Image.Image:
