@@ -11,6 +11,7 @@ _DIAGNOSES = {
     **dict.fromkeys(("uninfected", "non_infected", "not_infected", "healthy", "normal"), False),
     **dict.fromkeys(("negative", "neg", "-", "-ve"), False),
 }
+SPECIES = ("falciparum", "vivax", "ovale", "malariae", "knowlesi")
 
 
 def class_key(name: str) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pandas as pd
 
-from giemsa.class_names import means_infected
+from giemsa.class_names import SPECIES, means_infected
 from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind
 from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients, kind_of, normalise_path
 from giemsa.datamodules.images.sources import RUN_MARKER, Folder, Source, Zip
@@ -27,11 +27,15 @@ KNOWN_COLUMNS = {
     "known_per_microlitre": ("per_microlitre", "per_microliter", "parasite_density"),
     "red_cells_per_microlitre": ("red_cells_per_microlitre", "red_cells_per_microliter", "rbc_count", "rbc"),
 }
-_PATIENTS_FILE = "fields.csv"
+PATIENTS_FILE = "fields.csv"
+PATIENT_HEADERS = ("patient", "patient_id", "patientid")
 # Folders that cameras and tools make. They hold anyone's photographs.
 _NOBODYS_FOLDER = re.compile(
     r"((jpe?g|png|tiff?|raw|all|thin)_?)?(images?|imgs?|photos?|photographs?|pictures?|pics|fields?|smears?|slides|data)?"
     r"|dcim|camera(_roll)?|\d{3}(canon|nikon|apple|media|msdcf|olymp|andro|_?pana|_?fuji)|patients|controls?|new_folder.*"
+    r"|annotat(ed|ions?)|labels?|obj|ds\d?|default|export|data_?set|(coco|voc|yolo_?v?)\d*|vocdevkit"
+    r"|(olympus|nikon|leica|zeiss|motic|amscope|optika|euromex|labomed|primo_?star|canon|sony|fujifilm|panasonic"
+    r"|iphone|samsung|galaxy|huawei|xiaomi|redmi|tecno|infinix|microscope|camera|phone)([_\d].*)?|[bc]x_?[2-6][13]"
 )
 _DATE = re.compile(
     r"(19|20)\d\d_?(0[1-9]|1[0-2])_?([0-2]\d|3[01])|\d\d?_\d\d?_(19|20)\d\d"
@@ -65,31 +69,39 @@ def list_photographs(path: Path, pattern: str | None) -> PhotographListing:
     return listing
 
 
-def _from_folders(path: Path, pattern: str | None) -> PhotographListing:
-    source: Source = Folder(path) if path.is_dir() else Zip(path)
-    kinds = {name: kind_of(source, name) for name in sorted(set(source.entries())) if not name.endswith("/")}
+def files_in(source: Source) -> list[str]:
+    return sorted(name for name in set(source.entries()) if not name.endswith("/"))
+
+
+def photographs_among(files: list[str], source: Source, path: Path) -> tuple[list[str], list[str]]:
+    """The photographs, and the files that are left out although they may hold some."""
+    kinds = {name: kind_of(source, name) for name in files}
     # One in a format that cannot be read is named in its own row, and costs nobody else their result.
     names = [name for name, kind in kinds.items() if kind in (FileKind.PICTURE, FileKind.OTHER_FORMAT)]
     if not names:
         raise UserError(f"{path} holds no {FORMAT_NAMES} photographs.")
     if misnamed := [ascii(name) for name in names if re.search("[\ud800-\udfff]", name)]:
         raise UserError(f"These file names are not valid UTF-8. Rename {format_list(misnamed, 3)}.")
+    return names, [ascii(name)[1:-1] for name, kind in kinds.items() if kind is FileKind.UNKNOWN]
+
+
+def _from_folders(path: Path, pattern: str | None) -> PhotographListing:
+    source: Source = Folder(path) if path.is_dir() else Zip(path)
+    names, left_out = photographs_among(files_in(source), source, path)
     photographs = pd.DataFrame({"id": names, "patient": ""})
-    if (sheet := path / _PATIENTS_FILE).is_file() and not (path / RUN_MARKER).exists() and pattern is None:
+    if (sheet := path / PATIENTS_FILE).is_file() and not (path / RUN_MARKER).exists() and pattern is None:
         photographs = photographs[["id"]].merge(_from_manifest(sheet, None), "outer", "id")
         photographs["patient"] = photographs["patient"].fillna("")
     else:
         photographs["patient"] = find_patients(photographs, pattern)
         if pattern is None:
             photographs["patient"] = photographs["patient"].where(
-                photographs["patient"] != "", _folder_patients(names, path)
+                photographs["patient"] != "", folder_patients(names, path)
             )
-    return PhotographListing(
-        source, photographs, [ascii(name)[1:-1] for name, kind in kinds.items() if kind is FileKind.UNKNOWN]
-    )
+    return PhotographListing(source, photographs, left_out)
 
 
-def _folder_patients(names: list[str], path: Path) -> list[str]:
+def folder_patients(names: list[str], path: Path) -> list[str]:
     """Each photograph's folders, less those that name no patient. Photographs of two folders are never pooled."""
     folders = [PurePosixPath(name).parts[:-1] for name in names]
     # A folder around all the others is a wrapper. So is the only folder of a zip that is named after it.
@@ -110,7 +122,7 @@ def _patient_in(folders: tuple[str, ...]) -> str:
 def _holds_many(folder: str) -> bool:
     name = normalise_name(folder)
     is_class = not re.search(r"\d", name) and any(
-        means_infected(part) is not None for part in (folder, *name.split("_"))
+        means_infected(part) is not None or part in SPECIES for part in (folder, *name.split("_"))
     )
     return bool(is_class or _DATE.fullmatch(name) or split_name(folder) or means_unknown(folder))
 
@@ -142,9 +154,9 @@ def _with_plain_headers(sheet: pd.DataFrame) -> pd.DataFrame:
     return sheet.set_axis(headers, axis=1) if len(set(map(normalise_name, headers))) == len(headers) else sheet
 
 
-def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
-    sheet = _with_plain_headers(read_sheet(path))
-    files, patient = find_column(sheet, *PATH_HEADERS), find_column(sheet, "patient", "patient_id", "patientid")
+def manifest_patients(sheet: pd.DataFrame, path: Path, pattern: str | None) -> pd.DataFrame:
+    """The `id` and the `patient` of each row."""
+    files, patient = find_column(sheet, *PATH_HEADERS), find_column(sheet, *PATIENT_HEADERS)
     if files is None:
         raise UserError(
             f"A manifest needs the columns path and patient, and {path.name} has {format_list(sheet.columns, 8)}."
@@ -156,8 +168,13 @@ def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
     )
     patients = without_placeholders(find_patients(photographs, pattern))
     _refuse_doubtful_ids(patients, path)
-    photographs["patient"] = patients
-    people = photographs["patient"].where(patients != "", photographs["id"])
+    return photographs.assign(patient=patients)
+
+
+def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
+    sheet = _with_plain_headers(read_sheet(path))
+    photographs = manifest_patients(sheet, path, pattern)
+    people = photographs["patient"].where(photographs["patient"] != "", photographs["id"])
     for name, headers in KNOWN_COLUMNS.items():
         if (column := find_column(sheet, *headers)) is not None:
             values = _known_values(name, sheet[column], table_decimal_mark(sheet) or sheet.attrs["decimal"])
@@ -173,6 +190,14 @@ def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
     return photographs.sort_values("id", ignore_index=True)
 
 
+def numbers_in(cells: pd.Series, decimal_mark: str | None) -> pd.Series:
+    try:
+        return pd.Series(values_of(Column(str(cells.name), "number"), cells, decimal_mark)[0], index=cells.index)
+    except UserError as error:
+        # Its advice names settings that only a clinical table has.
+        raise UserError(" ".join(part for part in re.split(r"(?<=\.) ", str(error)) if "--data." not in part)) from None
+
+
 def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.Series:
     if name == "known_infected":
         filled = cells[cells != ""]
@@ -181,14 +206,7 @@ def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.S
         values = values.reindex(cells.index)
     else:
         # A zero needs no unit.
-        try:
-            numbers = values_of(Column(str(cells.name), "number"), cells.replace("0", ""), decimal_mark)[0]
-        except UserError as error:
-            # Its advice names settings that only a clinical table has.
-            raise UserError(
-                " ".join(part for part in re.split(r"(?<=\.) ", str(error)) if "--data." not in part)
-            ) from None
-        values = pd.Series(numbers, index=cells.index).mask(cells == "0", 0)
+        values = numbers_in(cells.replace("0", ""), decimal_mark).mask(cells == "0", 0)
         low, high, expected = {
             "known_parasitaemia": (0, 100, "a percentage"),
             "known_per_microlitre": (0, 1e7, "a count for each microlitre"),

@@ -1,0 +1,60 @@
+"""What every format is read into."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+Size = tuple[int, int]
+
+
+class Shape(NamedTuple):
+    name: str
+    left: float
+    top: float
+    right: float
+    bottom: float
+    is_point: bool = False
+    is_ignored: bool = False
+
+
+@dataclass
+class Entry:
+    """What one annotation file says of one picture."""
+
+    format: str
+    file: str
+    # As the file writes it, if it does.
+    picture: str
+    shapes: list[Shape]
+    declared_size: Size | None = None
+    # Whether the file is named after its one picture.
+    is_sidecar: bool = False
+    # Whether the coordinates are fractions of the picture's sides.
+    is_relative: bool = False
+    annotator: str = ""
+    patient: str = ""
+    split: str = ""
+
+
+def declared_size(width: Any, height: Any) -> Size | None:
+    """Tools write nothing, or 0, when they did not open the picture."""
+    size = round(float(width or 0)), round(float(height or 0))
+    return size if all(size) else None
+
+
+def outline(name: str, coordinates: Sequence[Any]) -> Shape:
+    """The box around x1, y1, x2, y2 and so on. One pair is a point."""
+    if not coordinates or len(coordinates) % 2:
+        raise ValueError(f"a '{name}' has {len(coordinates)} coordinates, where pairs are expected")
+    xs, ys = [float(x) for x in coordinates[::2]], [float(y) for y in coordinates[1::2]]
+    return Shape(name, min(xs), min(ys), max(xs), max(ys), is_point=len(xs) == 1)
+
+
+def centred(name: str, x: float, y: float, width: float, height: float) -> Shape:
+    return Shape(name, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
+
+
+def circle(name: str, centre_and_rim: Sequence[Any]) -> Shape:
+    x, y, rim_x, rim_y = map(float, centre_and_rim)
+    diameter = 2 * abs(complex(rim_x - x, rim_y - y))
+    return centred(name, x, y, diameter, diameter)

@@ -1,0 +1,145 @@
+"""From a folder, a zip or an annotation file to the tables of fields and boxes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from giemsa.datamodules.fields.annotations.discovery import read_entries
+from giemsa.datamodules.fields.annotations.entries import Entry, Shape
+from giemsa.datamodules.fields.annotations.field_table import describe_fields, lies_in_healthy_folder
+from giemsa.datamodules.fields.annotations.matching import PictureIndex, entries_by_picture, note_on_versions
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, Meaning, require_meanings
+from giemsa.datamodules.fields.annotations.placing import place
+from giemsa.datamodules.fields.annotations.text_formats import YOLO
+from giemsa.datamodules.fields.annotations.yolo_names import is_names_file, name_classes
+from giemsa.datamodules.fields.photograph_listing import files_in, list_photographs, photographs_among
+from giemsa.datamodules.images.formats import kind_by_name
+from giemsa.datamodules.images.sources import Folder, Source, Zip
+from giemsa.errors import UserError, format_list, similar_path
+
+_BOX_TYPES = {
+    "field": str,
+    **dict.fromkeys(("x", "y", "width", "height"), float),
+    **dict.fromkeys(("name", "kind", "stage", "species"), str),
+}
+_NO_ANNOTATIONS = "no annotations"
+# Pascal VOC's masks are pictures too.
+_MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}
+
+
+@dataclass
+class AnnotatedListing:
+    """`fields` has `id`, `patient`, `split` and `healthy`.
+
+    `boxes` has `field`, `x`, `y`, `width`, `height`, `name`, `kind`, `stage` and `species`. The centre and the size
+    are in pixels of the upright picture, and a point's size is NaN.
+    """
+
+    source: Source
+    fields: pd.DataFrame
+    boxes: pd.DataFrame
+    format: str
+    notes: list[str] = field(default_factory=list)
+    # Files that are not read, although they may hold pictures.
+    left_out: list[str] = field(default_factory=list)
+
+
+def list_annotated_fields(path: Path, pattern: str | None, class_names: Mapping[str, str]) -> AnnotatedListing | None:
+    """None if the source holds no annotations at all."""
+    if path.is_file() and is_names_file(path.name) and not read_entries(Folder(path.parent), [path.name]):
+        path = path.parent
+    if is_whole_source := _is_folder_or_zip(path):
+        root, source = path, Folder(path) if path.is_dir() else Zip(path)
+        files = files_in(source)
+        entries = read_entries(source, files)
+    elif entries := read_entries(Folder(path.parent), [path.name]):
+        root, files = _folder_with_pictures(path)
+        source = Folder(root)
+        for entry in entries:
+            entry.file = entry.file if root == path.parent else f"{path.parent.resolve().name}/{entry.file}"
+    if not entries:
+        return None
+    pictures, left_out = photographs_among([f for f in files if _MASK_FOLDERS.isdisjoint(f.split("/"))], source, root)
+    index = PictureIndex(pictures)
+    found = entries_by_picture(entries, index)
+    notes = note_on_versions(found)
+    if unlabelled := [name for name in pictures if name not in found and not lies_in_healthy_folder(name, root)]:
+        if is_whole_source:
+            raise UserError(
+                f"These pictures in {path} have no label file or entry: {format_list(unlabelled, 3)}. Annotate or "
+                "remove them. If they are from people without malaria, move them to a folder named uninfected."
+            )
+        notes.append(f"{len(unlabelled):,} pictures are left out, because {path.name} does not list them.")
+    chosen = {name: found[name][0] for name in pictures if name in found}
+    name_classes([entry for entry in chosen.values() if entry.format == YOLO], source, files)
+    names = pd.Series([shape.name for entry in chosen.values() for shape in entry.shapes if not shape.is_ignored])
+    meanings = require_meanings(names, class_names, str(path))
+    corners, frame_notes = place(source, chosen)
+    boxes, box_notes = _box_table(chosen, corners, meanings)
+    used = {name: found.get(name, []) for name in sorted(set(pictures) - set(unlabelled))}
+    fields, field_notes = describe_fields(source, root, files, index, used, pattern)
+    formats = " and ".join(sorted({entry.format for entry in chosen.values()}))
+    notes += frame_notes + box_notes + field_notes
+    return AnnotatedListing(source, fields, boxes, formats, notes, left_out + unlabelled)
+
+
+def list_plain_fields(path: Path, pattern: str | None) -> AnnotatedListing:
+    """The same for fields that have no annotations."""
+    no_boxes = pd.DataFrame(columns=list(_BOX_TYPES)).astype(_BOX_TYPES)
+    if not _is_folder_or_zip(path):
+        listing = list_photographs(path, pattern)
+        healthy = [lies_in_healthy_folder(name, path.parent) for name in listing.photographs["id"]]
+        fields = listing.photographs[["id", "patient"]].assign(split="", healthy=healthy)
+        return AnnotatedListing(listing.source, fields, no_boxes, _NO_ANNOTATIONS)
+    source = Folder(path) if path.is_dir() else Zip(path)
+    files = files_in(source)
+    pictures, left_out = photographs_among(files, source, path)
+    fields, notes = describe_fields(
+        source, path, files, PictureIndex(pictures), {name: [] for name in pictures}, pattern
+    )
+    return AnnotatedListing(source, fields, no_boxes, _NO_ANNOTATIONS, notes, left_out)
+
+
+def _is_folder_or_zip(path: Path) -> bool:
+    if not path.exists():
+        raise UserError(f"The data is not there: {path}.{similar_path(path)}")
+    return path.is_dir() or path.suffix.lower() == ".zip"
+
+
+def _folder_with_pictures(annotation_file: Path) -> tuple[Path, list[str]]:
+    """The file's own folder, or the one above, as for annotations/train.json. Then the files in it."""
+    files = files_in(Folder(annotation_file.parent))
+    if any(map(kind_by_name, files)):
+        return annotation_file.parent, files
+    above = annotation_file.parent.resolve().parent
+    return above, files_in(Folder(above))
+
+
+def _box_table(
+    entries: dict[str, Entry], corners: dict[str, np.ndarray], meanings: dict[str, Meaning]
+) -> tuple[pd.DataFrame, list[str]]:
+    shapes = pd.DataFrame([shape for entry in entries.values() for shape in entry.shapes], columns=Shape._fields)
+    low, high = np.hsplit(np.concatenate([corners[name] for name in entries]), 2)
+    centres, sizes = (low + high) / 2, np.where(shapes[["is_point"]].to_numpy(bool), np.nan, high - low)
+    meant = [
+        Meaning(IGNORED) if is_ignored else meanings[name]
+        for name, is_ignored in zip(shapes["name"], shapes["is_ignored"], strict=True)
+    ]
+    boxes = pd.DataFrame(
+        {
+            "field": [name for name, entry in entries.items() for _ in entry.shapes],
+            **dict(zip(("x", "y", "width", "height"), (*centres.T, *sizes.T), strict=True)),
+            "name": shapes["name"],
+            **{part: [getattr(meaning, part) for meaning in meant] for part in ("kind", "stage", "species")},
+        }
+    ).astype(_BOX_TYPES)
+    # A stray click leaves a box without area.
+    is_slip = boxes["width"].eq(0) | boxes["height"].eq(0) | boxes.duplicated()
+    note = (
+        f"{is_slip.sum():,} boxes are left out, because they have no area or repeat another exactly. "
+        f"They are in {format_list(boxes['field'][is_slip].unique(), 3)}."
+    )
+    return boxes[~is_slip].reset_index(drop=True), [note] if is_slip.any() else []
