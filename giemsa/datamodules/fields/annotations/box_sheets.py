@@ -45,7 +45,7 @@ _HEADERS_THAT_SETTLE = (
     "and the size; x_center, y_center, width, height for the centre and the size; or only x, y for points."
 )
 _COORDINATE_HEADER = re.compile(r"\b([xy][\W_]?(min|max|cent(er|re)|[12])|x\W+y)\b", re.IGNORECASE)
-_ROW_OF_A_BOX = re.compile(r"[^\n]*\.(jpe?g|png|tiff?|bmp)\b[^\n]*?([,;\t] ?\d+(\.\d+)?){4}", re.IGNORECASE)
+_ROW_OF_A_BOX = re.compile(r"[^\r\n]*\.(jpe?g|png|tiff?|bmp)\b[^\r\n]*?([,;\t] ?\d+(\.\d+)?){4}", re.IGNORECASE)
 
 
 def read_box_sheet(source: Source, file: str) -> list[Entry]:

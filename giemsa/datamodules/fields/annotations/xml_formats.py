@@ -40,7 +40,7 @@ def read_xml(file: str, text: str) -> list[Entry]:
 def _voc_shape(node: Element) -> Shape:
     box = BoundingBox.from_xml(node)
     is_difficult = node.findtext("difficult", "").strip().lower() in ("1", "true")
-    return Shape(box.label.strip(), *box.ltrb, is_ignored=is_difficult)
+    return Shape(box.label.strip(), box.xmin, box.ymin, box.xmax, box.ymax, is_ignored=is_difficult)
 
 
 def _cvat_shapes(node: Element) -> list[Shape]:
