@@ -9,12 +9,15 @@ from PIL import Image, ImageDraw
 from scipy.spatial import KDTree
 
 from giemsa.datamodules.image_files import decode
+from giemsa.datamodules.images import near_copies
 from giemsa.errors import UserError
-from giemsa.fields import detection, quality
+from giemsa.fields import detection, magnification, quality
 from giemsa.fields.drawing import Camera, draw_photograph
 from giemsa.fields.finding import find_cells
-from giemsa.fields.network import SHIPPED_WEIGHTS, FinderNetwork, load_finder
+from giemsa.fields.network import SHIPPED_WEIGHTS, FinderNetwork, load_finder, shipped_finder
 from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, match_objects
+from giemsa.fields.records import FieldRecord, FieldRecords
+from giemsa.fields.view import find_view
 
 BLACK_STAIN = np.array([[2, 1.9, 1.3], [2.6, 3.6, 1.4], [1, 0.9, 0.4], [0.5, 0.9, 0.5], [1, 1.2, 1.4]])
 
@@ -107,6 +110,50 @@ def test_a_result_depends_on_its_photograph_alone():
 
 def drawn(**settings):
     return draw_photograph(9, 30, (420, 320), **settings).photograph
+
+
+def test_folding_the_finder_changes_no_cell():
+    pd.testing.assert_frame_equal(find_cells(drawn()).objects, find_cells(drawn(), shipped_finder()).objects, atol=1e-3)
+
+
+def test_a_flipped_view_of_an_array_is_read_as_its_copy_is():
+    flipped = drawn()[::-1, :, ::-1]
+    pd.testing.assert_frame_equal(find_cells(flipped).objects, find_cells(flipped.copy()).objects, check_exact=True)
+
+
+def test_probing_stops_once_it_is_sure_and_lists_the_closest_views_first():
+    def probed_widths(photograph):
+        probes = magnification.probe_magnification(photograph, find_view(photograph), shipped_finder())
+        return [round(20 * tile.reduction[0] / 25) * 25 for tile in probes.tiles]
+
+    assert probed_widths(draw_photograph(9, 50, (480, 400)).photograph) == [50]
+    assert probed_widths(drawn(**EMPTY))[:4] == [25, 50, 100, 200]
+
+
+def test_a_large_photograph_keeps_the_signature_of_its_full_size(monkeypatch):
+    picture = Image.fromarray(draw_photograph(3, 60, (1283, 962)).photograph)
+    boxes = (None, (301, 100, 1283, 900))
+    quick = np.array([near_copies.signature_of(picture, box) for box in boxes], float)
+    monkeypatch.setattr(near_copies, "_LEAST_REDUCED_SIDE", 10**6)
+    assert np.abs(quick - [near_copies.signature_of(picture, box) for box in boxes]).mean() < 0.4
+
+
+def test_a_record_comes_back_as_it_was_saved_and_is_never_misread(tmp_path):
+    objects = find_cells(drawn()).objects[[*BOX, "kind"]].assign(probability=0.25, prediction="ring")
+    record, records = FieldRecord("", objects, crops=drawn()[None], unlike=np.array(0.5)), FieldRecords(tmp_path)
+    for saved in (FieldRecord("blurred"), record):
+        records.save("key", saved)
+        loaded = records.load("key")
+        pd.testing.assert_frame_equal(loaded.objects, saved.objects, check_like=True)
+        for name in vars(saved).keys() - {"objects"}:
+            np.testing.assert_array_equal(getattr(loaded, name), getattr(saved, name), strict=True)
+    path = records.folder / "key.npz"
+    content = bytearray(path.read_bytes())
+    content[len(content) // 2] ^= 1
+    path.write_bytes(content)
+    assert records.load("key") is None
+    np.savez(path, problem="", signature=record.signature)
+    assert records.load("key") is None
 
 
 EMPTY = {"coverage": 0, "white_cells": 0, "platelets": 0}

@@ -42,7 +42,7 @@ def decode(content: bytes) -> Image.Image:
         image = _decode_tiff(content) if TIFF_START.match(content) else _decode_other(content)
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def resized(image: Image.Image, size: int) -> np.ndarray:
@@ -96,7 +96,9 @@ def _decode_other(content: bytes) -> Image.Image:
     elif image.mode.startswith(("I", "F")):
         values = np.atleast_3d(image)  # type: ignore[call-overload]
     else:
-        return ImageOps.exif_transpose(image)
+        # In place, or a picture that is upright already would be copied.
+        ImageOps.exif_transpose(image, in_place=True)
+        return image
     colour_and_alpha = np.split(values, [3 if values.shape[2] >= 3 else 1], axis=2)
     pixels = np.dstack([to_8_bits(part) for part in colour_and_alpha if part.size])
     return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))

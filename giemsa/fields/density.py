@@ -18,7 +18,9 @@ def optical_density(pixels: Tensor, lit: Tensor) -> Tensor:
     glass = (rows[..., ::2] + rows[..., 1::2]) * in_view[..., ::2, ::2] / 4
     glass = functional.max_pool2d(functional.max_pool2d(glass, 4), 7, stride=1, padding=3)
     glass = functional.avg_pool2d(glass, 5, stride=1, padding=2, count_include_pad=False)
-    return functional.interpolate(glass, size=pixels.shape[-2:], mode="bilinear").sub_(brightness).mul_(in_view)
+    # Each colour goes as a picture of its own, since torch's kernel for three colours on one thread is a slow one.
+    glass = functional.interpolate(glass.flatten(0, 1)[:, None], size=pixels.shape[-2:], mode="bilinear")
+    return glass.view_as(brightness).sub_(brightness).mul_(in_view)
 
 
 def typical_stain(density: Tensor, lit: Tensor) -> Tensor:

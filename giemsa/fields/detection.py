@@ -7,13 +7,13 @@ from itertools import pairwise, product
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 from scipy.spatial import KDTree
 from torch.nn import functional
 
 from giemsa.fields.density import network_input, optical_density
 from giemsa.fields.network import SIDE_MULTIPLE, STRIDE, FinderNetwork, Maps
 from giemsa.fields.objects import BOX, WHITE_CELL, centres, diameters
+from giemsa.fields.resizing import resize_pixels
 from giemsa.fields.view import View
 
 MIN_SCORE = 0.35
@@ -43,21 +43,24 @@ def read_tile(photograph: np.ndarray, view: View, bounds: np.ndarray, reduction:
     """Reduce what lies within `bounds` (left, top, right, bottom) and the view, and run the finder on it."""
     origin = np.floor(np.maximum(bounds[:2], view.bounds[:2])).astype(int)
     end = np.ceil(np.minimum(bounds[2:], view.bounds[2:]) - 1e-6).astype(int)
-    part = Image.fromarray(np.ascontiguousarray(photograph[origin[1] : end[1], origin[0] : end[0]]))
-    width, height = (max(round(side / reduction), 1) for side in part.size)
-    exact = np.divide(part.size, (width, height))
+    part = photograph[origin[1] : end[1], origin[0] : end[0]]
+    size = part.shape[1::-1]
+    width, height = (max(round(side / reduction), 1) for side in size)
+    exact = np.divide(size, (width, height))
     lit = view.mask(origin[0] + (np.arange(width) + 0.5) * exact[0], origin[1] + (np.arange(height) + 0.5) * exact[1])
-    reduced = np.asarray(part.resize((width, height), Image.Resampling.HAMMING, reducing_gap=2))
+    reduced = resize_pixels(part, width, height)
     padding = ((0, -height % SIDE_MULTIPLE), (0, -width % SIDE_MULTIPLE))
     device = finder.head.weight.device
     pixels = torch.from_numpy(np.pad(reduced.transpose(2, 0, 1), ((0, 0), *padding)))[None].to(device)
     padded_lit = torch.from_numpy(np.pad(lit, padding))[None, None].to(device)
     with torch.inference_mode(), torch.autocast(device.type, enabled=False):
         density = optical_density(pixels, padded_lit)
-        (objects,) = read_maps(finder(network_input(density, padded_lit)), finder.kinds, finder.working_width)
-    objects[BOX] = objects[BOX].to_numpy() * np.tile(exact, 2) + [*origin, 0, 0]
+        maps = finder(network_input(density, padded_lit))
+        ((boxes, kinds, scores),) = _find_peaks(maps, finder.kinds, finder.working_width)
+    boxes = boxes * np.tile(exact, 2) + [*origin, 0, 0]
+    in_view = view.depth(boxes[:, :2]) > 0
     grey = density[0, :, :height, :width].mean(dim=0).cpu().numpy()
-    return Tile(origin, exact, grey, lit, objects[view.depth(centres(objects)) > 0])
+    return Tile(origin, exact, grey, lit, _to_table(boxes[in_view], kinds[in_view], scores[in_view]))
 
 
 def read_tiles(
@@ -77,11 +80,17 @@ def read_tiles(
 
 def read_maps(maps: Maps, kinds: Sequence[str], working_width: float) -> list[pd.DataFrame]:
     """Each picture's peaks, with their box, `kind` and `score`."""
+    return [_to_table(*peaks) for peaks in _find_peaks(maps, kinds, working_width)]
+
+
+def _find_peaks(
+    maps: Maps, kinds: Sequence[str], working_width: float
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Each picture's boxes, kinds and scores, as arrays, which are much cheaper to change than a table."""
     heat = maps.logits.detach().sigmoid()
     # A cell of doubtful kind is still surely a cell, so peaks are sought in the sum.
     total = functional.pad(heat.sum(dim=1), (1, 1, 1, 1)).cpu().numpy()
     steps = np.array(list(product((-1, 0, 1), repeat=2)))
-    tables = []
     for padded, by_kind, log_sizes in zip(
         total, heat.cpu().numpy(), maps.log_sizes.detach().cpu().numpy(), strict=True
     ):
@@ -92,15 +101,13 @@ def read_maps(maps: Maps, kinds: Sequence[str], working_width: float) -> list[pd
         weights = around - around.min(axis=1, keepdims=True)
         down, across = (weights @ steps / weights.sum(axis=1, keepdims=True)).T
         width, height = working_width * np.exp(log_sizes[:, rows, columns].astype(float))
-        box = {
-            "x": (columns + across + 0.5) * STRIDE,
-            "y": (rows + down + 0.5) * STRIDE,
-            "width": width,
-            "height": height,
-        }
+        boxes = np.column_stack([(columns + across + 0.5) * STRIDE, (rows + down + 0.5) * STRIDE, width, height])
         kind = np.array(kinds)[by_kind[:, rows, columns].argmax(axis=0)]
-        tables.append(pd.DataFrame({**box, "kind": kind, "score": around.max(axis=1).clip(max=1).astype(float)}))
-    return tables
+        yield boxes, kind, around.max(axis=1).clip(max=1).astype(float)
+
+
+def _to_table(boxes: np.ndarray, kinds: np.ndarray, scores: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame({**dict(zip(BOX, boxes.T, strict=True)), "kind": kinds, "score": scores})
 
 
 def without_repeats(objects: pd.DataFrame) -> pd.DataFrame:

@@ -8,7 +8,7 @@ import pandas as pd
 from giemsa.fields import quality
 from giemsa.fields.detection import read_tiles, without_repeats
 from giemsa.fields.magnification import probe_magnification, typical_width
-from giemsa.fields.network import FinderNetwork, shipped_finder
+from giemsa.fields.network import FinderNetwork, folded_finder
 from giemsa.fields.objects import BOX
 from giemsa.fields.view import View, find_view
 
@@ -40,7 +40,7 @@ def find_cells(photograph: np.ndarray, finder: FinderNetwork | None = None) -> F
             f"A photograph is uint8 of shape (height, width, 3), not {photograph.dtype} {photograph.shape}."
         )
     if finder is None:
-        finder = shipped_finder()
+        finder = folded_finder()
     if finder.training:
         raise ValueError("The finder is in training mode, where a photograph would change it. Call its eval() first.")
     view = find_view(photograph)

@@ -1,6 +1,7 @@
 """Works out how wide a photograph's cells are, by trying the finder on small parts at a few magnifications."""
 
 from dataclasses import dataclass
+from itertools import chain, product, zip_longest
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ from giemsa.fields.network import FinderNetwork
 from giemsa.fields.objects import diameters
 from giemsa.fields.view import View
 
-# The finder reads cells from two thirds to one and a half times the width that it expects.
-_TRIED_WIDTHS = (25, 50, 100, 200)
+# The finder reads cells from two thirds to one and a half times the width that it expects. The commonest go first.
+_TRIED_WIDTHS = (50, 100, 25, 200)
 _PROBE_SIDE = 128
 _SURE = 0.6
 _ENOUGH_EVIDENCE = 4
@@ -37,21 +38,21 @@ def typical_width(objects: pd.DataFrame, kind: str) -> float | None:
 
 
 def probe_magnification(photograph: np.ndarray, view: View, finder: FinderNetwork) -> Probes:
-    kind, tiles = finder.kinds[0], []
-    found: dict[int, list[pd.DataFrame]] = {width: [] for width in _TRIED_WIDTHS}
-    evidence = dict.fromkeys(_TRIED_WIDTHS, 0.0)
+    kind = finder.kinds[0]
+    tiles: dict[int, list[Tile]] = {width: [] for width in sorted(_TRIED_WIDTHS)}
+    evidence = dict.fromkeys(tiles, 0.0)
     start, end = view.bounds[:2], view.bounds[2:]
-    for place in _PLACES:
-        for width in _TRIED_WIDTHS:
-            reduction = width / finder.working_width
-            side = np.minimum(_PROBE_SIDE * reduction, end - start)
-            if found[width] and (side == end - start).all():
-                continue
-            corner = np.clip(start + place * (end - start) - side / 2, start, end - side)
-            tiles.append(read_tile(photograph, view, np.concatenate([corner, corner + side]), reduction, finder))
-            objects = tiles[-1].objects
-            found[width].append(objects)
-            evidence[width] += float((objects["score"].to_numpy()[sure_cells(objects, kind)] ** 4).sum())
-        if max(evidence.values()) >= _ENOUGH_EVIDENCE:
+    for place, width in product(_PLACES, _TRIED_WIDTHS):
+        reduction = width / finder.working_width
+        side = np.minimum(_PROBE_SIDE * reduction, end - start)
+        if tiles[width] and (side == end - start).all():
+            continue
+        corner = np.clip(start + place * (end - start) - side / 2, start, end - side)
+        tiles[width].append(read_tile(photograph, view, np.concatenate([corner, corner + side]), reduction, finder))
+        objects = tiles[width][-1].objects
+        evidence[width] += float((objects["score"].to_numpy()[sure_cells(objects, kind)] ** 4).sum())
+        # A magnification that is far off shows next to nothing, so the others need not be tried.
+        if evidence[width] >= _ENOUGH_EVIDENCE:
             break
-    return Probes(typical_width(pd.concat(found[max(evidence, key=evidence.__getitem__)]), kind), tiles)
+    best = pd.concat(tile.objects for tile in tiles[max(evidence, key=evidence.__getitem__)])
+    return Probes(typical_width(best, kind), [tile for tile in chain(*zip_longest(*tiles.values())) if tile])

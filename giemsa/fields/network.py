@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from giemsa.errors import UserError
 from giemsa.fields.objects import RED_CELL, WHITE_CELL
@@ -102,3 +103,15 @@ def load_finder(path: Path) -> FinderNetwork:
 @cache
 def shipped_finder() -> FinderNetwork:
     return load_finder(SHIPPED_WEIGHTS)
+
+
+@cache
+def folded_finder() -> FinderNetwork:
+    """The shipped finder with each BatchNorm folded into its convolution: faster, and for inference only."""
+    network = load_finder(SHIPPED_WEIGHTS)
+    for block in list(network.modules()):
+        match list(block.children()):
+            case [nn.Conv2d() as convolution, nn.BatchNorm2d() as norm, _] if isinstance(block, nn.Sequential):
+                block[0] = fuse_conv_bn_eval(convolution, norm)
+                del block[1]
+    return network

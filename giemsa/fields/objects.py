@@ -1,5 +1,7 @@
 """The table of objects in a field, whether they were drawn, annotated or found, and how two such tables match."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from scipy.spatial import KDTree
@@ -12,8 +14,13 @@ BOX = ["x", "y", "width", "height"]
 MATCH_RADIUS = 0.7
 
 
+def numbers_in(objects: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
+    """Column by column, since pandas takes several times as long to select a list of them."""
+    return np.column_stack([objects[name].to_numpy(dtype=float) for name in columns])
+
+
 def centres(objects: pd.DataFrame) -> np.ndarray:
-    return objects[["x", "y"]].to_numpy(dtype=float)
+    return numbers_in(objects, BOX[:2])
 
 
 def diameters(objects: pd.DataFrame) -> np.ndarray:

@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from giemsa.fields.detection import Tile
 from giemsa.fields.magnification import sure_cells
-from giemsa.fields.objects import BOX, RED_CELL
+from giemsa.fields.objects import BOX, RED_CELL, numbers_in
 
 BLANK = "blank: it shows no cells"
 BLURRED = "blurred: it is too far out of focus to show parasites"
@@ -26,6 +26,8 @@ _LEAST_SURE = 0.55
 _LEAST_DETAIL = 0.02
 # Edges are measured after smoothing by these many working pixels.
 _FINE, _COARSE = 0.7, 2.0
+# Quantiles are taken of every seventh pixel, which still leaves dozens in each cell.
+_SAMPLE_STEP = 7
 
 
 @dataclass(frozen=True)
@@ -56,14 +58,15 @@ def gather_evidence(tile: Tile) -> Evidence:
     if not inner.any():
         return Evidence()
     in_cells = np.zeros(tile.lit.shape, bool)
-    boxes = (tile.objects[BOX].to_numpy() - [*tile.origin, 0, 0]) / np.tile(tile.reduction, 2)
+    boxes = (numbers_in(tile.objects, BOX) - [*tile.origin, 0, 0]) / np.tile(tile.reduction, 2)
     corners = np.rint(np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])).clip(min=0)
-    for left, top, right, bottom in corners.astype(int):
+    for left, top, right, bottom in corners.astype(int).tolist():
         in_cells[top:bottom, left:right] = True
-    glass, dark = np.quantile(tile.density[inner], [0.05, 0.95])
-    if (in_cells & inner).any():
+    densities, of_cells = tile.density[inner][::_SAMPLE_STEP], in_cells[inner][::_SAMPLE_STEP]
+    glass, dark = np.quantile(densities, [0.05, 0.95]).astype(np.float32)
+    if of_cells.any():
         # Where cells are few, the darkest twentieth of the picture is mostly glass.
-        dark = max(dark, np.median(tile.density[in_cells & inner]))
+        dark = max(dark, np.median(densities[of_cells]))
     contrast = dark - glass
     # Faint shading is not stain, and a nucleus should weigh no more than a red cell.
     stain = np.clip(tile.density - glass - 0.25 * contrast, 0, 0.35 * contrast) * inner

@@ -53,10 +53,11 @@ class FieldRecords:
         self.folder = Path(run_dir, "records")
 
     def load(self, key: str) -> FieldRecord | None:
-        """None if there is none, or if it is damaged."""
+        """None if there is none, or if it is damaged or has another layout."""
         try:
             with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as stored:
-                arrays = dict(stored)
+                packed = stored["record"]
+            arrays = {name: packed[name].copy() for name in packed.dtype.names or ()}
             objects = pd.DataFrame({name: arrays.pop(name) for name in (*_NUMBERS, *_TEXTS)})
             return FieldRecord(str(arrays.pop("problem")), objects, **arrays)
         except (OSError, ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile, zlib.error):
@@ -67,5 +68,9 @@ class FieldRecords:
         arrays = {name: np.asarray(value) for name, value in vars(record).items() if name != "objects"}
         arrays |= {name: record.objects[name].to_numpy(dtype=float) for name in _NUMBERS}
         arrays |= {name: record.objects[name].to_numpy(dtype=str) for name in _TEXTS}
+        # One structured array, since each member of a zip has a header that is slow to write and to parse.
+        packed = np.empty((), [(name, array.dtype, array.shape) for name, array in arrays.items()])
+        for name, array in arrays.items():
+            packed[name] = array
         self.folder.mkdir(parents=True, exist_ok=True)
-        np.savez(self.folder / f"{key}.npz", allow_pickle=False, **arrays)
+        np.savez(self.folder / f"{key}.npz", allow_pickle=False, record=packed)

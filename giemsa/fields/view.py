@@ -7,10 +7,11 @@ import pandas as pd
 from scipy import ndimage
 from scipy.spatial import ConvexHull
 
-from giemsa.fields.objects import centres
+from giemsa.fields.objects import BOX, centres, numbers_in
 
 _OVERVIEW_SIDE = 320
 _DARK_SHARE = 0.25
+_ALL_LIT = 0.98
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class View:
 
     def cuts(self, objects: pd.DataFrame) -> np.ndarray:
         """Which objects, taken as ellipses, reach beyond the view."""
-        reach = np.sqrt(objects[["width", "height"]].to_numpy(dtype=float) ** 2 @ self.sides[:, :2].T ** 2) / 2
+        reach = np.sqrt(numbers_in(objects, BOX[2:]) ** 2 @ self.sides[:, :2].T ** 2) / 2
         return (centres(objects) @ self.sides[:, :2].T + self.sides[:, 2] + reach > 0).any(axis=1)
 
     def mask(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -59,8 +60,11 @@ def find_view(photograph: np.ndarray) -> View:
     step = -(-max(height, width) // _OVERVIEW_SIDE)
     sample = photograph[::step, ::step]
     brightness = np.maximum(np.maximum(sample[..., 0], sample[..., 1]), sample[..., 2])
-    lit = brightness >= _DARK_SHARE * np.quantile(brightness, 0.98)
+    lit = brightness >= _DARK_SHARE * np.quantile(brightness.astype(np.float32), 0.98)
+    # With no surround, there is no outline to trace.
+    if lit[[0, 0, -1, -1], [0, -1, 0, -1]].all() and lit.mean() >= _ALL_LIT:
+        return View.around(np.ones((1, 1), bool), (width, height))
     # A phone's date stamp on the black surround is lit too, but it is small and stands apart.
     regions, _ = ndimage.label(ndimage.maximum_filter(lit, 5))
     areas = np.bincount(regions[lit])
-    return View.around(lit & np.isin(regions, np.flatnonzero(areas >= 0.05 * areas.max())), (width, height))
+    return View.around(lit & (areas >= 0.05 * areas.max()).take(regions), (width, height))

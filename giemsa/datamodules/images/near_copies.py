@@ -15,6 +15,9 @@ SIGNATURE_BYTES = SIDE * SIDE + 3
 MIDDLE = np.hypot(*(np.indices((SIDE, SIDE)) - (SIDE - 1) / 2)) < 0.3 * SIDE
 LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
 
+# A large image is first averaged in blocks, down to this. That moves its signature by under half a grey level on
+# average, which is far within the tolerance.
+_LEAST_REDUCED_SIDE = 12 * SIDE
 # In grey levels of the thumbnail. JPEG at quality 60 leaves about 1; the most alike of distinct cells differ by 2
 # when drawn, by 2.7 when photographed with their background, and by 7 when cut out.
 _TOLERANCE = 1.8
@@ -37,7 +40,10 @@ _CHUNK = 1024
 
 def signature_of(image: Image.Image, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
     """Of the whole image, or of the part in `box`."""
-    left, top, right, bottom = box or (0, 0, *image.size)
+    box = box or (0, 0, *image.size)
+    if (factor := int(min(box[2] - box[0], box[3] - box[1]) // _LEAST_REDUCED_SIDE)) > 1:
+        image, box = image.reduce(factor), (box[0] / factor, box[1] / factor, box[2] / factor, box[3] / factor)
+    left, top, right, bottom = box
     thumbnail = image.convert("L").resize((SIDE, SIDE), Image.Resampling.LANCZOS, box=box)
     across, down = (right - left) / 4, (bottom - top) / 4
     middle = (left + across, top + down, right - across, bottom - down)
