@@ -22,8 +22,8 @@ from giemsa.datamodules.image_files import decode
 PARTS = {
     "decoding": ["image_files.py:decode", "near_copies.py:signature_of"],
     "finding": ["finding.py:find_cells"],
-    "cropping": ["crops.py:crop_cells"],
-    "calling": ["field_reader.py:_call"],
+    "cropping": ["stain.py:__init__", "stain.py:small_crops", "stain.py:cut_out"],
+    "calling": ["screen.py:forward", "field_classifier.py:read_orientations"],
     "drawing": ["field_reader.py:_draw_view", "field_reader.py:_to_jpeg", "crops.py:close_up", "review.py:draw"],
 }
 # It holds all the parts, and few of the imports, whose time varies by more than many fields take.

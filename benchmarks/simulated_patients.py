@@ -34,7 +34,7 @@ def simulate(median: float, spread: float, controls: int, trials: int, shape: st
         truth, results = PARASITAEMIAS[trial % len(PARASITAEMIAS)], []
         for called, cells in (count(0), count(truth)):
             # The model is better on its validation cells than on these slides.
-            results.append(diagnose(Counts(cells, 0, called, called, 0, 0), rate, sensitivity_from(855, 900)))
+            results.append(diagnose(Counts(cells, called, called, 0, 0), rate, sensitivity_from(855, 900)))
         healthy, ill = results
         outcomes.append((healthy.result == DETECTED, ill.low <= truth <= ill.high, ill.result == DETECTED))
     return dict(zip(("healthy detected", "covered", "infected detected"), np.mean(outcomes, axis=0), strict=True))

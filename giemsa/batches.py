@@ -26,6 +26,16 @@ class ImageBatch(Batch):
     features: NotRequired[Tensor]
 
 
+class FieldBatch(ImageBatch):
+    """`subtypes` has a column for each kind in `giemsa.class_names.SUBTYPES`: an index, or -1 where it is unknown."""
+
+    subtypes: Tensor
+    # For the finder of thick smears: pictures, their objects, and which kinds of object have boxes in each.
+    tiles: NotRequired[Tensor]
+    objects: NotRequired[Tensor]
+    teaches: NotRequired[Tensor]
+
+
 class TableBatch(Batch):
     values: Tensor
 

@@ -12,6 +12,8 @@ _DIAGNOSES = {
     **dict.fromkeys(("negative", "neg", "-", "-ve"), False),
 }
 SPECIES = ("falciparum", "vivax", "ovale", "malariae", "knowlesi")
+# What a model of whole fields may also name, in the order of its outputs.
+SUBTYPES = {"stage": ("ring", "trophozoite", "schizont", "gametocyte"), "species": SPECIES}
 
 
 def class_key(name: str) -> str:

@@ -22,6 +22,7 @@ _TEXT_COLUMNS = {
     "id",
     "patient",
     "label",
+    "source",
     "prediction",
     "split",
     "digest",

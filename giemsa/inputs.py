@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
+from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -41,6 +42,19 @@ class ImageInputs(Inputs):
     image_size: int
 
 
+class Memory(TypedDict):
+    """The cells or thick fields that a model has kept, and a list for each column that describes them."""
+
+    pixels: Tensor
+    cells: dict[str, list[Any]]
+
+
+@dataclass(frozen=True)
+class FieldInputs(ImageInputs):
+    memory: Memory | None
+    is_thick: bool = False
+
+
 @dataclass(frozen=True)
 class TableInputs(Inputs):
     columns: tuple[Column, ...]
@@ -61,6 +75,8 @@ class TrainingData:
     path: str | None
     # Of the training and validation samples; see `SampleDataModule.signatures`.
     signatures: Tensor | None
+    # How the data was read, where a later command needs more than `path` to read it again.
+    settings: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -123,3 +123,23 @@ def real_data():
     if "GIEMSA_TEST_DATA" not in os.environ:
         pytest.skip("GIEMSA_TEST_DATA does not name the folder of real data")
     return Path(os.environ["GIEMSA_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def laboratory(shared):
+    """Annotated drawn fields of eight patients. truth.json beside the folder lists their cells."""
+    from tests.drawn_laboratory import draw_laboratory
+
+    def build(folder):
+        draw_laboratory(folder / "north", [f"N{number}" for number in range(8)]).to_json(folder / "truth.json")
+
+    return shared("laboratory", build) / "north"
+
+
+@pytest.fixture(scope="session")
+def fields_run(shared, laboratory, cells):
+    """A model of whole fields, from `laboratory` and the cut-out `cells`."""
+    from tests.drawn_laboratory import TINY_FIELDS
+
+    flags = ("--data.path", laboratory, "--data.also", f"[{cells / 'manifest.csv'}]", "--explanations.samples", 2)
+    return shared("fields-run", lambda run: giemsa("fit", *TINY_FIELDS, *flags, "--run_dir", run))

@@ -14,7 +14,7 @@ from giemsa.datamodules.fields.drawn_patients import draw_patients
 from giemsa.fields.drawing.fields import draw_photograph
 from giemsa.fields.objects import match_objects
 from giemsa.jobs import review
-from giemsa.lightning_modules.fields import field_reader
+from giemsa.lightning_modules.fields import callers
 from tests.helpers import TINY, best, giemsa, read_json, refusal
 from tests.test_report import HOSTILE, browser, opened  # noqa: F401
 
@@ -131,7 +131,7 @@ def test_controls_count_only_for_other_patients_with_a_like_stain(command, photo
 
 
 def test_a_stopped_run_reads_only_the_rest(command, diagnosed, monkeypatch):
-    seen, find_cells = [], field_reader.find_cells
+    seen, find_cells = [], callers.find_cells
 
     def stop_at_the_second(pixels):
         seen.append(pixels)
@@ -139,7 +139,7 @@ def test_a_stopped_run_reads_only_the_rest(command, diagnosed, monkeypatch):
             os.kill(os.getpid(), signal.SIGTERM)
         return find_cells(pixels)
 
-    monkeypatch.setattr(field_reader, "find_cells", stop_at_the_second)
+    monkeypatch.setattr(callers, "find_cells", stop_at_the_second)
     first, second, damaged, *_ = sorted(Path(shutil.copytree(diagnosed / "records", "run/records")).iterdir())
     first.unlink()
     second.unlink()

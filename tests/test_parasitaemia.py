@@ -17,7 +17,7 @@ def known(rate):
 
 
 def counts(called, cells=2000, confirmed=0, rejected=0):
-    return Counts(cells, 0, called, called - rejected, confirmed, rejected)
+    return Counts(cells, called, called - rejected, confirmed, rejected)
 
 
 @pytest.mark.parametrize(("called", "cells"), [(1, 50), (12, 1000), (900, 5000)])
@@ -62,7 +62,7 @@ def test_controls_of_unknown_patients_may_be_one_slide():
 
 def test_controls_of_another_stain_give_no_rate():
     def fields(picture, green):
-        counts = {"patient": str(picture), "picture": picture, "has_patient": True, "red_cells": 900, "called": 9}
+        counts = {"patient": str(picture), "picture": picture, "has_patient": True, "places": 900, "called": 9}
         return pd.DataFrame([counts | {"red": 200, "green": green, "blue": 150}])
 
     false_alarms = FalseAlarms(pd.concat([fields(1, 160), fields(2, 140)]))

@@ -24,7 +24,11 @@ HEADS = {"xception": 2_099_201, "inception_resnet_v2": 1_574_913}
 CENTRED = {"xception", "inception_resnet_v2", "inceptionv3", "vit"}
 
 
-@pytest.mark.parametrize("preset", [name for name in presets() if not name.startswith(("clinical", "finder"))])
+# These take no single images, and have tests of their own.
+OTHER_JOBS = ("clinical", "finder", "fields", "thick_fields", "adapt")
+
+
+@pytest.mark.parametrize("preset", [name for name in presets() if not name.startswith(OTHER_JOBS)])
 def test_every_preset_builds_trains_a_step_and_explains_a_cell(preset, cells):
     size = 107 if "ception" in preset else 64
     session = open_session(

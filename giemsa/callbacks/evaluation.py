@@ -78,6 +78,10 @@ class Evaluation(JobCallback):
         if is_first_rank(trainer) and not is_dev_run(trainer):
             RunFolder(job_of(trainer).files).mark(evaluated=False)
 
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if not (is_dev_run(trainer) or is_paused(trainer)):
+            job_of(trainer).after_epoch()
+
     def on_test_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._collector = RowCollector(job_of(trainer), int(sum(trainer.num_test_batches)))
 

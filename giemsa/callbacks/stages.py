@@ -37,10 +37,11 @@ class Stage:
     patience: int | None = None
 
     def is_out_of_patience(self, model: Model, epochs: list[Scores]) -> bool:
-        if self.patience is None or model.monitor is None:
+        if self.patience is None:
             return False
-        stopper = EarlyStopping(model.monitor, SMALLEST_IMPROVEMENT, self.patience, mode=model.mode, check_finite=False)
-        values = (torch.tensor(scores[model.monitor]) for scores in epochs if model.monitor in scores)
+        monitor = progress_metric(model)
+        stopper = EarlyStopping(monitor, SMALLEST_IMPROVEMENT, self.patience, mode=model.mode, check_finite=False)
+        values = (torch.tensor(scores[monitor]) for scores in epochs if monitor in scores)
         return any(stopper._evaluate_stopping_criteria(value)[0] for value in values)
 
 
@@ -73,9 +74,14 @@ class Schedule:
                 self.scheduler.step()
 
 
+def progress_metric(model: Model) -> str:
+    """What shows a plateau, also for a model that keeps its last epoch."""
+    return model.monitor or "val_loss"
+
+
 def monitor_of(scheduler: LRScheduler, model: Model) -> str | None:
     """LightningCLI's ReduceLROnPlateau names a metric. torch's own follows the model's."""
-    return getattr(scheduler, "monitor", model.monitor) if isinstance(scheduler, ReduceLROnPlateau) else None
+    return getattr(scheduler, "monitor", progress_metric(model)) if isinstance(scheduler, ReduceLROnPlateau) else None
 
 
 def plateau(optimizer: Optimizer, model: Model, factor: float, patience: int, min_lr: float) -> Schedule:
@@ -90,7 +96,7 @@ def plateau(optimizer: Optimizer, model: Model, factor: float, patience: int, mi
         min_lr=min_lr,
         eps=0,
     )
-    return Schedule(scheduler, monitor=model.monitor)
+    return Schedule(scheduler, monitor=progress_metric(model))
 
 
 class FreshOptimizer:

@@ -33,6 +33,8 @@ def run(options: Options) -> None:
         precision = "32-true" if str(session.config.trainer.precision).startswith("32") else "bf16-mixed"
         for line in job.describe_cache(finetuning.trained_modules(job.model), precision):
             say(line)
+    for line in job.preview():
+        say(line)
     state = "is finished" if folder.finished else "will resume" if job.files.last.exists() else "will start"
     say(f"Ready: the run in {session.run_dir} {state}.")
     say(f"It needs no network where it can read {' and '.join([str(cache.cache_root()), *offline_needs])}.")

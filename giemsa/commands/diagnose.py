@@ -19,7 +19,7 @@ def run(options: Options) -> None:
     if checkpoint is None:
         if options.asks_for_help:
             Session(options, base)
-        raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a cells run.")
+        raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a fields, adapt or cells run.")
     key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
     session = Session(options, {**base, "run_dir": f"runs/diagnose-{key[:8]}"})
     if session.settings["evaluation"] != base["evaluation"]:

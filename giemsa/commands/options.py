@@ -17,8 +17,8 @@ from giemsa.errors import UserError
 _OTHER_SETTINGS = """
 Every other setting:
   --print_config                 Show the full config, and stop.
-  --data.help CLASS              Settings of CellImages or ClinicalTable.
-  --model.help CLASS             Settings of ImageClassifier or ClinicalEnsembles.
+  --data.help CLASS              Settings of CellImages, AnnotatedFields or ClinicalTable.
+  --model.help CLASS             Settings of ImageClassifier, FieldClassifier or ClinicalEnsembles.
   --explanations.help CLASS      Settings of ImageExplanations or TableExplanations.
   --optimizer.help CLASS         Settings of a torch optimiser, such as SGD; --lr_scheduler.help likewise.
   --help_all                     Those of the trainer, fine-tuning, evaluation, checkpoints and W&B."""
@@ -51,7 +51,8 @@ def _checkpoint(text: str = "A run's checkpoints/best.ckpt.", **parsing: Any) ->
 _SAMPLES = Option("--explanations.samples", "N", "How many cases to explain; 0 turns it off.")
 _TRAINING = [
     _config("A preset, an overlay or a YAML file. Repeat it: later ones override."),
-    Option("--data.path", "DATA", "Class folders, a zip, a manifest (path,label,patient), or a clinical table."),
+    Option("--data.path", "DATA", "Class folders, a zip, a manifest, annotated fields, or a clinical table."),
+    Option("--data.also", "LIST", "For whole fields: further sources, such as '[cells, healthy_fields]'."),
     Option("--run_dir", "RUN", "Where everything goes (default: runs/<config>)."),
     Option("--data.patient_pattern", "REGEX", "Where the patient is in a file's name, such as '^([^_]+)_'."),
     Option("--data.target", "COLUMN", "The clinical table's target."),
@@ -60,7 +61,7 @@ _TRAINING = [
     Option("--data.splits", "FILE", "Keep the split of an earlier run's splits.csv."),
     _SAMPLES,
     Option("--wandb.mode", "online", "Log to W&B as it goes; by default it is offline."),
-    _checkpoint("Start from a trained model; goes with --config finetune."),
+    _checkpoint("Start from a trained model; goes with --config adapt or finetune."),
 ]
 _SCORING = [
     _checkpoint(),
@@ -99,7 +100,7 @@ COMMANDS = {
     ),
     "diagnose": Command(
         "diagnose",
-        "From photographs of thin smears to a result for each patient. Run again, it resumes.",
+        "From photographs of smears to a result for each patient. Run again, it resumes.",
         "--ckpt_path CKPT --data.path PHOTOS [--data.controls HEALTHY] [--run_dir OUT]",
         [
             *_SCORING,

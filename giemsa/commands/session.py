@@ -135,6 +135,8 @@ class Session(LightningCLI):
         for settings, name in ((self.config.data.init_args, "path"), (self.config, "ckpt_path")):
             if settings.get(name):
                 settings[name] = str(Path(settings[name]).expanduser().absolute())
+        if others := self.config.data.init_args.get("also"):
+            self.config.data.init_args.also = [str(Path(other).expanduser().absolute()) for other in others]
         self.settings: Settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         self.run_dir = slurm.own_folder(Path(self.config.run_dir).expanduser())
 

@@ -119,7 +119,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
     def training_data(self) -> TrainingData:
         path, signatures = str(self.path) if self.path else None, self.signatures(self.rows("train", "val"))
         labels, rows = self.class_indices(), self.rows("train")
-        return TrainingData(self.samples, tuple(self.classes), labels, rows, self.seed, path, signatures)
+        return TrainingData(self.samples, tuple(self.classes), labels, rows, self.seed, path, signatures, {})
 
     def setup(self, stage: str) -> None:
         assert self.trainer is not None
@@ -193,13 +193,15 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         if self.local_patients:
             samples["split"] = local_split(samples, self.local_patients, self.split_seed, train=True)
         if self.splits is not None:
-            samples["split"] = self._earlier_splits(samples, read_splits(self.splits))
+            samples["split"] = self._earlier_splits(samples)
         samples["split"] = assign_splits(samples, self.shares, self.split_seed, self.by_patient, self.folds, self.fold)
         if inputs.classes:
             self.refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
         return samples
 
-    def _earlier_splits(self, samples: pd.DataFrame, earlier: pd.DataFrame) -> pd.Series:
+    def _earlier_splits(self, samples: pd.DataFrame) -> pd.Series:
+        assert self.splits is not None
+        earlier = read_splits(self.splits)
         matched = match_earlier(samples, earlier, self.ids_are_positions)
         split = kept_splits(samples, matched["split"], earlier, self.by_patient)
         self._report_relabelled(samples["id"][(split == "test") & changed_labels(samples["label"], matched["label"])])

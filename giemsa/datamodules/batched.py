@@ -37,16 +37,18 @@ class BatchedDataModule(SampleDataModule[InputsT]):
         """The same for training and validation steps. It is asked for anew in each epoch."""
         return self.reader()
 
-    def train_dataloader(self) -> ResumableLoader:
-        rows = self.rows("train")
+    def training_rows(self, epoch: int) -> np.ndarray:
+        """What this epoch trains on. Every epoch must have as many rows."""
+        return self.rows("train")
 
+    def train_dataloader(self) -> ResumableLoader:
         def next_pass() -> tuple[RankShard, int]:
             # A callback may have ended the last epoch early.
             if self.trainer is not None and self.position.epoch < self.trainer.current_epoch:
                 self.position = Position(self.trainer.current_epoch)
-            shard = self._shard(rows, self.training_reader())
-            overfits = getattr(self.trainer, "overfit_batches", 0) > 0
-            shard.seed, shard.epoch = self.seed, 0 if overfits else self.position.epoch
+            epoch = 0 if getattr(self.trainer, "overfit_batches", 0) > 0 else self.position.epoch
+            shard = self._shard(self.training_rows(epoch), self.training_reader())
+            shard.seed, shard.epoch = self.seed, epoch
             return shard, self.position.batch
 
         return ResumableLoader(next_pass, self.num_workers, self._pins_memory)

@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, logit, softmax
 from sklearn.metrics import roc_curve
 
 from giemsa.errors import UserError
@@ -51,8 +52,18 @@ class DecisionSettings:
             raise UserError("The threshold, target_sensitivity and refer_below of --evaluation lie between 0 and 1.")
 
 
-def fit_decision(logits: np.ndarray, labels: np.ndarray, settings: DecisionSettings) -> Decision:
+def to_logits(log_odds: ArrayLike) -> np.ndarray:
+    """Those of two classes, from the log-odds of infection."""
+    return np.pad(np.asarray(log_odds, dtype=float)[:, None], ((0, 0), (1, 0)))
+
+
+def fit_decision(
+    logits: np.ndarray, labels: np.ndarray, settings: DecisionSettings, prevalence: float | None = None
+) -> Decision:
+    """With a `prevalence`, the probabilities hold for that share of the infected class, and not for the data's."""
     scale, shift = calibration_of(logits, labels) if settings.calibrate else (1.0, 0.0)
+    if settings.calibrate and prevalence is not None:
+        shift += float(logit(prevalence) - logit(labels.mean()))
     decision = Decision(scale, shift, refer_below=settings.refer_below, calibrated=settings.calibrate)
     if logits.shape[1] > 2:
         return decision

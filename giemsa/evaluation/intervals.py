@@ -51,6 +51,13 @@ def estimate(value: float, low: float, high: float) -> Estimate:
     return {name: float(number) if np.isfinite(number) else None for name, number in numbers.items()}
 
 
+def share_estimate(hits: pd.Series) -> Estimate:
+    """The share of independent trials that are true."""
+    if hits.empty:
+        return estimate(np.nan, np.nan, np.nan)
+    return estimate(hits.mean(), *map(float, wilson(np.array(hits.sum()), np.array(len(hits)))))
+
+
 def wilson(hits: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The interval of a share of independent trials."""
     z = norm.ppf(0.975)

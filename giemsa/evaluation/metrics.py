@@ -53,7 +53,7 @@ def statistics_of(table: pd.DataFrame, classes: Sequence[str]) -> Statistics:
     truth = np.eye(n_classes)[labels]
     scored = _scored_classes(np.bincount(labels, minlength=n_classes))
     cells = _summing(labels * n_classes + calls, n_classes**2)
-    rankings = [_Ranking(probabilities[:, index], truth[:, index]) for index in scored]
+    rankings = [Ranking(probabilities[:, index], truth[:, index]) for index in scored]
     confidence, hit = confidence_and_hit(probabilities, labels)
     bins = _summing(calibration_bin(confidence), CALIBRATION_BINS)
     squared_error = ((probabilities - truth) ** 2).sum(axis=1) / (2 if n_classes == 2 else 1)
@@ -118,7 +118,7 @@ def _from_confusion(confusion: np.ndarray, scored: list[int]) -> dict[str, np.nd
     }
 
 
-class _Ranking:
+class Ranking:
     """One class against the rest, with tied scores taken together."""
 
     def __init__(self, score: np.ndarray, positive: np.ndarray) -> None:

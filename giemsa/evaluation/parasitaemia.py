@@ -10,9 +10,14 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import bdtr, bdtrc, expit, log_expit, softmax
+from scipy.special import bdtr, bdtrc, expit, gammaincinv, log_expit, softmax
 from scipy.stats import norm
 
+# WHO's assumptions for a thin film and a thick one, where the patient's own counts are unknown.
+RED_CELLS_A_MICROLITRE = 5_000_000
+WHITE_CELLS_A_MICROLITRE = 8000
+# A thick film has no cells to call, so each field counts as so many places that may hold a parasite.
+PLACES_A_THICK_FIELD = 2000
 # In each tail of the interval. A patient is `detected` where the interval leaves out 0.
 TAIL = 0.025
 POWER = 0.95
@@ -115,6 +120,22 @@ class Counting:
 
     def _mean(self, probabilities: np.ndarray) -> float:
         return float(self.sensitivity.weights @ probabilities @ self.false_alarms.weights)
+
+
+def white_cells_needed(parasites: int) -> int:
+    """How many white cells WHO has a microscopist count in a thick film."""
+    return 200 if parasites >= 100 else 500
+
+
+def widened_by_white_cells(density: float, low: float, high: float, white_cells: int) -> tuple[float, float]:
+    """Add the Poisson error of the white cells to a density's interval. Independent errors add in squares."""
+    fewest, most = gammaincinv(white_cells, TAIL), gammaincinv(white_cells + 1, 1 - TAIL)
+    if not density > 0:
+        return low * white_cells / most, high * white_cells / fewest
+    with np.errstate(divide="ignore"):
+        down = np.hypot(np.log(np.divide(density, low)), np.log(most / white_cells))
+    up = np.hypot(np.log(high / density), np.log(white_cells / fewest))
+    return float(density * np.exp(-down)), float(density * np.exp(up))
 
 
 def _crossing(rising: Callable[[float], float]) -> float:

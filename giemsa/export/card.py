@@ -5,10 +5,12 @@ from typing import Any
 
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.metrics import HEADLINE_METRICS
-from giemsa.report.wording import METRIC_TITLES, format_estimate
+from giemsa.report.wording import SPLIT_TITLES, format_estimate, metric_title
 
 
-def model_card(title: str, classes: list[str], decision: Decision, card: dict[str, Any], checks: list[str]) -> str:
+def model_card(
+    title: str, classes: list[str], decision: Decision, card: dict[str, Any], checks: list[str], input_note: str
+) -> str:
     call = (
         f"Call {_text(classes[1])} from a probability of {decision.threshold:.4g} on."
         if len(classes) == 2
@@ -21,6 +23,7 @@ def model_card(title: str, classes: list[str], decision: Decision, card: dict[st
         "",
         "## Use",
         "- Input `images`: uint8 RGB, N × height × width × 3, upright and of any size. The file resizes them.",
+        *[f"- **{input_note}**"] * bool(input_note),
         f"- Output `probabilities`: N × {len(classes)}, in the order {', '.join(map(_text, classes))}.",
         f"- {call} Refer a case to a microscopist when the call's probability is below {decision.refer_below}.",
         "",
@@ -33,7 +36,7 @@ def model_card(title: str, classes: list[str], decision: Decision, card: dict[st
         "## Limits",
         "- The figures hold for images like the training data. Another stain, microscope or crop can "
         "lower them: test on local patients first, with `giemsa test`.",
-        "- Probabilities reflect the share of each class in the validation data, which is rarely that in a clinic.",
+        "- Probabilities hold for the share of each class that they were calibrated for, which may not be a clinic's.",
         "- It calls single images, not patients.",
         "- This file gives an answer for any picture, even a blank one or one without a cell. `giemsa predict` "
         "withholds such calls and refers images unlike the training data; this file does neither.",
@@ -42,7 +45,8 @@ def model_card(title: str, classes: list[str], decision: Decision, card: dict[st
 
 
 def _results(card: dict[str, Any]) -> list[str]:
-    columns, test = card["counts"]["columns"], card["metrics"]["test"]
+    scored = "test" if "test" in card["metrics"] else "val"
+    columns, scores = card["counts"]["columns"], card["metrics"][scored]
     split = "by patient" if card["split_by"] == "patient" else "by image, so the scores may be optimistic"
     return [
         ("**The data was synthetic.** " if card["synthetic"] else "") + f"The split was {split}.",
@@ -51,11 +55,12 @@ def _results(card: dict[str, Any]) -> list[str]:
         "|---" * (len(columns) + 1) + "|",
         *(f"| {name} | {' | '.join(map(str, counts))} |" for name, counts in card["counts"]["rows"].items()),
         "",
-        "| The checkpoint, on the test split | Value (95% interval) |",
+        f"| The checkpoint, on the {SPLIT_TITLES[scored]} split | Value (95% interval) |",
         "|---|---|",
         *(
-            f"| {METRIC_TITLES[name]} | {format_estimate(test[name], name)} |"
-            for name in (*HEADLINE_METRICS, "calibration_error")
+            f"| {metric_title(name)} | {format_estimate(scores[name], name)} |"
+            for name in ("false_alarms", *HEADLINE_METRICS, "calibration_error")
+            if name in scores
         ),
     ]
 

@@ -33,6 +33,14 @@ def close_up(photograph: Image.Image, x: float, y: float, diameter: float, size:
     return _resized_part(photograph, x, y, side, side, size, Image.Resampling.BICUBIC)
 
 
+def cut_square(pixels: np.ndarray, x: float, y: float, side: int, beyond: np.ndarray | int = 0) -> np.ndarray:
+    """Around a place, with the colour `beyond` where the picture ends."""
+    left, top, square = round(x - side / 2), round(y - side / 2), np.full((side, side, 3), beyond, np.uint8)
+    part = pixels[max(top, 0) : max(top + side, 0), max(left, 0) : max(left + side, 0)]
+    square[max(-top, 0) :, max(-left, 0) :][: part.shape[0], : part.shape[1]] = part
+    return square
+
+
 def _inside_outlines(crops: np.ndarray) -> np.ndarray:
     """Each cell's ellipse, less the lit slide that shows along its rim where the cell is not round."""
     size = crops.shape[1]

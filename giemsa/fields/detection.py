@@ -78,13 +78,15 @@ def read_tiles(
         yield tile, tile.objects[((places >= own[:2]) & (places <= own[2:])).all(axis=1)]
 
 
-def read_maps(maps: Maps, kinds: Sequence[str], working_width: float) -> list[pd.DataFrame]:
+def read_maps(
+    maps: Maps, kinds: Sequence[str], working_width: float, min_score: float = MIN_SCORE
+) -> list[pd.DataFrame]:
     """Each picture's peaks, with their box, `kind` and `score`."""
-    return [_to_table(*peaks) for peaks in _find_peaks(maps, kinds, working_width)]
+    return [_to_table(*peaks) for peaks in _find_peaks(maps, kinds, working_width, min_score)]
 
 
 def _find_peaks(
-    maps: Maps, kinds: Sequence[str], working_width: float
+    maps: Maps, kinds: Sequence[str], working_width: float, min_score: float = MIN_SCORE
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Each picture's boxes, kinds and scores, as arrays, which are much cheaper to change than a table."""
     heat = maps.logits.detach().sigmoid()
@@ -94,7 +96,7 @@ def _find_peaks(
     for padded, by_kind, log_sizes in zip(
         total, heat.cpu().numpy(), maps.log_sizes.detach().cpu().numpy(), strict=True
     ):
-        rows, columns = np.nonzero(padded[1:-1, 1:-1] >= MIN_SCORE)
+        rows, columns = np.nonzero(padded[1:-1, 1:-1] >= min_score)
         around = padded[rows[:, None] + 1 + steps[:, 0], columns[:, None] + 1 + steps[:, 1]]
         peak = around.argmax(axis=1) == len(steps) // 2
         rows, columns, around = rows[peak], columns[peak], around[peak]
@@ -110,11 +112,11 @@ def _to_table(boxes: np.ndarray, kinds: np.ndarray, scores: np.ndarray) -> pd.Da
     return pd.DataFrame({**dict(zip(BOX, boxes.T, strict=True)), "kind": kinds, "score": scores})
 
 
-def without_repeats(objects: pd.DataFrame) -> pd.DataFrame:
+def without_repeats(objects: pd.DataFrame, same_object: float = _SAME_OBJECT) -> pd.DataFrame:
     """Keep the surest of the centres that lie in one object. The result runs from top to bottom."""
     places, widths, scores = centres(objects), diameters(objects), objects["score"].to_numpy()
     white = objects["kind"].to_numpy() == WHITE_CELL
-    reach = widths * np.where(white, _INSIDE_WHITE_CELL, _SAME_OBJECT)
+    reach = widths * np.where(white, max(_INSIDE_WHITE_CELL, same_object), same_object)
     nearby = KDTree(places).query_ball_point(places, reach)
     kept = np.ones(len(objects), bool)
     for index in np.argsort(-scores, kind="stable"):

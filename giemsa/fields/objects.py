@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 
 RED_CELL = "red_cell"
 WHITE_CELL = "white_cell"
+PARASITE = "parasite"
 # The centre and the size, in pixels. The picture's top left corner is (0, 0), so its first pixel's centre is 0.5.
 BOX = ["x", "y", "width", "height"]
 # A found centre matches a true object within this share of the object's radius.

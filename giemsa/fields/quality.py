@@ -13,7 +13,7 @@ from giemsa.fields.objects import BOX, RED_CELL, numbers_in
 BLANK = "blank: it shows no cells"
 BLURRED = "blurred: it is too far out of focus to show parasites"
 CROWDED = "too crowded to count: its red cells lie on top of each other"
-NOT_THIN = "not a thin smear: it does not show a layer of separate red cells"
+NOT_THIN = "not a thin smear: it may be a thick one, since it shows no layer of separate red cells"
 
 _FEWEST_CELLS = 4
 # A field with fewer cells than this is too small for its coverage to mean anything.

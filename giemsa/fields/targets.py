@@ -31,8 +31,8 @@ def turn_field(layers: np.ndarray, objects: np.ndarray, view: int) -> tuple[np.n
     return (layers.transpose(0, 2, 1), objects[:, [1, 0, 3, 2, 4]]) if view & 4 else (layers, objects)
 
 
-def finder_loss(maps: Maps, objects: Tensor, working_width: float) -> Tensor:
-    """The loss of each picture, from its padded `object_array`."""
+def finder_loss(maps: Maps, objects: Tensor, working_width: float, teaches: Tensor | None = None) -> Tensor:
+    """The loss of each picture, from its padded `object_array`. `teaches` is 0 for a kind that has no boxes in it."""
     _, kinds, rows, columns = maps.logits.shape
     with torch.autocast(objects.device.type, enabled=False):
         sizes = objects[..., 2:4].clamp(min=1)
@@ -47,6 +47,7 @@ def finder_loss(maps: Maps, objects: Tensor, working_width: float) -> Tensor:
     centres = functional.binary_cross_entropy_with_logits(maps.logits, heat, reduction="none")
     # Without the targets' own entropy, a perfect answer scores 0.
     centres = centres - torch.special.entr(heat) - torch.special.entr(1 - heat)
+    centres = centres if teaches is None else centres * teaches[..., None, None]
     loss = centres.sum(dim=1) + _SIZE_WEIGHT * (nearness * (maps.log_sizes - log_sizes).abs()).sum(dim=1)
     return 100 * loss.mean(dim=(1, 2))
 

@@ -1,6 +1,6 @@
 """The lit part of a photograph: all of it, or the round view of an eyepiece."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -41,6 +41,11 @@ class View:
     def depth(self, points: np.ndarray) -> np.ndarray:
         """How far inside the view each point lies."""
         return -(points @ self.sides[:, :2].T + self.sides[:, 2]).max(axis=1)
+
+    def inset(self, at_border: float, at_rim: float) -> "View":
+        """Drawn in by so many pixels at the picture's straight borders, and at an eyepiece's blurred rim."""
+        is_border = np.abs(self.sides[:, :2]).max(axis=1) > 0.9999
+        return replace(self, sides=self.sides + np.outer(np.where(is_border, at_border, at_rim), [0, 0, 1]))
 
     def cuts(self, objects: pd.DataFrame) -> np.ndarray:
         """Which objects, taken as ellipses, reach beyond the view."""

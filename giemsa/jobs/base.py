@@ -73,6 +73,13 @@ class Job(ABC, Generic[M, D]):
         """Get ready to train only the layers `trained[stage]`, and say in a line or so what was cached for it."""
         return []
 
+    def after_epoch(self) -> None:
+        """All ranks call this after each training epoch, before its checkpoint is saved."""
+
+    def preview(self) -> list[str]:
+        """For `giemsa check`: write pictures of how the data was read, and say in a line where they are."""
+        return []
+
     def check_explanations(self, settings: ExplanationSettings) -> None:
         """Refuse, before training, explanations that cannot work."""
         if self.explanation_settings is None or not isinstance(settings, self.explanation_settings):

@@ -3,7 +3,7 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
@@ -107,7 +107,8 @@ class Model(LightningModule, ABC):
     def remember(self, training: TrainingData) -> None:
         """Add the training and validation samples to those that the model may not be tested on."""
         earlier = self.provenance or Provenance()
-        self.provenance = earlier.after_learning_from(training.samples, training.signatures, training.path)
+        learned = earlier.after_learning_from(training.samples, training.signatures, training.path)
+        self.provenance = replace(learned, data_settings=training.settings)
 
     def check_trainer(self, trainer: Trainer) -> None:
         """Refuse the settings and callbacks that this model cannot be trained with."""

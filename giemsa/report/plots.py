@@ -84,6 +84,35 @@ def precision_recall(tables: Tables, classes: Sequence[str]) -> Figure:
 
 
 @styled
+def false_alarms(tables: Tables, classes: Sequence[str]) -> Figure:
+    figure, (axes,) = panels(1, 4.8, 3.8)
+    for name, truth, score in _curves(tables, classes):
+        false_rate, true_rate, _ = roc_curve(truth, score)
+        axes.step(1000 * false_rate, true_rate, where="post", label=name)
+    axes.set_xscale("symlog", linthresh=1)
+    axes.set_xticks([0, 1, 3, 10, 30, 100], ["0", "1", "3", "10", "30", "100"])
+    axes.set(
+        xlabel="False alarms for each 1,000 healthy cells", ylabel="Sensitivity", xlim=(-0.05, 100), ylim=(0, 1.03)
+    )
+    if axes.lines:
+        axes.legend(loc="lower right")
+    return figure
+
+
+@styled
+def detection(tables: Tables) -> Figure:
+    """Of objects that were `boxed`, or `found` with a `probability`, or both."""
+    figure, (axes,) = panels(1, 4.8, 3.8)
+    for name, table in tables.items():
+        hits = table[table["found"]].sort_values("probability", ascending=False)["boxed"].cumsum()
+        axes.plot(hits / max(table["boxed"].sum(), 1), hits / np.arange(1, len(hits) + 1), label=name)
+    axes.set(xlabel="Sensitivity (recall)", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.03))
+    if axes.lines:
+        axes.legend(loc="lower left")
+    return figure
+
+
+@styled
 def reliability(tables: Tables, classes: Sequence[str]) -> Figure:
     figure, (axes,) = panels(1, 4.8, 3.8)
     axes.plot([0, 1], [0, 1], color=GREY, linestyle=":", label="perfect")

@@ -18,7 +18,12 @@ METRIC_TITLES = {
     "coverage": "Not referred",
     "accuracy_not_referred": "Accuracy, of those not referred",
 }
-_OTHER_TITLES = {"counts_within_25": "Counts within 25%"}
+_OTHER_TITLES = {
+    "counts_within_25": "Counts within 25%",
+    "false_alarms": "False alarms in 1,000",
+    "detection_limit": "Limit of detection",
+    "white_cell_f1": "White cells, F1",
+}
 SPLIT_TITLES = {"test": "test", "val": "validation"}
 _SHARES = (
     "accuracy",
@@ -34,7 +39,9 @@ _SHARES = (
     "white_cell_precision",
     "inconclusive",
     "counts_within_25",
+    "species_by_slide",
 )
+_FORMATS = {"false_alarms": ".1f", "false_alarms_a_field": ".1f", "detection_limit": ",.0f"}
 
 
 def metric_title(name: str) -> str:
@@ -44,7 +51,7 @@ def metric_title(name: str) -> str:
 def format_number(value: float | None, metric: str = "") -> str:
     if value is None or value != value:
         return "–"
-    return f"{value:.1%}" if metric in _SHARES else f"{value:.3f}"
+    return format(value, ".1%" if metric in _SHARES else _FORMATS.get(metric, ".3f"))
 
 
 def format_interval(estimate: Estimate, metric: str = "") -> str:

@@ -5,6 +5,7 @@ import re
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,6 +38,8 @@ class Provenance:
     run_id: str = ""
     # What else the patients were known by, from the samples' optional column `aliases`. Format 1 has none.
     seen_aliases: list[str] = field(default_factory=list)
+    # How the data at `data_path` was read, where the data module needs that to read it again.
+    data_settings: dict[str, Any] = field(default_factory=dict)
 
     def after_learning_from(
         self, samples: pd.DataFrame, signatures: Tensor | None, data_path: str | None
@@ -45,6 +48,8 @@ class Provenance:
         patients = {self._hash(patient_key(patient)) for patient in set(seen["patient"]) - {""}}
         aliases = {alias for line in seen.get("aliases", ()) for alias in line.splitlines() if alias}
         known = [part for part in (self.signatures, signatures) if part is not None]
+        # A model of single cells that is adapted to whole fields keeps the leading part, which both kinds have.
+        known = [part[:, : known[-1].shape[1]] for part in known]
         return Provenance(
             self.salt,
             data_path,

@@ -13,8 +13,10 @@ from giemsa.runs.privacy import without_private
 Settings = dict[str, Any]
 
 _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
+# These are in the checkpoint's provenance, and hold for its own data only.
+_OF_ITS_SOURCES = ("also", "class_names", "only_parasites_boxed")
 _OF_ONE_COMMAND = {
-    "data": ("path", "local_patients", "own_split", "splits", "corrections", "positive_class"),
+    "data": ("path", "local_patients", "own_split", "splits", "corrections", "positive_class", *_OF_ITS_SOURCES),
     "explanations": ("patients", "thorough"),
 }
 

@@ -26,6 +26,7 @@ KNOWN_COLUMNS = {
     "known_parasitaemia": ("parasitaemia", "parasitemia", "known_parasitaemia"),
     "known_per_microlitre": ("per_microlitre", "per_microliter", "parasite_density"),
     "red_cells_per_microlitre": ("red_cells_per_microlitre", "red_cells_per_microliter", "rbc_count", "rbc"),
+    "white_cells_per_microlitre": ("white_cells_per_microlitre", "white_cells_per_microliter", "wbc_count", "wbc"),
 }
 PATIENTS_FILE = "fields.csv"
 PATIENT_HEADERS = ("patient", "patient_id", "patientid")
@@ -211,9 +212,12 @@ def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.S
             "known_parasitaemia": (0, 100, "a percentage"),
             "known_per_microlitre": (0, 1e7, "a count for each microlitre"),
             "red_cells_per_microlitre": (5e5, 1e7, "a count such as 4.5 (million) or 4,500,000"),
+            "white_cells_per_microlitre": (300, 3e5, "a count such as 7.5 (thousand) or 7,500"),
         }[name]
         if name == "red_cells_per_microlitre":
             values = values * np.where(values < 20, 1e6, 1)
+        if name == "white_cells_per_microlitre":
+            values = values * np.where(values < 100, 1e3, 1)
         bad = cells[(values < low) | (values > high)]
     if len(bad):
         raise UserError(

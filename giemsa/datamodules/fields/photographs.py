@@ -1,4 +1,4 @@
-"""The data module for a laboratory's photographs of thin smears."""
+"""The data module for a laboratory's photographs of blood smears."""
 
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from PIL import Image
 from giemsa.class_names import means_infected
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.corrections import read_corrections, refuse_rows
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, meaning_of
 from giemsa.datamodules.fields.photograph_listing import list_photographs
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
@@ -37,8 +38,14 @@ class PhotographFile:
         return picture, signature_of(picture), ""
 
 
+def _is_infection(label: str) -> bool | None:
+    """A stage or a species confirms a parasite, and a platelet or an artefact rejects it."""
+    meaning = meaning_of(label, {})
+    return means_infected(label) if meaning is None or meaning.kind == IGNORED else meaning.kind == INFECTED
+
+
 class Photographs(SampleDataModule[Inputs]):
-    """Photographs of thin smears: a folder for each patient, a zip of that, a manifest, or one photograph.
+    """Photographs of smears: a folder for each patient, a zip of that, a manifest, or one photograph.
 
     Args:
         path: The patients' photographs.
@@ -101,8 +108,8 @@ class Photographs(SampleDataModule[Inputs]):
         marks, photographs = read_corrections(path), self.samples["id"][~self.samples["is_control"]]
         refuse_rows(path, marks[~marks["id"].isin(photographs)], "is not among these photographs.")
         refuse_rows(path, marks[marks[["x", "y"]].isna().any(axis=1)], "needs the x and y of its cell.")
-        unclear = marks["label"].map(means_infected).isna()
-        refuse_rows(path, marks[unclear], "has a label that is neither infected nor uninfected.")
+        marks["infected"] = marks["label"].map(_is_infection)
+        refuse_rows(path, marks[marks["infected"].isna()], "has a label that is neither infected nor uninfected.")
         return marks
 
     def fingerprint(self, *columns: str) -> str:

@@ -1,7 +1,7 @@
 """The data module for images."""
 
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -17,7 +17,7 @@ from giemsa.datamodules.images.pixel_cache import CachedImages, Pixels, cached_p
 from giemsa.datamodules.loader import RowReader
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.errors import UserError, format_list
-from giemsa.inputs import ImageInputs, ImageTrainingData, Purpose
+from giemsa.inputs import ImageInputs, ImageTrainingData, Inputs, Purpose
 from giemsa.runs.provenance import Provenance
 from giemsa.spelling import means_unknown
 
@@ -36,7 +36,7 @@ class CellImages(BatchedDataModule[ImageInputs]):
         download: Without a path, download the NIH cells.
     """
 
-    takes = ImageInputs
+    takes: ClassVar[type[Inputs]] = ImageInputs
     unit = "image"
 
     def __init__(
@@ -65,25 +65,30 @@ class CellImages(BatchedDataModule[ImageInputs]):
         return nih.fetch()
 
     def read(self, inputs: ImageInputs, purpose: Purpose) -> pd.DataFrame:
-        listing = list_images(self.locate(), labelled=purpose.needs_labels)
+        samples = self.read_images(inputs, purpose.needs_labels, purpose.learns)
+        if not self.by_patient and (purpose.learns or self.own_split):
+            self.caveats.insert(0, SPLIT_BY_IMAGE_CAVEAT)
+        elif purpose is Purpose.TEST and (unknown := samples["patient"].eq("").sum()):
+            self.caveats.insert(
+                0,
+                f"No patient is known for {unknown:,} images. Each counts as its own patient, so the intervals "
+                "may be too narrow, and only copies of images could be checked against the training data.",
+            )
+        return samples
+
+    def read_images(self, inputs: ImageInputs, labelled: bool, to_split: bool = False) -> pd.DataFrame:
+        listing = list_images(self.locate(), labelled)
         samples = listing.samples
         written = find_patients(samples, self.patient_pattern)
         samples["patient"] = without_placeholders(written)
-        if purpose.learns:
+        if to_split:
             _require_labels(samples)
             if listing.empty_classes:
                 raise UserError(
                     f"These class folders hold no images: {format_list(listing.empty_classes)}. Fill or remove them."
                 )
             if self.by_patient:
-                _require_patients(samples, written)
-        if not self.by_patient and (purpose.learns or self.own_split):
-            self.caveats.append(SPLIT_BY_IMAGE_CAVEAT)
-        elif purpose is Purpose.TEST and (unknown := samples["patient"].eq("").sum()):
-            self.caveats.append(
-                f"No patient is known for {unknown:,} images. Each counts as its own patient, so the intervals "
-                "may be too narrow, and only copies of images could be checked against the training data."
-            )
+                require_patients(samples, written)
         images = cached_pixels(listing.source, samples["file"].tolist(), inputs.image_size)
         self.pixels, self.sizes = Pixels(images.pixels), images.sizes
         samples["digest"] = images.digests
@@ -94,6 +99,10 @@ class CellImages(BatchedDataModule[ImageInputs]):
                 f"These files were left out, being hidden or not images: {format_list(listing.left_out, 20)}."
             )
         return samples.drop(columns="file")
+
+    @property
+    def whole_signatures(self) -> np.ndarray:
+        return self._images.signatures
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
         return torch.from_numpy(self._signatures_of(self.samples.iloc[rows]))
@@ -157,7 +166,7 @@ def _require_labels(samples: pd.DataFrame) -> None:
         )
 
 
-def _require_patients(samples: pd.DataFrame, written: pd.Series) -> None:
+def require_patients(samples: pd.DataFrame, written: pd.Series) -> None:
     unknown = samples["id"][samples["patient"] == ""]
     if placeholders := sorted(set(written[unknown.index]) - {""}):
         raise UserError(

@@ -92,6 +92,13 @@ def group_near_copies(signatures: np.ndarray) -> np.ndarray:
     return group_linked(count, pairs[eligible & (distances <= tolerance)])
 
 
+def are_near_copies(signatures: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Which of the images are copies of known ones, whose signatures may go on with other bytes."""
+    if not (len(signatures) and len(known)):
+        return np.zeros(len(signatures), dtype=bool)
+    return group_near_copies(np.vstack([known[:, :SIGNATURE_BYTES], signatures]))[len(known) :] < len(known)
+
+
 def _widest_safe_tolerance(distances: np.ndarray, eligible: np.ndarray) -> float:
     """Allow rougher copies where a gap parts them from look-alikes, whose number rises steeply with distance."""
     for tolerance in _WIDER_TOLERANCES:

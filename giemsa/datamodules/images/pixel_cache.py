@@ -42,10 +42,6 @@ class CachedImages:
 def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImages:
     """Decode the files, unless an earlier job has."""
 
-    def checked_hash(content: bytes) -> bytes:
-        check_header(content)
-        return hashlib.sha256(content).digest()
-
     def prepared(content: bytes) -> tuple[np.ndarray, str, tuple[int, int], np.ndarray]:
         image = decode(content)
         digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
@@ -77,12 +73,22 @@ def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImag
         np.save(folder / "trimmed_signatures.npy", trimmed)
         np.save(folder / "first_copies.npy", group_padded_copies(whole, trimmed))
 
-    contents = hashlib.sha256(b"".join(_each_file(source, files, checked_hash, "Checking images"))).hexdigest()
+    contents = hashlib.sha256(b"".join(checksums_of(source, files))).hexdigest()
     entry = cache.built_once("pixels", cache.key_of(_DECODER_VERSION, contents, size), build)
     arrays = {
         name: np.load(entry / f"{name}.npy") for name in ("sizes", "signatures", "trimmed_signatures", "first_copies")
     }
     return CachedImages(entry / "pixels.npy", (entry / "digests.txt").read_text().split(), **arrays)
+
+
+def checksums_of(source: Source, files: Sequence[str]) -> list[bytes]:
+    """Of each file's bytes. Files whose header shows that they cannot be read are refused."""
+
+    def checked_hash(content: bytes) -> bytes:
+        check_header(content)
+        return hashlib.sha256(content).digest()
+
+    return list(_each_file(source, files, checked_hash, "Checking images"))
 
 
 def _each_file(source: Source, files: Sequence[str], work: Callable[[bytes], T], step: str) -> Iterator[T]:

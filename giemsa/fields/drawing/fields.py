@@ -61,6 +61,20 @@ def draw_photograph(
     return DrawnField(pixels, truth.assign(at_edge=view.cuts(truth)), lit)
 
 
+def draw_any_laboratory(seed: Seed, side: int, cell_width: float, infected_share: float) -> DrawnField:
+    """A square with the stain, the dirt and the camera of any laboratory."""
+    random = np.random.default_rng(seed)
+    canvas = Canvas(random, random_look(random), (side, side), cell_width)
+    truth = spread_smear(canvas, infected_share)
+    camera = random_camera(canvas)
+    # Unlike a cell, a parasite cannot be seen through any blur.
+    pixels, lit, hidden = photograph(canvas, replace(camera, blur=min(camera.blur, 0.03)))
+    columns, rows = centres(truth).astype(int).clip(0, side - 1).T
+    is_covered = uniform_filter((hidden | ~lit).astype(float), round(cell_width))[rows, columns] > 0.1
+    truth["at_edge"] = View.around(lit).cuts(truth) | is_covered
+    return DrawnField(pixels, truth, lit)
+
+
 def draw_training_field(seed: Seed, side: int, cell_width: float) -> DrawnField:
     """A square from any laboratory, with cells about `cell_width` wide. The truth includes cells just out of view.
 

@@ -32,6 +32,8 @@ EMBEDDED_A_SPLIT = 1000
 
 class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
     explanation_settings = ImageExplanationSettings
+    # For the model card, where an exported model does not take images as they are.
+    input_note = ""
 
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         embedded = torch.isin(samples, self._embedded_rows)
@@ -51,7 +53,9 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
         details.add_details(self.files, self.model, self.data, evaluated)
         calls = called(evaluated.predictions)
         if evaluated.purpose.learns:
-            calls = pd.concat([calls, label_review.call_training_cells(self.trainer, self.model, self.data)])
+            calls = pd.concat(
+                [calls, label_review.call_training_cells(self.trainer, self.model, self.data, self.data.rows("train"))]
+            )
         if evaluated.purpose.needs_labels and len(calls):
             label_review.write_review(self.files, self.model, self.data, calls)
 
@@ -90,7 +94,9 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
                 )
         say("Exporting")
         onnx, checks = checked_export(model, data if int8 else None)
-        return Export(onnx, model_card(model.title, model.classes, model.decision, model.card, checks), checks)
+        return Export(
+            onnx, model_card(model.title, model.classes, model.decision, model.card, checks, self.input_note), checks
+        )
 
     @cached_property
     def _embedded_rows(self) -> Tensor:

@@ -35,9 +35,9 @@ def write_review(files: RunFiles, model: ImageClassifier, data: CellImages, call
     files.write(files.review, review)
 
 
-def call_training_cells(trainer: Trainer, model: ImageClassifier, data: CellImages) -> pd.DataFrame:
+def call_training_cells(trainer: Trainer, model: ImageClassifier, data: CellImages, rows: np.ndarray) -> pd.DataFrame:
     """For the review only, so one orientation in the training's precision will do."""
-    rows, device, logits = data.rows("train"), device_of(trainer), []
+    device, logits = device_of(trainer), [torch.empty(0, len(model.classes))]
     starts = range(0, len(rows), data.batch_size)
     precision = hardware.autocast(device, hardware.autocast_dtype(trainer.precision))
     with evaluating(model.to(device)), forward_only(device), precision:

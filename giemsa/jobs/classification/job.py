@@ -135,10 +135,14 @@ class ClassificationJob(Job[C, D]):
         return results
 
     def explainable_predictions(self) -> pd.DataFrame:
-        """The calls on all but validation samples, indexed by row of the samples table."""
+        calls = self.called_samples()
+        return calls[calls["split"] != "val"]
+
+    def called_samples(self) -> pd.DataFrame:
+        """The calls that were written, indexed by row of the samples table."""
         predictions = read_csv(self.files.predictions)
         predictions.index = pd.Index(self.data.samples["id"]).get_indexer(predictions["id"])
-        return called(predictions[predictions["split"] != "val"])
+        return called(predictions)
 
     def _summary(self, purpose: Purpose) -> Summary:
         model, data = self.model, self.data

@@ -5,36 +5,45 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
-from giemsa.class_names import means_infected
 from giemsa.datamodules.corrections import refuse_rows
-from giemsa.datamodules.images.near_copies import group_near_copies
+from giemsa.datamodules.images.near_copies import are_near_copies, group_near_copies
+from giemsa.evaluation.laboratories import LOOK
+from giemsa.evaluation.parasitaemia import PLACES_A_THICK_FIELD
 from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
 from giemsa.fields.records import FieldRecord
 
 CONFIRMED, REJECTED = "confirmed", "rejected"
 # In radii. Any point of a photograph is near some cell, so a looser match would fit another photograph too.
 _SAME_CENTRE = 0.1
-COLOUR = ["red", "green", "blue"]
 
 
-def tabulate(samples: pd.DataFrame, records: Iterable[FieldRecord], healthy: str) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The fields, indexed as the samples are; and the objects of those that count, by field and place in it."""
+def tabulate(
+    samples: pd.DataFrame, records: Iterable[FieldRecord], healthy: str, seen: Tensor | None
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The fields, indexed as the samples are; and the objects of those that count, by field and place in it.
+
+    `seen` holds the signatures of the pictures that the model learned from.
+    """
     rows, objects, signatures = [], {}, {}
     for row, record in zip(samples.index, records, strict=True):
         rows.append(
-            {"reason": record.problem, "unlike": float(record.unlike), **dict(zip(COLOUR, record.colour, strict=False))}
+            {"reason": record.problem, "unlike": float(record.unlike), **dict(zip(LOOK, record.colour, strict=False))}
         )
         objects[row] = record.objects
         if not record.problem:
             signatures[row] = record.signature
-    fields = samples.join(pd.DataFrame(rows, index=samples.index).reindex(columns=["reason", "unlike", *COLOUR]))
+    fields = samples.join(pd.DataFrame(rows, index=samples.index).reindex(columns=["reason", "unlike", *LOOK]))
     # A photograph whose patient is unknown stands alone, under its own name.
     fields = fields.assign(has_patient=fields["patient"] != "", picture=fields.index)
     fields["patient"] = fields["patient"].where(fields["has_patient"], fields["id"])
+    fields["is_known"] = False
     if signatures:
-        readable = np.array(list(signatures))
-        fields.loc[readable, "picture"] = readable[group_near_copies(np.stack(list(signatures.values())))]
+        readable, stacked = np.array(list(signatures)), np.stack(list(signatures.values()))
+        fields.loc[readable, "picture"] = readable[group_near_copies(stacked)]
+        if seen is not None:
+            fields.loc[readable, "is_known"] = are_near_copies(stacked, seen.numpy())
     _set_copies_aside(fields)
     fields["used"] = fields["reason"] == ""
     table = pd.concat(objects, names=["row", "place"])
@@ -58,17 +67,19 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
 
 
 def apply_corrections(objects: pd.DataFrame, fields: pd.DataFrame, corrections: pd.DataFrame, path: Path) -> None:
-    """Set `infected` and `review` of the red cell that each correction points at."""
-    infected, patients = corrections["label"].map(means_infected), fields[~fields["is_control"]]
+    """Set `infected` and `review` of the red cell or parasite that each correction points at."""
+    infected, patients = corrections["infected"], fields[~fields["is_control"]]
     row_of = pd.Series(patients.index, index=patients["id"])
-    red = objects[objects["kind"] == RED_CELL]
+    judged = objects[objects["kind"] != WHITE_CELL]
     for name, marks in corrections.groupby("id"):
         if not fields["used"][row_of[name]]:
             refuse_rows(path, marks, f"is set aside, since {fields['reason'][row_of[name]]}.")
-        cells = red.loc[[row_of[name]]]
+        cells = judged[judged.index.get_level_values("row") == row_of[name]]
         distances = np.linalg.norm(centres(marks)[:, None] - centres(cells), axis=2) / (diameters(cells) / 2)
         refuse_rows(
-            path, marks[distances.min(axis=1) > _SAME_CENTRE], "has no red cell at that place. Has it been replaced?"
+            path,
+            marks[distances.min(axis=1, initial=np.inf) > _SAME_CENTRE],
+            "has no red cell or parasite at that place. Has it been replaced?",
         )
         nearest, verdicts = distances.argmin(axis=1), infected[marks.index].astype(bool)
         torn = verdicts.groupby(nearest).transform("nunique") > 1
@@ -77,8 +88,11 @@ def apply_corrections(objects: pd.DataFrame, fields: pd.DataFrame, corrections: 
         objects.loc[cells.index[nearest], "review"] = np.where(verdicts, CONFIRMED, REJECTED)
 
 
-def count_objects(fields: pd.DataFrame, objects: pd.DataFrame) -> pd.DataFrame:
-    """The fields with their counts. `called` is the model's own count, and `infected` that after the review."""
+def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, is_thick: bool) -> pd.DataFrame:
+    """The fields with their counts. `called` is the model's own count, and `infected` that after the review.
+
+    `places` is how many chances the model had to call one: the red cells, or a fixed number in a thick field.
+    """
     marks = {
         "red_cells": objects["kind"] == RED_CELL,
         "white_cells": objects["kind"] == WHITE_CELL,
@@ -87,7 +101,9 @@ def count_objects(fields: pd.DataFrame, objects: pd.DataFrame) -> pd.DataFrame:
         CONFIRMED: objects["review"] == CONFIRMED,
         REJECTED: (objects["review"] == REJECTED) & objects["called"],
     }
-    return fields.join(pd.DataFrame(marks).groupby("row").sum().reindex(fields.index, fill_value=0).astype(int))
+    fields = fields.join(pd.DataFrame(marks).groupby("row").sum().reindex(fields.index, fill_value=0).astype(int))
+    places = np.maximum(PLACES_A_THICK_FIELD, fields[["called", "infected"]].max(axis=1)) * fields["used"]
+    return fields.assign(places=places if is_thick else fields["red_cells"])
 
 
 def objects_table(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:

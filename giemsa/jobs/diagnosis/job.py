@@ -16,7 +16,7 @@ from giemsa.fields.records import FieldRecord, FieldRecords
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.diagnosis import counts
-from giemsa.jobs.diagnosis.patients import FalseAlarms, diagnose_patients, score_patients
+from giemsa.jobs.diagnosis.patients import DETECTED, FalseAlarms, diagnose_patients, score_patients
 from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary, read_results
 from giemsa.jobs.review import ReviewPictures
 from giemsa.lightning_modules.fields.field_reader import FieldReader
@@ -38,19 +38,25 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
     def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:
         files, data = DiagnosisFiles(self.files.root), self.data
         self._keys = [bytes(key).hex() for key in rows["keys"].values.tolist()]
-        fields, objects = counts.tabulate(data.samples, map(self._record, data.samples.index), self.model.healthy_class)
+        caller, seen = self.model.caller, None if self.model.provenance is None else self.model.provenance.signatures
+        fields, objects = counts.tabulate(
+            data.samples, map(self._record, data.samples.index), caller.healthy_class, seen
+        )
         if data.corrections_path is not None:
             counts.apply_corrections(objects, fields, data.corrections, data.corrections_path)
-        fields = counts.count_objects(fields, objects)
+        fields = counts.count_objects(fields, objects, caller.is_thick)
         fields, controls = fields[~fields["is_control"]], fields[fields["is_control"]]
-        false_alarms, sensitivity = (
-            FalseAlarms(controls[controls["used"]]),
-            sensitivity_from(self.model.found, self.model.infected),
-        )
-        patients = diagnose_patients(fields, false_alarms, sensitivity)
+        false_alarms = FalseAlarms(controls[controls["used"]], caller.laboratories)
+        sensitivity = sensitivity_from(caller.found, caller.infected)
+        patients = diagnose_patients(fields, false_alarms, sensitivity, caller)
         table = counts.objects_table(objects, fields)
-        patients["stages"] = patients["patient"].map(self._stages(table)).fillna("")
+        patients["stages"] = patients["patient"].map(self._subtypes(table, "stage")).fillna("")
         patients["trained_on"] = patients["patient"].isin(self._trained_on(fields))
+        if caller.is_thick:
+            patients["species_counts"] = patients["patient"].map(self._subtypes(table, "species")).fillna("")
+            patients["species"] = (
+                patients["species_counts"].str.partition(":")[0].where(patients["result"] == DETECTED, "")
+            )
         files.write(files.objects, table)
         files.write(
             files.fields,
@@ -62,7 +68,7 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         files.write(files.suspects, self._save_suspects(fields, objects, table, files))
         if metrics := score_patients(patients[~patients["trained_on"]]):
             files.write(files.metrics, {"test": metrics})
-        rates = false_alarms.slides["called"] / false_alarms.slides["red_cells"]
+        rates = false_alarms.slides["called"] / false_alarms.slides["places"]
         summary: DiagnosisSummary = {
             "model": self.model.title,
             "review_key": key_of(
@@ -71,7 +77,9 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
                 data.corrections.to_numpy().tolist(),
             ),
             "sensitivity": sensitivity.quantile(0.5),
+            "is_thick": caller.is_thick,
             "controls": len(rates),
+            "judged_by_validation": len(false_alarms.judged_by_validation),
             "false_alarms": rates.quantile([0, 0.5, 1]).tolist() if len(rates) else [],
             "caveats": self._caveats(patients, fields, controls) + _about_outliers(false_alarms),
             "hardware": describe_hardware(self.trainer),
@@ -86,23 +94,24 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         records = FieldRecords(self.files.root)
         return records.load(self._keys[row]) or self.model.record_of(self.data.file(row), records)[1]
 
-    def _stages(self, objects: pd.DataFrame) -> dict[str, str]:
-        """For a model that knows stages, how many of each patient's infected cells it put in each."""
-        if len(self.model.classifier.classes) == 2:
+    def _subtypes(self, objects: pd.DataFrame, kind: str) -> dict[str, str]:
+        """For a model that names them, how many of each patient's parasites it gave each stage or species."""
+        if self.model.caller.subtype != kind:
             return {}
-        staged = objects[objects["infected"] & (objects["prediction"] != self.model.healthy_class)]
+        staged = objects[objects["infected"] & (objects["prediction"] != self.model.caller.healthy_class)]
         return {
             str(patient): "; ".join(f"{stage}: {count}" for stage, count in calls.value_counts().items())
             for patient, calls in staged.groupby("patient")["prediction"]
         }
 
     def _trained_on(self, fields: pd.DataFrame) -> list[str]:
-        """The patients whom the model knows, by their name or by any of their folders."""
+        """The patients whom the model knows, by their name, by any of their folders, or by a photograph."""
+        photographed = set(fields["patient"][fields["is_known"]])
         names = fields.loc[fields["has_patient"], ["patient"]].drop_duplicates()
         if self.model.provenance is None or names.empty:
-            return []
+            return sorted(photographed)
         parts = pd.concat([names["patient"], names["patient"].str.split("/").explode()]).to_frame()
-        return names["patient"][parts.index[self.model.provenance.saw_patient(parts)].unique()].tolist()
+        return sorted(photographed.union(names["patient"][parts.index[self.model.provenance.saw_patient(parts)]]))
 
     def _caveats(self, patients: pd.DataFrame, fields: pd.DataFrame, controls: pd.DataFrame) -> list[str]:
         caveats = list(self.data.caveats)
@@ -153,6 +162,8 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         rank = open_cells.groupby("patient").cumcount()
         shown = open_cells[(rank < _FEWEST_SUSPECTS) | (open_cells["infected"] & (rank < _MOST_SUSPECTS))]
         suspects = pd.concat([shown, table[table["review"] != ""]]).assign(picture="")
+        if suspects.empty:
+            return suspects
         pictures = ReviewPictures(self.model.classifier)
         by_field = suspects.groupby("row")
         for row, cells in track(by_field, "Drawing the suspect cells", len(by_field)):

@@ -1,25 +1,35 @@
 """From a patient's counts to a result."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
-from giemsa.evaluation.intervals import Estimate, estimate, wilson
-from giemsa.evaluation.parasitaemia import NO_FALSE_ALARMS, Controls, Counting, Rate
-from giemsa.jobs.diagnosis.counts import COLOUR, CONFIRMED, REJECTED
+from giemsa.evaluation.intervals import Estimate, share_estimate
+from giemsa.evaluation.laboratories import CELL_COLOUR, LOOK, Laboratory, laboratory_of
+from giemsa.evaluation.parasitaemia import (
+    NO_FALSE_ALARMS,
+    RED_CELLS_A_MICROLITRE,
+    WHITE_CELLS_A_MICROLITRE,
+    Controls,
+    Counting,
+    Rate,
+    white_cells_needed,
+    widened_by_white_cells,
+)
+from giemsa.jobs.diagnosis.counts import CONFIRMED, REJECTED
 from giemsa.report.wording import format_count
 
 DETECTED, NOT_DETECTED, INCONCLUSIVE = "detected", "not detected", "inconclusive"
-# WHO's assumption for a thin film, where the patient's own count is unknown.
-RED_CELLS_A_MICROLITRE = 5_000_000
 # Hardly any infection is heavier than this share of red cells, so a higher limit of detection rules out nothing.
 _HIGHEST_USEFUL_LIMIT = 0.2
 # A count that so few healthy slides reach is not called healthy before someone has looked.
 _SUSPICIOUS_CHANCE = 0.1
 # Slides of one laboratory differ from the nearest control by less than this factor in each colour.
 _STAIN_TOLERANCE = 1.6
-_COUNTS = ["red_cells", "white_cells", "called", "infected", CONFIRMED, REJECTED]
+_COUNTS = ["places", "called", "infected", CONFIRMED, REJECTED]
 _REVIEW = "review the suspect cells in the report"
 _ONE_FIELD = (
     f"The count is high in one field only, as a drying or stain artefact can make it. Add fields, or {_REVIEW}."
@@ -32,10 +42,12 @@ _MAY_BE_BLIND = (
 
 @dataclass(frozen=True)
 class Counts:
-    """Of one patient. `called` is the model's own count, and `infected` that after the review."""
+    """Of one patient. `places` are the red cells of a thin film. `called` is the model's own count.
 
-    red_cells: int
-    white_cells: int
+    `infected` is that count after the review.
+    """
+
+    places: int
     called: int
     infected: int
     confirmed: int
@@ -44,7 +56,7 @@ class Counts:
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """The figures are shares of the red cells, or NaN where the counts cannot give them."""
+    """The figures are shares of the places, or NaN where the counts cannot give them."""
 
     result: str
     reason: str
@@ -56,9 +68,9 @@ class Diagnosis:
 
 def diagnose(counts: Counts, false_alarms: Rate | str, sensitivity: Rate) -> Diagnosis:
     """Where no false-alarm rate is known, `false_alarms` says why."""
-    if not counts.red_cells:
+    if not counts.places:
         return Diagnosis(INCONCLUSIVE, "No field could be counted; fields.csv says why. Photograph the slide again.")
-    exact = Counting(counts.red_cells, NO_FALSE_ALARMS, sensitivity)
+    exact = Counting(counts.places, NO_FALSE_ALARMS, sensitivity)
     # Whatever the false alarms, the confirmed cells are infected, and at most those not rejected are.
     floor, ceiling = exact.lowest(counts.confirmed), exact.highest(counts.infected)
     if counts.infected == counts.confirmed:
@@ -111,39 +123,56 @@ def _against_controls(counts: Counts, counting: Counting) -> Diagnosis:
     return Diagnosis(DETECTED, "The count is above what false alarms give on healthy slides.", *figures)
 
 
-class FalseAlarms:
-    """The false-alarm rate that the controls give for each patient."""
+class Film(Protocol):
+    is_thick: bool
+    finds_white_cells: bool
 
-    def __init__(self, fields: pd.DataFrame) -> None:
+
+class FalseAlarms:
+    """The false-alarm rate for each patient: that of the controls, or else of the model's own validation patients."""
+
+    def __init__(self, fields: pd.DataFrame, laboratories: Sequence[Laboratory] = ()) -> None:
         """`fields` are the controls' fields that count."""
+        self._laboratories, self._rates_by_laboratory = laboratories, dict[int, Rate]()
+        # The patients who were judged without controls, against validation patients of their laboratory.
+        self.judged_by_validation: list[str] = []
         self.fields, by_patient = fields, fields.groupby("patient")
-        self.slides = by_patient[["red_cells", "called"]].sum().join(by_patient[COLOUR].median())
-        alarms, cells = self.slides["called"].to_numpy(), self.slides["red_cells"].to_numpy()
+        self.slides = by_patient[["places", "called"]].sum().join(by_patient[CELL_COLOUR].median())
+        alarms, cells = self.slides["called"].to_numpy(), self.slides["places"].to_numpy()
         self._controls = Controls(alarms, cells, bool(fields["has_patient"].all()))
         self._of_all = self._controls.false_alarms()
 
     def outliers(self) -> list[str]:
         """The controls with so many more calls than the others that they may be infected."""
-        rates = self.slides["called"] / self.slides["red_cells"]
+        rates = self.slides["called"] / self.slides["places"]
         return [str(name) for name, rate in rates.items() if rate > 0.02 + 5 * rates.drop(name).median()]
 
     def rate_for(self, fields: pd.DataFrame) -> Rate | str:
         """For the patient of these fields, or why there is none."""
         if self.slides.empty:
-            return "the false-alarm rate of this laboratory is unknown"
+            return self._from_validation(fields)
         # Nobody is their own control.
         own = self.slides.index.isin(self.fields["patient"][self.fields["picture"].isin(fields["picture"])])
         if own.all():
             return "the only controls are this patient's own photographs"
         if self._of_all.quantile(0.5) > 0.5:
             return "the model calls most of the controls' healthy cells infected"
-        ratios = (self.slides.loc[~own, COLOUR] + 1) / (fields[COLOUR].median() + 1)
+        ratios = (self.slides.loc[~own, CELL_COLOUR] + 1) / (fields[CELL_COLOUR].median() + 1)
         if np.abs(np.log(ratios)).max(axis=1).min() > np.log(_STAIN_TOLERANCE):
             return "this slide is stained or lit unlike every control"
         return self._controls.false_alarms(own) if own.any() else self._of_all
 
+    def _from_validation(self, fields: pd.DataFrame) -> Rate | str:
+        if (laboratory := laboratory_of(fields[LOOK].median().to_numpy(), self._laboratories)) is None:
+            return "the false-alarm rate of this laboratory is unknown"
+        if id(laboratory) not in self._rates_by_laboratory:
+            controls = Controls(np.array(laboratory.alarms), np.array(laboratory.cells), laboratory.has_patients)
+            self._rates_by_laboratory[id(laboratory)] = controls.false_alarms()
+        self.judged_by_validation.append(fields["patient"].iloc[0])
+        return self._rates_by_laboratory[id(laboratory)]
 
-def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivity: Rate) -> pd.DataFrame:
+
+def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivity: Rate, film: Film) -> pd.DataFrame:
     """patients.csv. Shares are in percent, and the limit of detection is in parasites a microlitre."""
     rows = []
     for patient, own in fields.groupby("patient", sort=False):
@@ -156,14 +185,19 @@ def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivi
             diagnosis = Diagnosis(INCONCLUSIVE, _MAY_BE_BLIND)
         if diagnosis.result == DETECTED and not counts.confirmed and _rests_on_one_field(used, rate, sensitivity):
             diagnosis = replace(diagnosis, result=INCONCLUSIVE, reason=_ONE_FIELD, low=0.0)
+        if film.is_thick:
+            diagnosis = per_red_cell(diagnosis, counts, own, film.finds_white_cells)
         known = own.filter(like="known_").iloc[0]
         density = own["red_cells_per_microlitre"].fillna(RED_CELLS_A_MICROLITRE).iloc[0]
         rows.append(
             {
                 "patient": patient,
                 "fields": len(used),
-                **{name: getattr(counts, name) for name in ("red_cells", "white_cells", "infected")},
-                **{name: round(100 * asdict(diagnosis)[name], 4) for name in ("parasitaemia", "low", "high")},
+                **{name: int(own[name].sum()) for name in ("red_cells", "white_cells", "infected")},
+                **{
+                    name: round(100 * asdict(diagnosis)[name], 6 if film.is_thick else 4)
+                    for name in ("parasitaemia", "low", "high")
+                },
                 "per_microlitre": np.round(density * diagnosis.parasitaemia),
                 "detection_limit": np.round(density * diagnosis.detection_limit),
                 "result": diagnosis.result,
@@ -181,12 +215,33 @@ def diagnose_patients(fields: pd.DataFrame, false_alarms: FalseAlarms, sensitivi
     return pd.DataFrame(rows).astype({"per_microlitre": "Int64", "detection_limit": "Int64"})
 
 
+def per_red_cell(diagnosis: Diagnosis, counts: Counts, fields: pd.DataFrame, finds_white_cells: bool) -> Diagnosis:
+    """From a thick film's shares of its places to shares of the red cells, by WHO's count of white cells."""
+    white_cells = int(fields["white_cells"].sum())
+    if not counts.places:
+        return diagnosis
+    if not white_cells:
+        cause = "No white cell was found" if finds_white_cells else "This model cannot find white cells"
+        # Without a limit of detection, "not detected" would say nothing.
+        result = INCONCLUSIVE if diagnosis.result == NOT_DETECTED else diagnosis.result
+        return Diagnosis(result, f"{diagnosis.reason} {cause}, so there is no density and no limit of detection.")
+    white_density = fields["white_cells_per_microlitre"].fillna(WHITE_CELLS_A_MICROLITRE).iloc[0]
+    red_density = fields["red_cells_per_microlitre"].fillna(RED_CELLS_A_MICROLITRE).iloc[0]
+    figures = np.array([diagnosis.parasitaemia, diagnosis.low, diagnosis.high, diagnosis.detection_limit])
+    share, low, high, limit = figures * counts.places * white_density / white_cells / red_density
+    low, high = widened_by_white_cells(share, low, high, white_cells)
+    reason, needed = diagnosis.reason, white_cells_needed(counts.infected)
+    if white_cells < needed:
+        reason += f" Too few white cells were counted: {white_cells:,}, where WHO asks for {needed}. Add fields."
+    return Diagnosis(diagnosis.result, reason, share, low, high, limit)
+
+
 def _rests_on_one_field(fields: pd.DataFrame, false_alarms: Rate | str, sensitivity: Rate) -> bool:
     """Whether the count is ordinary without the field that has the most calls."""
     rest = fields.drop(fields["called"].idxmax())
     if rest.empty or isinstance(false_alarms, str):
         return True
-    counting = Counting(int(rest["red_cells"].sum()), false_alarms, sensitivity)
+    counting = Counting(int(rest["places"].sum()), false_alarms, sensitivity)
     return counting.chance_if_healthy(int(rest["called"].sum())) >= _SUSPICIOUS_CHANCE
 
 
@@ -207,8 +262,4 @@ def score_patients(patients: pd.DataFrame) -> dict[str, Estimate]:
         "inconclusive": known["result"] == INCONCLUSIVE,
         "counts_within_25": (counted["parasitaemia"] / counted["known_parasitaemia"] - 1).abs() <= 0.25,
     }
-    return {
-        name: estimate(hits.mean(), *map(float, wilson(np.array(hits.sum()), np.array(len(hits)))))
-        for name, hits in outcomes.items()
-        if len(hits)
-    }
+    return {name: share_estimate(hits) for name, hits in outcomes.items() if len(hits)}

@@ -2,11 +2,12 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TypedDict
+from typing import NotRequired, TypedDict
 
 import pandas as pd
 from markupsafe import Markup
 
+from giemsa.evaluation.parasitaemia import PLACES_A_THICK_FIELD, white_cells_needed
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.diagnosis.counts import CONFIRMED, REJECTED
 from giemsa.jobs.diagnosis.patients import DETECTED, INCONCLUSIVE, NOT_DETECTED
@@ -33,7 +34,10 @@ class DiagnosisSummary(TypedDict):
     # Of the photographs, their calls and the corrections, so that a browser keeps each report's review apart.
     review_key: str
     sensitivity: float
+    is_thick: NotRequired[bool]
     controls: int
+    # Patients whose false-alarm rate is that of the model's validation patients.
+    judged_by_validation: NotRequired[int]
     # The lowest, the median and the highest share of a control's cells that were called infected.
     false_alarms: list[float]
     caveats: list[str]
@@ -43,8 +47,12 @@ class DiagnosisSummary(TypedDict):
 def read_results(files: DiagnosisFiles) -> Results:
     summary: DiagnosisSummary = read_json(files.summary)
     patients, metrics = read_csv(files.patients), json_if_there(files.metrics)
-    patients = patients.assign(words=[describe_patient(patient) for _, patient in patients.iterrows()])
-    urgency = patients["result"].map(RESULTS.index) - (patients["infected"] / patients["red_cells"]).fillna(0) / 2
+    is_thick = summary.get("is_thick", False)
+    describe = describe_thick_film if is_thick else describe_patient
+    patients = patients.assign(words=[describe(patient) for _, patient in patients.iterrows()])
+    places = PLACES_A_THICK_FIELD * patients["fields"] if is_thick else patients["red_cells"]
+    urgency = patients["result"].map(RESULTS.index) - (patients["infected"] / places).fillna(0) / 2
+    reader = "Thick smears, read by" if is_thick else "Thin smears, read by giemsa's cell finder and"
     patients = patients.loc[urgency.sort_values(kind="stable").index]
     tally = patients["result"].value_counts().reindex(RESULTS, fill_value=0)
     totals = {"patients": len(patients), **tally, **patients[["fields", "fields_set_aside", "red_cells"]].sum()}
@@ -56,7 +64,7 @@ def read_results(files: DiagnosisFiles) -> Results:
         read_csv(files.objects),
         patients.drop(columns="words"),
         metrics,
-        subtitle=f"Thin smears, read by giemsa's cell finder and {summary['model']}. Ranges are 95% intervals.",
+        subtitle=f"{reader} {summary['model']}. Ranges are 95% intervals.",
         totals={name.replace(" ", "_"): int(total) for name, total in totals.items()},
         sections=[
             Section("patients", "Patients", partial(_render_patients, files, patients, summary)),
@@ -83,6 +91,25 @@ def describe_patient(patient: pd.Series) -> str:
     )
 
 
+def describe_thick_film(patient: pd.Series) -> str:
+    if not patient["fields"]:
+        return describe_patient(patient)
+    needed = white_cells_needed(patient["infected"])
+    few = f" Only {patient['white_cells']:,} of {needed} white cells were counted." * (patient["white_cells"] < needed)
+    if patient["result"] == NOT_DETECTED:
+        return describe_patient(patient) + few
+    called = f"{format_count(patient['infected'], 'parasite')} in {format_count(patient['fields'], 'field')}"
+    if patient["result"] == INCONCLUSIVE:
+        return f"Inconclusive. The model called {called}."
+    species = f" Most look like P. {patient['species']}." if isinstance(patient["species"], str) else ""
+    if pd.isna(patient["per_microlitre"]):
+        return f"Detected. There are {called}, and no density can be given.{species}"
+    low, high = (_round(patient[end] * patient["per_microlitre"] / patient["parasitaemia"]) for end in ("low", "high"))
+    return (
+        f"Detected. About {_round(patient['per_microlitre'])} parasites a microlitre ({low} to {high}).{species}{few}"
+    )
+
+
 def _round(value: float) -> str:
     """Two figures, which is all that a count supports."""
     return f"{float(f'{value:.2g}'):,.10g}"
@@ -98,13 +125,22 @@ def _headline(patients: pd.DataFrame, tally: pd.Series) -> str:
 
 def _findings(summary: DiagnosisSummary, is_scored: bool) -> list[str]:
     scores = ["The scores are by patient, against the manifest's results. Inconclusive counts as wrong."] * is_scored
+    if judged := summary.get("judged_by_validation"):
+        return [
+            *scores,
+            f"The photographs of {format_count(judged, 'patient')} look like those of a laboratory that the model was "
+            "validated in, so they are judged against its false alarms there. Any others need --data.controls.",
+        ]
     if not summary["controls"]:
         return [*scores, "There are no healthy controls, so only a review can show that a patient is infected."]
     lowest, median, highest = summary["false_alarms"]
+    called = f"{lowest:.1%} to {highest:.1%} of the red cells infected (median {median:.1%})"
+    if summary.get("is_thick"):
+        called = f"{lowest * PLACES_A_THICK_FIELD:.1f} to {highest * PLACES_A_THICK_FIELD:.1f} parasites a field"
     return [
         *scores,
-        f"In {format_count(summary['controls'], 'healthy control')}, the model called {lowest:.1%} to {highest:.1%} "
-        f"of the red cells infected (median {median:.1%}). Each patient's count is judged against that spread.",
+        f"In {format_count(summary['controls'], 'healthy control')}, the model called {called}. "
+        "Each patient's count is judged against that spread.",
     ]
 
 
@@ -125,6 +161,7 @@ def _render_patients(files: DiagnosisFiles, patients: pd.DataFrame, summary: Dia
         "patients.html",
         patients=patients.to_dict("records"),
         results=RESULTS,
+        is_thick=summary.get("is_thick", False),
         review_key=summary["review_key"],
         earlier_corrections=earlier,
         links_pictures=budget.linked > 0,

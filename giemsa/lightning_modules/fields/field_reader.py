@@ -3,7 +3,6 @@
 import hashlib
 import io
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,35 +14,30 @@ from torch import Tensor
 
 from giemsa.batches import Outputs, Photograph, PhotographBatch, to_images
 from giemsa.checkpoint import KEY, Checkpoint, fingerprint_of
-from giemsa.class_names import means_infected
-from giemsa.errors import UserError, format_list
-from giemsa.evaluation.appearance import measure_traits, unusual_traits
-from giemsa.fields.crops import close_up, crop_cells
-from giemsa.fields.finding import find_cells
+from giemsa.errors import UserError
+from giemsa.fields.crops import close_up
 from giemsa.fields.network import SHIPPED_WEIGHTS
-from giemsa.fields.objects import RED_CELL, centres, diameters
+from giemsa.fields.objects import RED_CELL, WHITE_CELL, centres, diameters
 from giemsa.fields.overlay import draw_overlay
 from giemsa.fields.records import FieldRecord, FieldRecords
 from giemsa.inputs import Inputs
 from giemsa.lightning_modules.base import Model
+from giemsa.lightning_modules.fields.callers import caller_for
+from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
+from giemsa.lightning_modules.fields.thick_classifier import ThickClassifier
 from giemsa.lightning_modules.images.classifier import ImageClassifier
-from giemsa.runtime import hardware
 from giemsa.runtime.cache import key_of
 from giemsa.runtime.checksums import checksum_of
 from giemsa.runtime.modes import forward_only
 
 # Raise it when the same photograph and models would give another record.
-_RECORD_VERSION = 1
-# A cell that is less suspect than this in one orientation is not scored in the others.
-_PLAINLY_HEALTHY = 0.05
-_CELLS_AT_ONCE, _CELLS_FOR_THE_LOOK = 64, 24
-_FEWEST_SUSPECTS, _MOST_SUSPECTS = 3, 48
+_RECORD_VERSION = 3
 _CLOSE_UP_SIDE = 192
 _OVERLAY_SIDE, _THUMBNAIL_SIDE = 1000, 400
 
 
 class FieldReader(Model):
-    """Finds the cells of a thin smear, and has a trained classifier call each red one.
+    """Finds the cells of a thin smear or the parasites of a thick one, and has a trained classifier call each.
 
     Args:
         classifier: A trained cell model. The command takes it from `--ckpt_path`.
@@ -68,7 +62,9 @@ class FieldReader(Model):
 
     def restore(self, checkpoint: Checkpoint) -> None:
         if "backbone" not in checkpoint["hyper_parameters"]:
-            raise UserError("diagnose needs a model of single cells, such as the checkpoints/best.ckpt of a cells run.")
+            raise UserError(
+                "diagnose needs a model that calls cells: the checkpoints/best.ckpt of a fields or cells run."
+            )
         classifier = _build_classifier(checkpoint)
         classifier.restore(checkpoint)
         self._adopt(classifier)
@@ -102,98 +98,49 @@ class FieldReader(Model):
             return 1
         with forward_only(self.device):
             logits = self.classifier.network(to_images(crop[None]).to(self.device))[0]
-        return max((index for index, name in enumerate(classes) if name != self.healthy_class), key=logits.__getitem__)
+        return max(
+            (index for index, name in enumerate(classes) if name != self.caller.healthy_class), key=logits.__getitem__
+        )
 
     def _adopt(self, classifier: ImageClassifier) -> None:
-        if not classifier.card:
-            raise UserError(
-                "diagnose needs a model that was validated. Give the checkpoints/best.ckpt of a finished run."
-            )
-        if not classifier.domain.takes_cells:
-            raise UserError("This model was trained on whole fields, and diagnose needs a model of single cells.")
-        classes = classifier.classes
-        healthy = classes[:1] if len(classes) == 2 else [name for name in classes if means_infected(name) is False]
-        if not healthy:
-            raise UserError(
-                f"diagnose needs a model with a class of uninfected cells, and this one has {format_list(classes)}."
-            )
-        self.classifier, self.healthy_class, self.provenance = classifier.eval(), healthy[0], classifier.provenance
-        # Of the infected validation cells, how many were called infected, whatever their stage.
-        confusion, ill = np.array(classifier.card["metrics"]["val"]["confusion"]), np.array(classes) != healthy[0]
-        self.decision, self.found, self.infected = (
-            classifier.decision,
-            confusion[ill][:, ill].sum(),
-            confusion[ill].sum(),
-        )
-        # Far more of a field's cells are healthy than of a curated set's, so an uncertain call is mostly false.
-        # A threshold that was set on purpose stays, and format 1 does not say what a higher one would find.
-        if len(classes) == 2 and self.decision.threshold == 0.5 and "confident_positives" in classifier.card:
-            self.decision = replace(self.decision, threshold=max(0.5, self.decision.refer_below))
-            self.found = classifier.card["confident_positives"]
-        self._key = key_of(
-            _RECORD_VERSION, self.decision, fingerprint_of(classifier.to_checkpoint()), checksum_of(SHIPPED_WEIGHTS)
-        )
+        self.caller, self.classifier, self.provenance = caller_for(classifier), classifier.eval(), classifier.provenance
+        weights = fingerprint_of(classifier.to_checkpoint())
+        self._key = key_of(_RECORD_VERSION, self.caller.decision, weights, checksum_of(SHIPPED_WEIGHTS))
 
     def _read(self, picture: Image.Image, signature: np.ndarray) -> FieldRecord:
         pixels = np.asarray(picture)
-        finding = find_cells(pixels)
-        objects = finding.objects.reset_index(drop=True).assign(probability=np.nan, prediction="")
-        if not (objects["kind"] == RED_CELL).any():
-            overlay = _to_jpeg(draw_overlay(pixels, objects, _THUMBNAIL_SIDE))
-            return FieldRecord(finding.problem or "it shows no red cell", signature=signature, overlay=overlay)
-        red = objects[objects["kind"] == RED_CELL]
-        colours = []
-        for start in range(0, len(red), _CELLS_AT_ONCE):
-            cells = red[start : start + _CELLS_AT_ONCE]
-            crops = self._crop(picture, cells)
-            objects.loc[cells.index, "probability"], objects.loc[cells.index, "prediction"] = self._call(crops)
-            quarter = len(crops[0]) // 4
-            colours.append(crops[:, quarter:-quarter:2, quarter:-quarter:2].mean(axis=(1, 2)))
-        called = objects[~objects["prediction"].isin(["", self.healthy_class])]
-        ranked = objects.loc[red.index].sort_values("probability", ascending=False, kind="stable")
-        suspects = ranked.head(int(np.clip(len(called), _FEWEST_SUSPECTS, _MOST_SUSPECTS)))
+        reading = self.caller.read(picture, pixels)
+        if isinstance(reading, str):
+            overlay = _to_jpeg(draw_overlay(pixels, FieldRecord().objects, _THUMBNAIL_SIDE))
+            return FieldRecord(reading, signature=signature, overlay=overlay)
+        objects, calls = reading
+        judged = np.flatnonzero(objects["kind"].to_numpy() != WHITE_CELL)
+        probability, prediction = np.full(len(objects), np.nan), np.full(len(objects), "", dtype=object)
+        probability[judged], prediction[judged] = calls.probability, calls.prediction
+        objects = objects.reset_index(drop=True).assign(probability=probability, prediction=prediction)
+        called, suspects = judged[calls.prediction != self.caller.healthy_class], judged[calls.suspects]
         close_ups = [
             _to_jpeg(close_up(picture, x, y, diameter, _CLOSE_UP_SIDE), quality=92)
-            for x, y, diameter in zip(suspects["x"], suspects["y"], diameters(suspects), strict=True)
+            for (x, y), diameter in zip(centres(objects)[suspects], diameters(objects)[suspects], strict=True)
         ]
         return FieldRecord(
             "",
             objects,
             signature,
-            np.median(np.concatenate(colours), axis=0),
-            self._share_unlike(self._crop(picture, red[:: max(1, len(red) // _CELLS_FOR_THE_LOOK)])),
-            _to_jpeg(_draw_view(pixels, objects, called)),
-            suspects.index.to_numpy(),
-            self._crop(picture, suspects),
-            np.concatenate(close_ups),
-            np.array([len(content) for content in close_ups]),
+            calls.look,
+            np.array(calls.unlike),
+            _to_jpeg(_draw_view(pixels, objects, objects.iloc[called])),
+            suspects,
+            calls.crops,
+            np.concatenate([np.empty(0, np.uint8), *close_ups]),
+            np.array([len(content) for content in close_ups], dtype=int),
         )
-
-    def _crop(self, picture: Image.Image, cells: pd.DataFrame) -> np.ndarray:
-        return crop_cells(picture, cells, self.classifier.image_size, self.classifier.domain.knows_only_cut_outs)
-
-    def _share_unlike(self, crops: np.ndarray) -> np.ndarray:
-        # Not by their surround, which is ours and not the laboratory's.
-        laboratories = [{**ranges, "background": [0.0, 1.0]} for ranges in self.classifier.domain.laboratories]
-        return np.array(np.mean([traits != "" for traits in unusual_traits(measure_traits(crops), laboratories)]))
-
-    def _call(self, crops: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each cell's probability of infection, and its class."""
-        classifier, decision = self.classifier, self.decision
-        healthy = classifier.classes.index(self.healthy_class)
-        images = to_images(torch.from_numpy(crops).to(self.device))
-        with forward_only(self.device), hardware.autocast(self.device, None):
-            probabilities = decision.probabilities(classifier.network(images).cpu().numpy())
-            doubtful = 1 - probabilities[:, healthy] >= min(_PLAINLY_HEALTHY, decision.threshold / 10)
-            if classifier.test_time_flips and doubtful.any():
-                probabilities[doubtful] = decision.probabilities(classifier(images[doubtful]).cpu().numpy())
-        if not np.isfinite(probabilities).all():
-            raise UserError("The model's outputs are not finite: its training diverged. Train with a lower rate.")
-        return 1 - probabilities[:, healthy], np.array(classifier.classes)[decision.calls(probabilities)]
 
 
 def _draw_view(pixels: np.ndarray, objects: pd.DataFrame, called: pd.DataFrame) -> Image.Image:
     """Only the part that holds cells, since an eyepiece's view fills a third of a phone's photograph."""
+    if not (objects["kind"] == RED_CELL).any():
+        return draw_overlay(pixels, objects[objects["kind"] == WHITE_CELL], _OVERLAY_SIDE, called)
     margin = diameters(objects).max()
     left, top = np.maximum(centres(objects).min(axis=0) - margin, 0).astype(int)
     right, bottom = (centres(objects).max(axis=0) + margin).astype(int)
@@ -204,7 +151,10 @@ def _draw_view(pixels: np.ndarray, objects: pd.DataFrame, called: pd.DataFrame) 
 def _build_classifier(checkpoint: Checkpoint) -> ImageClassifier:
     settings: Any = checkpoint[KEY]["config"].get("model")
     if settings is None:  # It was made from Python.
-        return ImageClassifier(**checkpoint["hyper_parameters"])
+        state, arguments = checkpoint[KEY]["model"], checkpoint["hyper_parameters"]
+        if "shortcut" in state:
+            return (ThickClassifier if "white_cell_floor" in state else FieldClassifier)(**arguments)
+        return ImageClassifier(**arguments)
     parser = ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(ImageClassifier, "model")
     return parser.instantiate(parser.parse_object({"model": settings})).model

@@ -117,13 +117,17 @@ class Augmenter(nn.Module):
         return images.index_copy(0, rows, self._varied(images[rows], draws[rows])) if len(rows) else images
 
     def _varied(self, images: Tensor, draws: Tensor) -> Tensor:
-        settings, uniform = self.settings, _Draws(draws)
+        settings, uniform = self.settings, Draws(draws)
         if settings.zoom:
             images = self._moved(images, uniform)
         if settings.stain or settings.background:
             images = self._restained(images, uniform)
         if settings.shading:
             images = self._shaded(images, uniform)
+        return self._photographed(images, uniform)
+
+    def _photographed(self, images: Tensor, uniform: "Draws") -> Tensor:
+        settings = self.settings
         if settings.blur:
             images = self._blurred(images, uniform(0, 1) ** 2 * settings.blur)
         if settings.noise:
@@ -131,7 +135,7 @@ class Augmenter(nn.Module):
             images = torch.addcmul(images, self._constants.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
         return images.clamp_(0, 1)
 
-    def _moved(self, images: Tensor, uniform: "_Draws") -> Tensor:
+    def _moved(self, images: Tensor, uniform: "Draws", mode: str = "nearest") -> Tensor:
         zoom = self.settings.zoom
         angle = uniform(0, 2 * math.pi)
         # Mostly outwards, so that a parasite at the rim stays in the picture.
@@ -143,9 +147,9 @@ class Augmenter(nn.Module):
         # The nearest pixel keeps the outline hard; a blended one would be restained as a dark rim.
         if images.device.type not in ("cpu", "cuda"):
             return gather_nearest(images, grid)
-        return functional.grid_sample(images, grid, mode="nearest", align_corners=False).contiguous()
+        return functional.grid_sample(images, grid, mode=mode, align_corners=False).contiguous()
 
-    def _restained(self, images: Tensor, uniform: "_Draws") -> Tensor:
+    def _restained(self, images: Tensor, uniform: "Draws") -> Tensor:
         """Rebuild each picture from the cell's colour, the detail within it, and the slide around it."""
         stain = self.settings.stain
         lit = images.amax(dim=1, keepdim=True).gt_(_BLACK)
@@ -185,7 +189,7 @@ class Augmenter(nn.Module):
         tint = torch.cat([uniform(0.1, 0.8), torch.ones_like(on_slide), uniform(0.3, 0.9)], dim=1)
         return picture.addcmul_(picture * denser, -tint * on_slide)
 
-    def _shaded(self, images: Tensor, uniform: "_Draws") -> Tensor:
+    def _shaded(self, images: Tensor, uniform: "Draws") -> Tensor:
         """Dim a cut-out cell towards its edge, and let it glow into the black. Its detail is kept."""
         size = images.shape[-1]
         step = max(1, size // _SHADING_GRID)
@@ -207,7 +211,7 @@ class Augmenter(nn.Module):
         across = (-(((self._constants.axis.view(1, 1, 1, -1) - x) / radius) ** 2)).exp()
         return across * (-(((self._constants.axis.view(1, 1, -1, 1) - y) / radius) ** 2)).exp()
 
-    def _neighbours(self, uniform: "_Draws") -> Tensor:
+    def _neighbours(self, uniform: "Draws") -> Tensor:
         """Where the edges of two other cells reach into the picture."""
         discs = []
         for _ in range(2):
@@ -248,7 +252,7 @@ def _eroded(mask: Tensor) -> Tensor:
     return rows[..., :-2] * rows[..., 1:-1] * rows[..., 2:]
 
 
-class _Draws:
+class Draws:
     """Hands out the unused columns of `draws`, shaped to broadcast over images."""
 
     def __init__(self, draws: Tensor) -> None:

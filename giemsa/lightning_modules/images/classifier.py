@@ -31,6 +31,12 @@ BACKGROUND_IMAGES = 50
 MAX_IMAGE_SIZE = 2048
 
 
+def orientations(images: Tensor) -> list[Tensor]:
+    """The four quarter turns."""
+    turned = images.transpose(2, 3)
+    return [images, images.flip(2, 3), turned.flip(2), turned.flip(3)]
+
+
 class ImageClassifier(Classifier):
     """A timm backbone under the study's head: average pool, dense 1024, ReLU, dropout, output.
 
@@ -49,9 +55,18 @@ class ImageClassifier(Classifier):
     """
 
     job = "giemsa.jobs.cells.job.CellsJob"
-    training_settings = ("dropout", "lr", "weight_decay", "class_weights", "augmentation", "test_time_flips", "loss")
+    training_settings: ClassVar[tuple[str, ...]] = (
+        "dropout",
+        "lr",
+        "weight_decay",
+        "class_weights",
+        "augmentation",
+        "test_time_flips",
+        "loss",
+    )
     optimizer_settings = ("weight_decay",)
     metric_modes: ClassVar[Mapping[str, str]] = {**VALIDATION_MODES, "train_loss": "min"}
+    augmenter_class: ClassVar[type[Augmenter]] = Augmenter
 
     def __init__(
         self,
@@ -76,7 +91,7 @@ class ImageClassifier(Classifier):
         self.dropout, self.lr, self.weight_decay = float(dropout), lr and float(lr), float(weight_decay)
         self.class_weights, self.test_time_flips = class_weights, test_time_flips
         settings = Augmentation(**augmentation) if isinstance(augmentation, dict) else augmentation or Augmentation()
-        self.augmenter = Augmenter(settings, self.image_size)
+        self.augmenter = self.augmenter_class(settings, self.image_size)
         # Plain types only, so that the checkpoint loads without pickle; and no path, so that it can be shared.
         self.save_hyperparameters(
             {
@@ -139,6 +154,12 @@ class ImageClassifier(Classifier):
         self.build(len(training.classes), self.weights)
         rows = np.random.default_rng(training.seed).permutation(training.train_rows)
         self.background = torch.from_numpy(np.array(training.pixels[rows[:BACKGROUND_IMAGES]]))
+        self.learn_domain(training)
+        counts = torch.from_numpy(np.bincount(training.labels[rows])).float()
+        self.loss_weights = counts.mean() / counts if self.class_weights == "balanced" else None
+        self.sample_loss.prepare(len(training.classes))
+
+    def learn_domain(self, training: ImageTrainingData) -> None:
         sampled = sample_rows(training.train_rows, training.seed)
         measured = measure_images(training.pixels, training.sizes, sampled)
         self.domain.add_contents(measured, training.labels[sampled])
@@ -146,9 +167,6 @@ class ImageClassifier(Classifier):
             self.adapt_domain(training)
         else:
             self.domain.add_laboratory(measured)
-        counts = torch.from_numpy(np.bincount(training.labels[rows])).float()
-        self.loss_weights = counts.mean() / counts if self.class_weights == "balanced" else None
-        self.sample_loss.prepare(len(training.classes))
 
     def adapt_domain(self, training: ImageTrainingData) -> None:
         """Take in the look of another laboratory, from all of its images: a few local patients do not span it.
@@ -245,10 +263,7 @@ class ImageClassifier(Classifier):
         self.network = Network(backbone, normalisation_of(self.backbone_name), self.image_size, n_classes, self.dropout)
 
     def _outputs(self, images: Tensor) -> Outputs:
-        network, views = self.network, [images]
-        if self.test_time_flips:
-            turned = images.transpose(2, 3)
-            views += [images.flip(2, 3), turned.flip(2), turned.flip(3)]
+        network, views = self.network, orientations(images) if self.test_time_flips else [images]
         pooled = network.backbone(network.normalised(torch.cat(views)))
         outputs = {"logits": network.classify(pooled), "embedding": network.embed(pooled)}
         return {name: values.unflatten(0, (len(views), -1)).mean(dim=0) for name, values in outputs.items()}

@@ -1,0 +1,16 @@
+# With --ckpt_path: adapt a trained model to a few fields of your laboratory, annotated or of healthy people.
+model:
+  class_path: giemsa.lightning_modules.FieldClassifier
+  init_args:
+    augmentation: {flips: true, zoom: 0.15, stain: 0.7, background: 0.0, shading: 0.0, blur: 0.02, noise: 0.02, spared: 0.4}
+data:
+  class_path: giemsa.datamodules.LocalFields
+  init_args: {batch_size: 64, cells_per_epoch: 2048, drawn_fields: 0, download: false, split_by: patient}
+finetuning:
+  # A few fields' statistics would replace those of the whole training set.
+  freeze_batchnorm: true
+  stages:
+    - {epochs: 6, lr: 3.0e-4, unfreeze: all, schedule: one_cycle}
+explanations:
+  class_path: giemsa.callbacks.ImageExplanations
+  init_args: {samples_on_cpu: 6}

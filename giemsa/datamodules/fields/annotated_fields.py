@@ -1,0 +1,265 @@
+"""The data module for training on whole fields. Its samples are the cells that the finder finds in them."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
+from giemsa.datamodules.fields.cell_sampling import CellBatches, draw_epoch
+from giemsa.datamodules.fields.cell_sources import CellSource, Reading
+from giemsa.datamodules.fields.drawn_source import DRAWN, drawn_source
+from giemsa.datamodules.fields.joined_pixels import JoinedPixels
+from giemsa.datamodules.fields.source_reading import read_source
+from giemsa.datamodules.fields.source_splits import link_pictures, split_sources
+from giemsa.datamodules.fields.thick_batches import ThickBatches
+from giemsa.datamodules.fields.thick_sources import AnnotatedThickField
+from giemsa.datamodules.images.cell_images import CellImages, require_patients
+from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, are_near_copies
+from giemsa.datamodules.loader import RowReader
+from giemsa.errors import UserError, format_list
+from giemsa.evaluation.laboratories import LOOK, Laboratory
+from giemsa.inputs import FieldInputs, ImageInputs, ImageTrainingData, Inputs, Purpose
+from giemsa.runs.provenance import Provenance
+from giemsa.spelling import patient_key
+
+CLASSES = [UNINFECTED, INFECTED]
+# Cut-outs lack all that surrounds a cell in a field, so they teach less.
+_CUT_OUT_WEIGHT = 0.5
+_CELL_COLUMNS = [
+    "id",
+    "field",
+    "digest",
+    "label",
+    "stage",
+    "species",
+    "found",
+    "can_host",
+    "picture",
+    "x",
+    "y",
+    "width",
+]
+
+
+class AnnotatedFields(CellImages):
+    """Annotated fields, fields of people without malaria in a folder named `uninfected`, and cut-out cells.
+
+    Args:
+        also: Further sources of any of these kinds.
+        class_names: What your own class names mean, such as `{Pf: infected, RBC_normal: uninfected}`.
+        only_parasites_boxed: In a source that boxes no healthy cell, every cell without a box is healthy.
+        drawn_fields: How many fields of giemsa's own drawing to train on as well. They are never scored.
+        cells_per_epoch: By default, twice the infected training cells, and at least 2,048.
+    """
+
+    takes = FieldInputs
+    unit = "cell"
+
+    def __init__(
+        self,
+        path: str | None = None,
+        also: list[str] | None = None,
+        class_names: dict[str | int, str] | None = None,
+        only_parasites_boxed: bool = False,
+        drawn_fields: int = 0,
+        cells_per_epoch: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(path=path, **kwargs)
+        if self.local_patients or self.download or self.positive_class:
+            raise UserError(
+                "Whole fields take none of --data.local_patients, download and positive_class. For another laboratory "
+                "use --config adapt, and for your own class names --data.class_names."
+            )
+        if (cells_per_epoch is not None and cells_per_epoch < 4) or drawn_fields < 0:
+            raise UserError("--data.cells_per_epoch must be 4 or more, and --data.drawn_fields 0 or more.")
+        self.drawn_fields = drawn_fields
+        self.also = [str(Path(other).expanduser().absolute()) for other in also or []]
+        self.class_names = {str(name): meaning for name, meaning in (class_names or {}).items()}
+        self.only_parasites_boxed, self.cells_per_epoch = only_parasites_boxed, cells_per_epoch
+        self.sources: list[CellSource] = []
+        # The cells without a box, which diagnose would call too. Their rows in `pixels` follow the samples'.
+        self.unlabelled = pd.DataFrame()
+        # The healthy training cells that the model last found most suspect.
+        self.hard_rows: list[int] = []
+
+    def locate(self) -> Path:
+        if self.path is None:
+            raise UserError("Give --data.path: a folder of fields with their annotations, as your tool exported it.")
+        return self.path
+
+    def read_sources(self, reading: Reading) -> list[CellSource]:
+        paths = [self.locate(), *map(Path, self.also)]
+        resolved = [path.resolve() for path in paths]
+        for index, path in enumerate(resolved):
+            if any(path.is_relative_to(other) for other in resolved[:index] + resolved[index + 1 :]):
+                raise UserError(f"{paths[index]} is given twice, or lies within another source. Give each source once.")
+        names = [path.name if [other.name for other in paths].count(path.name) == 1 else "" for path in paths]
+        names = [
+            name or f"{path.name} ({number})" for number, (name, path) in enumerate(zip(names, paths, strict=True), 1)
+        ]
+        return [read_source(path, name, reading, path == paths[0]) for path, name in zip(paths, names, strict=True)]
+
+    def read(self, inputs: ImageInputs, purpose: Purpose) -> pd.DataFrame:
+        if self.own_split and inputs.provenance is not None:
+            stored = inputs.provenance.data_settings
+            self.also, self.class_names = self.also or stored["also"], self.class_names or stored["class_names"]
+            self.only_parasites_boxed, self.patient_pattern = stored["only_parasites_boxed"], stored["patient_pattern"]
+        assert isinstance(inputs, FieldInputs)
+        if inputs.is_thick:
+            self.unit, self.drawn_fields = "place", 0
+        reading = Reading(inputs, purpose, self.patient_pattern, self.class_names, self.only_parasites_boxed)
+        self.sources = self.read_sources(reading)
+        if purpose.learns and self.drawn_fields:
+            self.sources.append(drawn_source(self.drawn_fields, reading))
+        for source in self.sources:
+            self.notes += [f"{source.name}: {note}" for note in source.notes]
+            self.caveats += [f"{source.name}: {caveat}" for caveat in source.caveats]
+            if purpose.learns and self.by_patient and source.pictures["patient"].ne("").any():
+                require_patients(source.pictures, source.pictures["patient"])
+        cells = self._join_sources()
+        # One thick slide can hold a third of all the parasites.
+        cells["group"] = cells["source"] + " " + cells["patient"] if inputs.is_thick else cells["source"]
+        is_sample = cells["label"].isin(CLASSES if purpose.needs_labels else [*CLASSES, ""])
+        if not is_sample.any():
+            raise UserError("No cell has a label. Check the boxes in the pictures that giemsa check draws.")
+        cells = pd.concat([cells[is_sample], cells[~is_sample & (cells["label"] != IGNORED)]])
+        self.pixels = JoinedPixels([source.pixels for source in self.sources], cells.index.to_numpy())
+        cells = cells.reset_index(drop=True)
+        samples, self.unlabelled = cells[: is_sample.sum()].copy(), cells[is_sample.sum() :]
+        if purpose is Purpose.TEST and not self.own_split and samples["patient"].eq("").any():
+            self.caveats.append(
+                "Some pictures name no patient, so the intervals may be too narrow, and only copies of pictures "
+                "could be checked against the training data."
+            )
+        return samples
+
+    def _join_sources(self) -> pd.DataFrame:
+        pictures = pd.concat([source.pictures.assign(source=source.name) for source in self.sources], ignore_index=True)
+        self._picture_signatures = np.concatenate([source.signatures for source in self.sources])
+        copies, ties = link_pictures(self.sources)
+        starts = np.cumsum([0, *(len(source.pictures) for source in self.sources)])
+        parts = [source.cells.reindex(columns=_CELL_COLUMNS) for source in self.sources]
+        parts = [part.assign(picture=part["picture"] + start) for part, start in zip(parts, starts, strict=False)]
+        cells = pd.concat(parts, ignore_index=True).astype({"picture": int, "found": bool, "can_host": bool})
+        cells = cells.join(pictures.reindex(columns=["source", "patient", "split", *LOOK]), on="picture")
+        if sum(source.name != DRAWN for source in self.sources) > 1:
+            cells["id"] = cells["source"] + "/" + cells["id"]
+        # A field that is given twice would count twice in the scores.
+        is_repeat = (copies[cells["picture"]] != cells["picture"]) & (cells["field"] != "")
+        if is_repeat.any():
+            repeats = pictures.loc[cells["picture"][is_repeat].unique()]
+            examples = (f"{name} repeats {pictures['id'][copies[row]]}" for row, name in repeats["id"].items())
+            self.notes.append(
+                f"{len(repeats):,} of the fields are copies, and are left out: {format_list(examples, 2)}."
+            )
+        cells["label"] = cells["label"].mask(is_repeat, IGNORED)
+        return cells.assign(copies=pictures["digest"].to_numpy()[ties[cells["picture"]]])
+
+    def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+        self.classes = CLASSES
+        if self.splits is not None:
+            samples["split"] = self._earlier_splits(samples)
+        samples["split"], notes = self._split_sources(samples)
+        self.notes += [note for note in notes if not note.startswith(DRAWN)]
+        real = samples[samples["source"] != DRAWN]
+        for split, label in ((split, label) for split in self.shares for label in CLASSES):
+            if not ((real["split"] == split) & (real["label"] == label)).any():
+                raise UserError(self._about_missing_class(real, split, label))
+        if inputs.classes:
+            self.refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
+        return samples
+
+    def _split_sources(self, samples: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+        is_nameless = (samples["patient"] == "") & (samples["source"] != DRAWN)
+        if not self.by_patient and is_nameless.any():
+            self.caveats.append(
+                "Sources without patients are split by picture, so one person can lie on both sides: "
+                "the scores may be optimistic."
+            )
+            samples = samples.assign(patient=samples["patient"].mask(is_nameless, samples["copies"]))
+        return split_sources(samples, self.shares, self.split_seed, self.folds, self.fold)
+
+    def _about_missing_class(self, samples: pd.DataFrame, split: str, label: str) -> str:
+        if label not in set(samples["label"]):
+            hint = " If every parasite has a box, give --data.only_parasites_boxed true." * (label == UNINFECTED)
+            return f"No cell is labelled {label}.{hint} Further sources go into --data.also."
+        patients = samples["patient"][(samples["label"] == label) & (samples["patient"] != "")].nunique()
+        return (
+            f"Too few patients: the {label} cells come from {patients} named ones, which leaves {split} without any. "
+            "Name the patients in a fields.csv (path,patient) or with --data.patient_pattern; or give "
+            "--data.split_by image, whose scores may be optimistic."
+        )
+
+    def describe(self) -> list[str]:
+        samples, lines = self.samples, []
+        for source in self.sources:
+            own = samples[samples["source"] == source.name]
+            patients, infected = own["patient"][own["patient"] != ""].nunique(), (own["label"] == INFECTED).sum()
+            splits = ", ".join(name for name in self.shares if name in set(own["split"]))
+            counts = f"{infected:,} infected and {len(own) - infected:,} healthy cells"
+            if source.thick_fields:
+                white_cells = sum(field.boxes["kind"].eq(WHITE_CELL).sum() for field in source.thick_fields)
+                counts = f"{infected:,} parasites and {white_cells:,} white cells"
+            lines.append(
+                f"{source.name}: {len(source.pictures):,} {source.kind}; {patients or 'no'} patients; "
+                f"{counts}; {splits or 'not used'}"
+            )
+        return [*lines, *super().describe()]
+
+    def signatures(self, rows: np.ndarray) -> torch.Tensor:
+        """Those of the pictures, since another copy of a field would give slightly other cells."""
+        return torch.from_numpy(self._picture_signatures[self.samples["picture"].iloc[rows].unique()])
+
+    def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
+        pictures, picture_of = np.unique(samples["picture"], return_inverse=True)
+        seen = (
+            np.empty((0, SIGNATURE_BYTES), np.uint8) if provenance.signatures is None else provenance.signatures.numpy()
+        )
+        return provenance.saw_content(samples) | are_near_copies(self._picture_signatures[pictures], seen)[picture_of]
+
+    def laboratories(self) -> dict[str, Laboratory]:
+        """How the pictures of each source look, less those of the test."""
+        cells = self.samples[(self.samples["split"] != "test") & (self.samples["source"] != DRAWN)]
+        pictures = cells.drop_duplicates("picture").dropna(subset=LOOK[0])
+        return {str(name): Laboratory.around(looks) for name, looks in pictures.groupby("source", sort=False)}
+
+    def units(self, cells: pd.DataFrame) -> pd.Series:
+        """The patient of each cell, or else its picture, since the cells of one field are not independent."""
+        return cells["patient"].map(patient_key).where(cells["patient"] != "", cells["copies"])
+
+    def training_data(self) -> ImageTrainingData:
+        names = ("also", "class_names", "only_parasites_boxed", "patient_pattern")
+        return replace(super().training_data(), settings={name: getattr(self, name) for name in names})
+
+    def training_rows(self, epoch: int) -> np.ndarray:
+        return draw_epoch(self.samples, self.hard_rows, self.cells_per_epoch, [self.seed, epoch], self.source_weights())
+
+    def source_weights(self) -> dict[str, float]:
+        """What changes a source's share of each epoch from that of its size."""
+        return {source.name: _CUT_OUT_WEIGHT for source in self.sources if source.cut_outs is not None}
+
+    def training_reader(self) -> RowReader:
+        if self.thick_fields:
+            return ThickBatches(self.pixels, self.samples, self.source_weights(), self.thick_fields)
+        return CellBatches(self.pixels, self.samples, self.source_weights())
+
+    @property
+    def thick_fields(self) -> list[AnnotatedThickField]:
+        """By a sample's `picture`; none for thin smears."""
+        return [field for source in self.sources for field in source.thick_fields]
+
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        self.hard_rows = []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "hard_rows": self.hard_rows}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict({name: value for name, value in state_dict.items() if name != "hard_rows"})
+        self.hard_rows = state_dict["hard_rows"]

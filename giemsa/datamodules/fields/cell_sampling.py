@@ -1,0 +1,88 @@
+"""What a model of whole fields sees in an epoch. Left to chance, 99 cells in 100 would be plainly healthy."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from giemsa.class_names import SUBTYPES
+from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
+from giemsa.datamodules.images.pixel_cache import Pixels
+from giemsa.fields.stain import graft
+
+_FEWEST_CELLS = 2048
+_INFECTED_SHARE, _HARD_SHARE = 0.36, 0.2
+_GRAFTED_SHARE = 0.4
+# As a host, a source without infected cells counts this many times, since only grafts show parasites in its look.
+_HEALTHY_SOURCE_WEIGHT = 3
+
+
+def draw_epoch(
+    samples: pd.DataFrame,
+    hard_rows: Sequence[int],
+    count: int | None,
+    seed: Sequence[int],
+    weights: Mapping[str, float],
+) -> np.ndarray:
+    """Training rows: infected cells, the worst false alarms, and other healthy cells. Some come several times."""
+    train, random = samples[samples["split"] == "train"], np.random.default_rng(seed)
+    infected, healthy = (train[train["label"] == label] for label in (INFECTED, UNINFECTED))
+    count = count or max(_FEWEST_CELLS, 2 * len(infected))
+    n_infected, n_hard = round(_INFECTED_SHARE * count), round(_HARD_SHARE * count) * bool(hard_rows)
+    parts = [
+        _draw(infected.index, _chances(infected, weights), n_infected, random),
+        _draw(pd.Index(hard_rows, dtype=int), np.ones(len(hard_rows)) / max(len(hard_rows), 1), n_hard, random),
+        _draw(healthy.index, _chances(healthy, weights), count - n_infected - n_hard, random),
+    ]
+    return np.concatenate(parts)
+
+
+def _chances(cells: pd.DataFrame, weights: Mapping[str, float]) -> np.ndarray:
+    """A group's share grows with the square root of its size, so that a large one does not drown the others."""
+    sizes = cells.groupby("group")["source"].transform("size").to_numpy()
+    chances = cells["source"].map(lambda name: weights.get(name, 1.0)).to_numpy(dtype=float) / np.sqrt(sizes)
+    return chances / chances.sum()
+
+
+def _draw(rows: pd.Index, chances: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Systematic sampling: each row comes as often as its chance says, give or take one."""
+    order = random.permutation(len(rows))
+    places = np.searchsorted(np.cumsum(chances[order]), (np.arange(count) + random.random()) / max(count, 1))
+    return rows.to_numpy()[order[places.clip(max=len(rows) - 1)]]
+
+
+class CellBatches:
+    """Reads cells, and in training grafts some onto healthy cells of any source.
+
+    Infected and healthy cells are grafted alike, so neither a source's look nor the graft tells the class.
+    """
+
+    # Otherwise only where a source has no infected cells.
+    always_grafts = True
+
+    def __init__(self, pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]) -> None:
+        train, self._pixels = samples[samples["split"] == "train"], pixels
+        with_class = {label: set(train["source"][train["label"] == label]) for label in (INFECTED, UNINFECTED)}
+        healthy = train[train["label"] == UNINFECTED]
+        hosts = healthy[healthy["can_host"]] if healthy["can_host"].any() else healthy
+        extra = dict.fromkeys(with_class[UNINFECTED] - with_class[INFECTED], _HEALTHY_SOURCE_WEIGHT)
+        chances = _chances(hosts, {name: weights.get(name, 1) * extra.get(name, 1) for name in with_class[UNINFECTED]})
+        self._hosts, self._host_chances = hosts.index.to_numpy(), np.cumsum(chances)
+        # The look of a source without healthy cells would otherwise mean infection.
+        share = _GRAFTED_SHARE if self.always_grafts or extra else 0.0
+        self._grafted_shares = np.where(samples["source"].isin(with_class[UNINFECTED]), share, 1.0)
+        self._subtypes = {name: pd.Index(values).get_indexer(samples[name]) for name, values in SUBTYPES.items()}
+
+    def cut(self, rows: np.ndarray, draws: Tensor | None) -> np.ndarray:
+        return self._pixels.array[rows]
+
+    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> dict[str, Tensor]:
+        pixels = self.cut(rows, draws)
+        # The augmentation takes its draws from the other end.
+        if draws is not None and (grafted := draws[:, -1].numpy() < self._grafted_shares[rows]).any():
+            places = np.searchsorted(self._host_chances, draws[:, -2].numpy()[grafted]).clip(max=len(self._hosts) - 1)
+            pixels[grafted] = graft(pixels[grafted], self._pixels.array[self._hosts[places]])
+        subtypes = np.column_stack([indices[rows] for indices in self._subtypes.values()])
+        return {"pixels": torch.from_numpy(pixels), "subtypes": torch.from_numpy(subtypes)}

@@ -1,0 +1,93 @@
+"""The training batches of thick smears: crops for the classifier, and larger tiles for the finder."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from giemsa.batches import VIEWS
+from giemsa.datamodules.fields.annotations.meanings import INFECTED, WHITE_CELL
+from giemsa.datamodules.fields.cell_sampling import CellBatches
+from giemsa.datamodules.fields.thick_sources import AnnotatedThickField
+from giemsa.datamodules.images.pixel_cache import Pixels
+from giemsa.fields.crops import cut_square
+from giemsa.fields.objects import BOX, numbers_in
+from giemsa.fields.resizing import resize_pixels
+from giemsa.fields.stain import faded
+from giemsa.fields.targets import turn_field
+from giemsa.fields.thick import BACKGROUND, TILE_SIDE
+
+_SAMPLES_A_TILE = 2
+# Batches keep one shape, so objects are padded to more than a tile holds in the heaviest infection.
+_MOST_OBJECTS = 96
+# Cameras show more or less of the view, so the magnification is known only to about this factor.
+_ZOOM = 1.4
+# The finder's centre may lie this share of a box's width from the box's.
+_SHIFT = 0.15
+_WHITE_TILES = 0.35
+
+
+class ThickBatches(CellBatches):
+    # Two backgrounds on top of each other hide a young parasite.
+    always_grafts = False
+
+    def __init__(
+        self, pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float], fields: Sequence[AnnotatedThickField]
+    ) -> None:
+        super().__init__(pixels, samples, weights)
+        self._fields, self._pictures = fields, samples["picture"].to_numpy()
+        self._places = numbers_in(samples, ["x", "y", "width"])
+        trained = np.unique(self._pictures[samples["split"] == "train"])
+        self._objects = {picture: _objects_of(fields[picture].boxes) for picture in trained}
+        self._white_cells = [
+            (picture, *box[:2]) for picture in trained for box in self._objects[picture] if box[4] == 1
+        ]
+
+    def cut(self, rows: np.ndarray, draws: Tensor | None) -> np.ndarray:
+        if draws is None:
+            return super().cut(rows, draws)
+        size, crops = self._pixels.array.shape[1], []
+        for row, (zoom, *shift) in zip(rows, 2 * draws[:, -5:-2].numpy() - 1, strict=True):
+            x, y = self._places[row, :2] + np.array(shift) * max(_SHIFT * self._places[row, 2], 4)
+            crops.append(self._square(self._pictures[row], x, y, size, _ZOOM**zoom)[0])
+        return faded(np.array(crops))
+
+    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> dict[str, Tensor]:
+        batch = super().__call__(rows, draws)
+        if draws is not None:
+            parts = zip(
+                *map(self._tile, rows[::_SAMPLES_A_TILE], draws[::_SAMPLES_A_TILE, -10:-5].numpy()), strict=True
+            )
+            batch |= {
+                name: torch.from_numpy(np.array(part))
+                for name, part in zip(("tiles", "objects", "teaches"), parts, strict=True)
+            }
+        return batch
+
+    def _tile(self, row: int, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Somewhere around the sample; or, now and then, around one of the few white cells."""
+        picture, x, y = self._pictures[row], *self._places[row, :2]
+        if self._white_cells and draws[4] < _WHITE_TILES:
+            picture, x, y = self._white_cells[
+                int(draws[4] / _WHITE_TILES * len(self._white_cells)) % len(self._white_cells)
+            ]
+        centre = np.round([x, y] + (draws[:2] - 0.5) * 0.7 * TILE_SIDE)
+        square, zoom = self._square(picture, centre[0], centre[1], TILE_SIDE, _ZOOM ** (2 * draws[2] - 1))
+        objects = self._objects[picture].copy()
+        objects[:, :4] = (objects[:, :4] - [*centre, 0, 0]) * zoom + [TILE_SIDE / 2, TILE_SIDE / 2, 0, 0]
+        near = objects[(np.abs(objects[:, :2] - TILE_SIDE / 2) < TILE_SIDE / 2 + 16).all(axis=1)][:_MOST_OBJECTS]
+        layers, near = turn_field(square.transpose(2, 0, 1), near, int(draws[3] * VIEWS) % VIEWS)
+        padded = np.pad(near, ((0, _MOST_OBJECTS - len(near)), (0, 0)), constant_values=-1)
+        return layers.transpose(1, 2, 0), padded, np.array(self._fields[picture].teaches, dtype=np.float32)
+
+    def _square(self, picture: int, x: float, y: float, size: int, zoom: float) -> tuple[np.ndarray, float]:
+        side = 2 * round(size / zoom / 2)
+        return resize_pixels(cut_square(self._fields[picture].pixels, x, y, side, BACKGROUND), size, size), size / side
+
+
+def _objects_of(boxes: pd.DataFrame) -> np.ndarray:
+    """As `giemsa.fields.targets.object_array` has them."""
+    kinds = pd.Index([INFECTED, WHITE_CELL]).get_indexer(boxes["kind"])
+    return np.column_stack([numbers_in(boxes, BOX), kinds])[kinds >= 0].astype(np.float32)

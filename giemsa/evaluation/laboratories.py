@@ -1,0 +1,46 @@
+"""What a model of whole fields knows of each laboratory: how its fields look, and its false alarms on healthy cells."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+CELL_COLOUR = ["red", "green", "blue"]
+# A field's look: the colour of its typical cell and of its glass, and sizes in pixels. Cut-outs have only the first.
+LOOK = [*CELL_COLOUR, "glass_red", "glass_green", "glass_blue", "cell_width", "long_side", "short_side"]
+# How far beyond a laboratory's range each may lie, as a factor, in one of its own fields.
+_SAME_LABORATORY = np.array([1.12] * 6 + [1.15, 1.0, 1.0])
+_SIMILAR_STAIN = 1.35
+
+
+@dataclass
+class Laboratory:
+    """The range of each part of `LOOK`. Each validation patient gave `alarms` on so many healthy `cells`."""
+
+    low: list[float]
+    high: list[float]
+    alarms: list[int] = field(default_factory=list)
+    cells: list[int] = field(default_factory=list)
+    # False where fields stood in for patients, and may all show one slide.
+    has_patients: bool = True
+
+    @classmethod
+    def around(cls, looks: pd.DataFrame) -> Self:
+        return cls(*looks.reindex(columns=LOOK).astype(float).quantile([0.02, 0.98]).to_numpy().tolist())
+
+    def excess(self, look: np.ndarray) -> np.ndarray:
+        """The factor by which each part of a look lies outside the range; NaN where either does not have it."""
+        return np.maximum((np.array(self.low) + 1) / (look + 1), (look + 1) / (np.array(self.high) + 1))
+
+
+def laboratory_of(look: np.ndarray, laboratories: Sequence[Laboratory]) -> Laboratory | None:
+    """The latest one whose camera, magnification, light and stain all fit, and whose false alarms are known."""
+    fitting = (one for one in reversed(laboratories) if one.cells and (one.excess(look) <= _SAME_LABORATORY).all())
+    return next(fitting, None)
+
+
+def is_unlike(look: np.ndarray, laboratories: Sequence[Laboratory]) -> bool:
+    """Whether no laboratory that the model learned from stains its cells like this."""
+    return not any((one.excess(look)[: len(CELL_COLOUR)] <= _SIMILAR_STAIN).all() for one in laboratories)

@@ -1,0 +1,146 @@
+"""A thick smear as its model sees it: reduced to one size, with its uneven background made level."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+from giemsa.fields import quality
+from giemsa.fields.crops import cut_square
+from giemsa.fields.finding import find_cells
+from giemsa.fields.objects import BOX, PARASITE, RED_CELL, WHITE_CELL, centres, numbers_in
+from giemsa.fields.resizing import resize_pixels
+from giemsa.fields.stain import STANDARD_CELL, STANDARD_GLASS, faded, log_light, to_density, to_pixels
+from giemsa.fields.view import find_view
+
+KINDS = (PARASITE, WHITE_CELL)
+# A thick smear has no red cell to measure, so the view is taken to be that of a 100x objective, and given this length.
+WORKING_SIDE = 960
+# About the width of a parasite's box at that size.
+WORKING_WIDTH = 36.0
+# The background is given the standard red cell's colour, so that a parasite looks much as it does in a thin smear.
+BACKGROUND = np.round(255 * STANDARD_GLASS * np.exp(-np.array(STANDARD_CELL))).astype(np.uint8)
+THIN = "a thin smear, and this model reads thick ones"
+# The finder learns from squares of this side.
+TILE_SIDE = 128
+_SHORTEST_SIDE = 240
+_BLOCK, _BLOCKS_OF_BACKGROUND = 12, 7
+_RIM = 6
+_THIN_COVERAGE = 0.12
+# A young parasite is so faint that it would be lost in the noise of the augmentation.
+_GAIN = 2
+
+
+@dataclass(frozen=True)
+class ThickField:
+    """A place in `pixels` lies at `origin + place / zoom` in the photograph."""
+
+    pixels: np.ndarray
+    origin: np.ndarray
+    zoom: float
+    # As `giemsa.evaluation.laboratories.LOOK` names it, with the background for the cell and the view for its width.
+    look: np.ndarray
+    problem: str
+
+    def to_working(self, objects: pd.DataFrame) -> pd.DataFrame:
+        return _with_boxes(objects, (numbers_in(objects, BOX) - [*self.origin, 0, 0]) * self.zoom)
+
+    def to_photograph(self, objects: pd.DataFrame) -> pd.DataFrame:
+        return _with_boxes(objects, numbers_in(objects, BOX) / self.zoom + [*self.origin, 0, 0])
+
+
+def level_field(photograph: np.ndarray) -> ThickField:
+    view = find_view(photograph)
+    left, top, right, bottom = np.rint(view.bounds).astype(int)
+    zoom = WORKING_SIDE / max(right - left, bottom - top)
+    width, height = (max(round(zoom * length), 1) for length in (right - left, bottom - top))
+    light = log_light(resize_pixels(photograph[top:bottom, left:right], width, height)[None])
+    inner = view.inset(0, _RIM / zoom)
+    lit = torch.from_numpy(inner.mask(left + (np.arange(width) + 0.5) / zoom, top + (np.arange(height) + 0.5) / zoom))
+    shares, sums = (
+        functional.avg_pool2d(part, _BLOCK, ceil_mode=True)[0] for part in (lit[None, None].float(), light * lit)
+    )
+    in_view = shares[0].numpy() > 0.5
+    if min(right - left, bottom - top) < _SHORTEST_SIDE or not in_view.any():
+        problem = "too small: a thick smear must show the microscope's whole view" if in_view.any() else quality.BLANK
+        return ThickField(np.full((height, width, 3), BACKGROUND), np.zeros(2), zoom, np.full(9, np.nan), problem)
+    nearest = ndimage.distance_transform_edt(~in_view, return_distances=False, return_indices=True)
+    blocks = (sums / shares).numpy()[:, nearest[0], nearest[1]]
+    # The median passes over white cells and clumps of stain.
+    blocks = ndimage.median_filter(blocks, (1, _BLOCKS_OF_BACKGROUND, _BLOCKS_OF_BACKGROUND), mode="nearest")
+    background = functional.interpolate(torch.from_numpy(blocks)[None], scale_factor=_BLOCK, mode="bilinear")
+    density = (background[..., :height, :width] - light).mul_(lit)
+    colours = np.exp(np.quantile(blocks[:, in_view], [0.5, 0.95], axis=1)).ravel()
+    look = np.array([*colours, WORKING_SIDE / zoom, max(photograph.shape[:2]), min(photograph.shape[:2])])
+    problem = _judge(photograph, density, view.area)
+    return ThickField(
+        to_pixels(_GAIN * density + torch.tensor(STANDARD_CELL).view(3, 1, 1))[0],
+        np.array([left, top]),
+        zoom,
+        look,
+        problem,
+    )
+
+
+def _judge(photograph: np.ndarray, density: Tensor, area: float) -> str:
+    grey = functional.avg_pool2d(density.mean(dim=1), 4)
+    if float(grey.abs().max()) < 0.04:
+        return quality.BLANK
+    finding = find_cells(photograph)
+    # A few white cells or drops can pass for red cells, but they do not cover the slide.
+    covers = (finding.objects["kind"] == RED_CELL).sum() * finding.cell_width**2 > _THIN_COVERAGE * area
+    return THIN if covers or finding.problem == quality.CROWDED else ""
+
+
+def thick_crops(pixels: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
+    """What the classifier is given for each place."""
+    squares = [cut_square(pixels, x, y, size, BACKGROUND) for x, y in places]
+    return faded(np.array(squares, dtype=np.uint8).reshape(-1, size, size, 3))
+
+
+def finder_input(images: Tensor) -> Tensor:
+    """From levelled pictures on 0..1 to how much denser than the background each pixel is, and its hue."""
+    density = to_density(images)
+    red, green, blue = (density[:, part : part + 1] - level for part, level in enumerate(STANDARD_CELL))
+    grey = (red + green + blue) / 3
+    # A nucleus is ten times as dense as a young parasite.
+    damping = (grey.abs() + 0.2).rsqrt()
+    return torch.cat([3 * grey * damping, 6 * (red - green) * damping, 6 * (blue - green) * damping, 2 * grey], dim=1)
+
+
+def dark_spots(pixels: np.ndarray, count: int) -> np.ndarray:
+    """The centres of the darkest specks of two sizes, which is where a parasite could be mistaken."""
+    green, places = -np.log(pixels[..., 1].astype(np.float32) + 1), []
+    for step in (1, 3):
+        plane = green[::step, ::step]
+        spots = ndimage.gaussian_filter(plane, 1.5) - ndimage.gaussian_filter(plane, 4)
+        rows, columns = np.nonzero((spots == ndimage.maximum_filter(spots, 11)) & (spots > 0.01))
+        darkest = np.argsort(-spots[rows, columns], kind="stable")[: count // (1 + step)]
+        places.append(step * np.column_stack([columns, rows])[darkest] + 0.5)
+    return np.concatenate(places)
+
+
+def inside_boxes(boxes: pd.DataFrame, places: np.ndarray, margin: float = 1.0) -> np.ndarray:
+    """For each box and place, whether the place lies in the box."""
+    reach = margin * numbers_in(boxes, BOX[2:])[:, None] / 2
+    return (np.abs(centres(boxes)[:, None] - places) <= reach).all(axis=2)
+
+
+def match_in_boxes(boxes: pd.DataFrame, found: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+    """For each found object, the position of the box that holds its centre, or -1. The surest go first, one a box."""
+    distances = np.linalg.norm(centres(boxes)[:, None] - centres(found), axis=2)
+    distances[~inside_boxes(boxes, centres(found))] = np.inf
+    matches = np.full(len(found), -1)
+    for index in np.argsort(-scores, kind="stable"):
+        if np.isfinite(distances[:, index].min(initial=np.inf)):
+            matches[index] = distances[:, index].argmin()
+            distances[matches[index]] = np.inf
+    return matches
+
+
+def _with_boxes(objects: pd.DataFrame, boxes: np.ndarray) -> pd.DataFrame:
+    return objects.assign(**dict(zip(BOX, boxes.T, strict=True)))

@@ -1,0 +1,97 @@
+"""How well the objects of thick smears are found.
+
+`objects` has a row for each object that was proposed or boxed, and `fields` one for each field. Both name a `unit`.
+"""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from giemsa.evaluation.intervals import Estimate, resampled, share_estimate, units_of
+from giemsa.evaluation.metrics import Ranking
+from giemsa.fields.objects import PARASITE, WHITE_CELL
+from giemsa.jobs.fields.measures import COMPARED_SENSITIVITY
+
+COUNTED_FROM = 20
+
+
+def measure_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> dict[str, Any]:
+    """With intervals from resampling slides. A boxed object that was never proposed counts as missed."""
+    rows = pd.concat([objects, fields[fields["boxes_parasites"]].assign(kind="field")], ignore_index=True)
+    boxed, called, found = (rows[name].eq(True).to_numpy() for name in ("boxed", "called", "found"))
+    parasite, white, field = (rows["kind"].eq(kind).to_numpy() for kind in (PARASITE, WHITE_CELL, "field"))
+    proposed = parasite & found
+    ranking = (
+        Ranking(rows["probability"].to_numpy()[proposed], boxed[proposed].astype(float)) if proposed.any() else None
+    )
+
+    def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
+        hits, truths, calls = (weights @ (parasite & mask) for mask in (boxed & called, boxed, called))
+        reached = weights @ (proposed & boxed) / truths
+        precision = 0 if ranking is None else np.nan_to_num(ranking.areas(weights[:, proposed])[1])
+        return {
+            "average_precision": precision * reached,
+            "sensitivity": hits / truths,
+            "precision": hits / calls,
+            "false_alarms_a_field": (calls - hits) / (weights @ field),
+            "white_cell_f1": 2 * (weights @ (white & boxed & called)) / (weights @ (white * (1.0 * boxed + called))),
+        }
+
+    slides = count_by_slide(objects, fields)
+    counted, named = slides[slides["boxed"] >= COUNTED_FROM], slides[slides["species"] != ""]
+    by_slide = {
+        "counts_within_25": share_estimate((counted["called"] / counted["boxed"] - 1).abs() <= 0.25),
+        "species_by_slide": share_estimate(named["species"] == named["species_called"]),
+    }
+    confusion = [[int((parasite & (boxed == truth) & (called == call)).sum()) for call in (0, 1)] for truth in (0, 1)]
+    sizes = {"n": len(fields), "patients": int(fields["patient"][fields["patient"] != ""].nunique())}
+    return sizes | resampled(statistics, units_of(rows["unit"])) | by_slide | {"per_class": {}, "confusion": confusion}
+
+
+def count_by_slide(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
+    """patients.csv. A slide's species is that of most of its parasites. A field of no patient stands alone."""
+    rows = []
+    for unit, own in fields[fields["boxes_parasites"]].groupby("unit", sort=False):
+        parasites = objects[(objects["unit"] == unit) & (objects["kind"] == PARASITE)]
+        boxed, called = parasites[parasites["boxed"]], parasites[parasites["called"]]
+        is_named = "species_called" in parasites
+        rows.append(
+            {
+                "patient": own["patient"].iloc[0] or own["id"].iloc[0],
+                "split": own["split"].iloc[0],
+                "fields": len(own),
+                "boxed": len(boxed),
+                "called": len(called),
+                "false_alarms": int((~called["boxed"]).sum()),
+                "species": _commonest(boxed["species"]) if is_named else "",
+                "species_called": _commonest(called["species_called"]) if is_named else "",
+            }
+        )
+    columns = ["patient", "split", "fields", "boxed", "called", "false_alarms", "species", "species_called"]
+    return pd.DataFrame(rows, columns=columns)
+
+
+def _commonest(names: pd.Series) -> str:
+    return next(iter(names[names != ""].mode()), "")
+
+
+def break_even(scores: np.ndarray, count: int) -> float:
+    """The threshold that calls `count` objects, so that false alarms and misses cancel in a count."""
+    ranked = np.append(np.sort(scores)[::-1], 0)
+    place = min(count, len(scores))
+    return float((ranked[max(place - 1, 0)] + ranked[place]) / 2)
+
+
+def compare_scores(objects: pd.DataFrame, fields: pd.DataFrame) -> dict[str, float]:
+    """The figures of one model for a comparison of two; NaN for a sensitivity that it cannot reach."""
+    measured: dict[str, Estimate] = measure_objects(objects, fields)
+    parasites = objects[objects["kind"] == PARASITE]
+    boxed = np.sort(parasites["probability"][parasites["boxed"]])[::-1]
+    needed = boxed[int(np.ceil(COMPARED_SENSITIVITY * len(boxed))) - 1] if len(boxed) else 0
+    alarms = (parasites["probability"][~parasites["boxed"]] >= needed).sum() / max(fields["boxes_parasites"].sum(), 1)
+    names = ("false_alarms_a_field", "sensitivity", "white_cell_f1", "average_precision")
+    figures = {name: measured[name]["value"] for name in names} | {
+        "false_alarms_a_field_at_equal_sensitivity": alarms if needed else None
+    }
+    return {name: float(value) for name, value in figures.items() if value is not None}
