@@ -2,10 +2,12 @@
 model:
   class_path: giemsa.lightning_modules.ImageClassifier
   init_args:
-    backbone: resnet18.a1_in1k
+    backbone: resnet18.tv_in1k
     # In a whole field a parasite spans about a hundredth of the width.
     image_size: 768
     drop_layers: [layer4]
+    # One parasite makes a field positive, and an average over the field would dilute it.
+    pooling: max
     weight_decay: 0.05
     augmentation: {flips: true, stain: 0.5}
 data:
@@ -13,7 +15,7 @@ data:
   init_args: {batch_size: 8}
 finetuning:
   stages:
-    - {epochs: 10, lr: 1.0e-3, unfreeze: all, schedule: one_cycle}
+    - {epochs: 10, lr: 3.0e-4, unfreeze: all, schedule: one_cycle}
 explanations:
   class_path: giemsa.callbacks.ImageExplanations
   init_args:

@@ -58,7 +58,8 @@ class Plan:
             weights.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
         # The pixel cache's own key stands for the images' content, their order and their size.
         images = self.data.pixels.path.parent.name
-        architecture = (self.model.backbone_name, self.model.drop_layers, self.steps.names_up_to(cut))
+        model = self.model
+        architecture = (model.backbone_name, model.drop_layers, model.pooling, self.steps.names_up_to(cut))
         example = self.computer(cut)(np.zeros(1, dtype=int), 0)[0]
         # The steps' names do not say what their code does, and a shard of another shape would be read askew.
         form = (self.precision, self.model.device.type, tuple(example.shape), example.stride(), str(example.dtype))

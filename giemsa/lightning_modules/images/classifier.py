@@ -22,6 +22,7 @@ from giemsa.lightning_modules.images.backbones import PRETRAINED, create_backbon
 from giemsa.lightning_modules.images.batch_norm import prepare_batch_norm, training_batch_norm
 from giemsa.lightning_modules.images.network import Network
 from giemsa.lightning_modules.images.pixel_coverage import require_full_coverage
+from giemsa.lightning_modules.images.pooling import Pooling, require_trained_with
 from giemsa.lightning_modules.losses import SampleLoss
 from giemsa.runs.settings import Settings
 from giemsa.runtime import hardware
@@ -52,6 +53,7 @@ class ImageClassifier(Classifier):
         augmentation: How training images are varied.
         test_time_flips: Predict from the mean of four orientations of each image.
         loss: A module that is called with logits and class indices; by default CrossEntropyLoss.
+        pooling: `max` keeps each feature's strongest response, for findings that fill little of the image.
     """
 
     job = "giemsa.jobs.cells.job.CellsJob"
@@ -81,6 +83,7 @@ class ImageClassifier(Classifier):
         augmentation: Augmentation | dict[str, Any] | None = None,
         test_time_flips: bool = False,
         loss: nn.Module | None = None,
+        pooling: Pooling = "average",
     ) -> None:
         super().__init__()
         require_known(backbone)
@@ -90,6 +93,7 @@ class ImageClassifier(Classifier):
         self.weights = None if weights is None or str(weights).lower() == "none" else str(weights)
         self.dropout, self.lr, self.weight_decay = float(dropout), lr and float(lr), float(weight_decay)
         self.class_weights, self.test_time_flips = class_weights, test_time_flips
+        self.pooling = pooling
         settings = Augmentation(**augmentation) if isinstance(augmentation, dict) else augmentation or Augmentation()
         self.augmenter = self.augmenter_class(settings, self.image_size)
         # Plain types only, so that the checkpoint loads without pickle; and no path, so that it can be shared.
@@ -105,6 +109,7 @@ class ImageClassifier(Classifier):
                 "class_weights": class_weights,
                 "augmentation": asdict(settings),
                 "test_time_flips": test_time_flips,
+                "pooling": pooling,
             },
             logger=False,
         )
@@ -121,7 +126,8 @@ class ImageClassifier(Classifier):
     @property
     def title(self) -> str:
         without = f" without {', '.join(self.drop_layers)}" if self.drop_layers else ""
-        return f"{self.backbone_name}{without} at {self.image_size} px"
+        pooled = " with max pooling" if self.pooling == "max" else ""
+        return f"{self.backbone_name}{without} at {self.image_size} px{pooled}"
 
     @property
     def inputs(self) -> ImageInputs:
@@ -232,6 +238,7 @@ class ImageClassifier(Classifier):
             self._training_loss.save(self.trainer, checkpoint)
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
+        require_trained_with(self.pooling, checkpoint["hyper_parameters"])
         super().on_load_checkpoint(checkpoint)
         if self._trainer is not None:
             self._training_loss.restore(self.trainer, checkpoint)
@@ -260,7 +267,8 @@ class ImageClassifier(Classifier):
             backbone = self.network.backbone
         else:
             return
-        self.network = Network(backbone, normalisation_of(self.backbone_name), self.image_size, n_classes, self.dropout)
+        normalisation = normalisation_of(self.backbone_name)
+        self.network = Network(backbone, normalisation, self.image_size, n_classes, self.dropout, self.pooling)
 
     def _outputs(self, images: Tensor) -> Outputs:
         network, views = self.network, orientations(images) if self.test_time_flips else [images]

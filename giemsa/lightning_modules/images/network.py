@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from giemsa.errors import UserError
+from giemsa.lightning_modules.images.pooling import Pooling, set_pooling
 from giemsa.runtime import hardware
 from giemsa.runtime.modes import evaluating
 
@@ -25,6 +26,7 @@ class Network(nn.Module):
         image_size: int,
         n_classes: int,
         dropout: float,
+        pooling: Pooling = "average",
     ) -> None:
         super().__init__()
         self.register_buffer("mean", torch.tensor(normalisation[0]).view(1, 3, 1, 1))
@@ -36,6 +38,7 @@ class Network(nn.Module):
             nn.Dropout(dropout),
             nn.Linear(HEAD_WIDTH, 1 if n_classes == 2 else n_classes),
         )
+        set_pooling(backbone, pooling, image_size)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.classify(self.backbone(self.normalised(images)))
