@@ -10,7 +10,7 @@ finetuning:
   # A few fields' statistics would replace those of the whole training set.
   freeze_batchnorm: true
   stages:
-    - {epochs: 6, lr: 3.0e-4, unfreeze: all, schedule: one_cycle}
+    - {epochs: 10, lr: 5.0e-4, unfreeze: all, schedule: one_cycle}
 explanations:
   class_path: giemsa.callbacks.ImageExplanations
   init_args: {samples_on_cpu: 6}

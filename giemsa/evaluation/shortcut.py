@@ -6,8 +6,8 @@ import numpy as np
 
 # The share of the infected cells that the whole model finds, which the shortcut may lose in any source.
 _MOST_LOST = 0.01
-# In log-odds, for other laboratories' parasites, which the small network may find less suspect.
-_SAFETY = 0.5
+# In log-odds: for other laboratories' parasites, and because the lowest of a few cells is not the lowest of many.
+_SAFETY, _SAFETY_FOR_ONE_CELL = 0.5, 3.0
 # The log-odds that stand for a cell that the small network passes over, before its own score is added.
 _PASSED_OVER = -12.0
 
@@ -34,6 +34,11 @@ def fit_shortcut(screened: np.ndarray, first_view: np.ndarray, sources: np.ndarr
     """From the infected validation cells that the whole model finds. With none, nothing is spared."""
     if not len(sources):
         return Shortcut()
-    lowest = min(np.quantile(screened[sources == name], _MOST_LOST, method="lower") for name in set(sources))
-    # A cell that is more likely infected than not always goes on.
-    return Shortcut(*(float(min(0.0, score) - _SAFETY) for score in (lowest, first_view.min())))
+
+    def floor(scores: np.ndarray, lost: float) -> float:
+        parts = (scores[sources == name] for name in set(sources))
+        # A cell that is more likely infected than not always goes on.
+        lowest = ((min(0.0, np.quantile(part, lost, method="lower")), len(part)) for part in parts)
+        return float(min(score - _SAFETY - _SAFETY_FOR_ONE_CELL / np.sqrt(count) for score, count in lowest))
+
+    return Shortcut(floor(screened, _MOST_LOST), floor(first_view, 0))

@@ -24,6 +24,8 @@ CELLS_READ = 5000
 COMPARED_SENSITIVITY = 0.8
 _FEWEST_INFECTED = 5
 _TOLERATED_FALSE_ALARMS = 0.002
+# About where the threshold falls, in the network's own log-odds, when whole fields set it.
+_USUAL_LOG_ODDS = 2.0
 SOURCE_METRICS = ("false_alarms", "sensitivity", "average_precision")
 
 
@@ -42,8 +44,9 @@ def highest_threshold(cells: pd.DataFrame, sensitivity: float) -> float:
         return highest
     # A field's own parasites are harder to see, so a third as many may be missed, if the false alarms allow it.
     lower, healthy = threshold_for(probability, infected, 1 - (1 - sensitivity) / 3), probability[in_fields & ~infected]
-    quiet = np.quantile(healthy, 1 - _TOLERATED_FALSE_ALARMS) if len(healthy) else 0
-    return float(min(highest, max(lower, quiet)))
+    if len(healthy):
+        return float(min(highest, max(lower, np.quantile(healthy, 1 - _TOLERATED_FALSE_ALARMS))))
+    return float(probability[cells["all_views"] >= _USUAL_LOG_ODDS].min(initial=lower))
 
 
 def measure_cells(cells: pd.DataFrame) -> dict[str, Any]:

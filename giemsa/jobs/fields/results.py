@@ -25,8 +25,8 @@ _METRICS = (*_HEADLINE, "precision", "specificity", "roc_auc", "calibration_erro
 _PLOTS = {"false-alarms": ("evidence", "What each threshold gains in sensitivity and costs in false alarms.")}
 _EXAMPLES_A_CLASS = 8
 _FEW_INFECTED = 30
-# In average precision.
-_SMALLEST_CHANGE = 0.02
+# In average precision, which one cell moves by a few hundredths where few are infected.
+_SMALLEST_GAIN, _SMALLEST_LOSS = 0.02, 0.05
 
 
 class FieldsFiles(RunFiles):
@@ -168,12 +168,13 @@ def judge_adaptation(adaptation: dict[str, dict[str, dict[str, float]]], verdict
         else f"The false alarms {per} went from {change}."
     )
     gain = gains.get("local", 0)
-    if now >= was and gain < _SMALLEST_CHANGE:
+    if now >= was and gain < _SMALLEST_GAIN:
+        is_worse = gain < -_SMALLEST_LOSS if "local" in gains else now > was
         advice = (
-            "Use the model that you started from, with --data.controls."
-            if now > was or gain < -_SMALLEST_CHANGE
-            else "The new model still has this laboratory's threshold and false-alarm rate."
+            "It made the model worse, so use the one that you started from, with --data.controls."
+            if is_worse
+            else "The new model is still the one to use here, since it has this laboratory's threshold and false alarms."
         )
-        verdict.caveats.insert(0, f"Adapting did not help. {advice}")
-    if gains.get("earlier", 0) < -_SMALLEST_CHANGE:
+        verdict.caveats.insert(0, f"Adapting did not help to rank the held-out cells. {advice}")
+    if gains.get("earlier", 0) < -_SMALLEST_LOSS:
         verdict.caveats.append("The model has become worse in earlier laboratories. Use it for this one only.")

@@ -25,6 +25,8 @@ from giemsa.runtime.modes import forward_only
 
 # A stage or species with fewer training cells is not named.
 _FEWEST_EXAMPLES = 3
+# A small network that starts from nothing learns at this many times the rate of the pretrained one.
+FAST_RATE = 4
 _OWN_SETTINGS = ("prevalence", "least_sensitivity", "label_noise")
 
 
@@ -107,6 +109,13 @@ class FieldClassifier(ImageClassifier):
         for part, labels in zip(parts, batch["subtypes"].unbind(dim=1), strict=True):
             losses = losses + functional.cross_entropy(part, labels, ignore_index=-1, reduction="none")
         return (losses * batch["weight"]).sum() * batch["scale"]
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        others = [weights for name, weights in self.named_parameters() if not name.startswith("screen.")]
+        return [
+            {"params": others},
+            {"params": self.screen.parameters(), "lr": FAST_RATE * (self.lr or self.default_lr)},
+        ]
 
     def predict_step(self, batch: FieldBatch, batch_idx: int = 0) -> Outputs:  # type: ignore[override]
         with forward_only(self.device), hardware.autocast(self.device, None):

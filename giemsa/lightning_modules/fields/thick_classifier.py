@@ -20,7 +20,7 @@ from giemsa.fields.objects import PARASITE, WHITE_CELL, centres
 from giemsa.fields.targets import finder_loss
 from giemsa.fields.thick import KINDS, TILE_SIDE, WORKING_WIDTH, finder_input, thick_crops
 from giemsa.inputs import FieldInputs
-from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
+from giemsa.lightning_modules.fields.field_classifier import FAST_RATE, FieldClassifier
 from giemsa.lightning_modules.fields.muon import ConvolutionMuon
 from giemsa.lightning_modules.fields.restaining import Restainer
 from giemsa.lightning_modules.images.batch_norm import training_batch_norm
@@ -33,8 +33,6 @@ _LEAST_SCORES = {PARASITE: 0.03, WHITE_CELL: 0.1}
 _SAME_OBJECT = 0.5
 _CROPS_AT_ONCE = 32
 _FINDER_WEIGHT = 3
-# The finder starts from nothing, so it learns at this many times the rate of the pretrained classifier.
-_FINDER_RATE = 4
 # Below these log-odds, a place is scored in one orientation only.
 _PLAINLY_NOTHING = -1.5
 
@@ -68,7 +66,7 @@ class ThickClassifier(FieldClassifier):
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         rate = self.lr or self.default_lr
-        optimizer = ConvolutionMuon(self.finder, _FINDER_RATE * rate, self.weight_decay)
+        optimizer = ConvolutionMuon(self.finder, FAST_RATE * rate, self.weight_decay)
         others = [weights for name, weights in self.named_parameters() if not name.startswith("finder.")]
         optimizer.add_param_group({"params": others, "lr": rate})
         return optimizer

@@ -224,11 +224,14 @@ class ImageClassifier(Classifier):
         with forward_only(self.device), hardware.autocast(self.device, None):
             return self._outputs(to_images(batch["pixels"]))
 
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        return [{"params": self.parameters()}]
+
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Frozen parameters have no gradient and are skipped, so one optimiser serves every stage.
         fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
         return torch.optim.AdamW(
-            self.parameters(), self.lr or self.default_lr, weight_decay=self.weight_decay, fused=fused or None
+            self.parameter_groups(), self.lr or self.default_lr, weight_decay=self.weight_decay, fused=fused or None
         )
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
