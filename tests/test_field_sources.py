@@ -12,11 +12,14 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from giemsa.batches import DRAWS
+from giemsa.datamodules import AnnotatedFields, LocalFields
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.errors import UserError
 from giemsa.fields.drawing.fields import draw_photograph
 from giemsa.fields.objects import match_objects
 from giemsa.fields.stain import FieldCrops
+from giemsa.inputs import Purpose
+from giemsa.lightning_modules import FieldClassifier
 from tests.drawn_laboratory import TINY_FIELDS, draw_laboratory, loaded_fields, write_boxes
 from tests.helpers import giemsa, refusal
 
@@ -94,12 +97,19 @@ def test_a_patient_a_copy_and_a_cut_out_stay_with_their_field(laboratory, truth)
         folder.mkdir(parents=True, exist_ok=True)
         crop = picture.crop((cell.x - 24, cell.y - 24, cell.x + 24, cell.y + 24)).resize((96, 96))
         crop.save(folder / f"{Path(field).stem}_cell_{number}.png")
-    Path("again/uninfected").mkdir(parents=True)
-    picture.rotate(180).save("again/uninfected/other name.jpg", quality=85)
+    Path("again/images").mkdir(parents=True)
+    picture.rotate(180).save("again/images/other name.jpg", quality=85)
+    write_boxes("again", cut_outs.assign(path="images/other name.jpg", x=384 - cut_outs["x"], y=320 - cut_outs["y"]))
     for first, second in ((laboratory, "cut"), ("again", str(laboratory))):
         data = loaded_fields(first, also=[second])
-        assert set(data.samples["split"][data.samples["patient"] == patient]) == {"train"}
-    assert "repeats uninfected/other name.jpg" in " ".join(data.notes)
+        tied = data.samples[(data.samples["patient"] == patient) | (data.samples["source"] != "north")]
+        assert tied["source"].nunique() == 2
+        assert tied["split"].nunique() == 1
+    assert "repeats again/images/other name.jpg" in " ".join(data.notes)
+    shutil.move("again/images", "again/uninfected")
+    Path("again/boxes.csv").unlink()
+    with pytest.raises(UserError, match="parasites in one copy and none in another"):
+        loaded_fields(laboratory, also=["again"])
 
 
 @given(st.integers(0, 2**32 - 1), st.sampled_from([None, 3]))
@@ -113,9 +123,46 @@ def test_no_patient_or_picture_crosses_a_split_of_any_sources(seed, folds):
     samples["label"] = random.choice(["infected", "uninfected"], len(samples))
     split = pd.Series(split_sources(samples, {"train": 0.7, "val": 0.15, "test": 0.15}, seed, folds, 0)[0])
     assert set(split) <= {"train", "val", "test"}
-    assert set(split[samples["patient"] == ""]) <= {"train"}
-    for column in ("patient", "copies"):
-        assert split.groupby(samples[column]).nunique().max() == 1
+    named = samples["patient"] != ""
+    assert set(split[~samples["copies"].isin(samples["copies"][named])]) <= {"train"}
+    for groups in (samples["patient"][named], samples["copies"]):
+        assert split.groupby(groups).nunique().max() == 1
+
+
+def test_a_model_remembers_the_patient_of_a_copy_and_the_names_of_its_fields(laboratory, truth):
+    field = loaded_fields(laboratory).samples.query("split == 'train'")["field"].iloc[0]
+    shutil.copytree(laboratory / "images", "again/images", ignore=lambda _, names: set(names) - {Path(field).name})
+    write_boxes("again", truth[truth["path"] == field])
+    Path("again/fields.csv").write_text(f"path,patient\n{field},Yorick\n")
+    model = FieldClassifier(weights=None, image_size=32)
+    model.remember(loaded_fields(laboratory, also=["again"]).training_data())
+    model.classes = ["uninfected", "infected"]
+    draw_laboratory("later", ["Yorick"], fields=1, seed=9)
+    Path("cut/infected").mkdir(parents=True)
+    Path("cut/uninfected").mkdir()
+    for number, cell in enumerate(truth[truth["path"] == field].itertuples()):
+        crop = (
+            Image.open(laboratory / field).crop((cell.x - 24, cell.y - 24, cell.x + 24, cell.y + 24)).resize((96, 96))
+        )
+        crop.save(Path("cut", "infected" if cell.infected else "uninfected", f"{Path(field).stem}_{number}.png"))
+    for path in ("later", "cut"):
+        with pytest.raises(UserError, match="trained or tuned on"):
+            AnnotatedFields(path).load(model.inputs, Purpose.TEST)
+
+
+def test_adapt_holds_out_none_of_the_models_own_cells_and_a_shared_start_is_remembered(laboratory):
+    draw_laboratory("local", ["L1", "L2", "L3", "L4"], fields=2, seed=10)
+    model, known = FieldClassifier(weights=None, image_size=32), loaded_fields(laboratory)
+    model.classes, model.is_trained = ["uninfected", "infected"], True
+    model.remember(known.training_data())
+    data = LocalFields("local", also=[str(laboratory)])
+    data.load(model.inputs, Purpose.FIT)
+    assert set(data.samples.query("split == 'val'")["patient"]).isdisjoint(
+        known.samples.query("split != 'test'")["patient"]
+    )
+    tested = AnnotatedFields("local")
+    tested.load(model.inputs, Purpose.TEST)
+    assert "not checked for overlap" in " ".join(tested.caveats)
 
 
 def test_what_cannot_be_trained_on_is_refused(copy, laboratory):

@@ -103,6 +103,8 @@ def test_test_repeats_the_run_and_refuses_what_it_learned_from(fields_run, labor
     command = ("test", "--ckpt_path", best(fields_run), "--explanations.samples", 0)
     giemsa(*command, "--run_dir", "own")
     assert read_json("own/metrics.json")["test"] == read_json(fields_run, "metrics.json")["test"]
+    giemsa("compare", fields_run, "own", "--run_dir", "compared")
+    assert len(predictions("compared")) == 2 * read_json("own/metrics.json")["test"]["n"]
     shutil.copytree(laboratory, "nameless", ignore=shutil.ignore_patterns("fields.csv"))
     assert "trained or tuned on" in refusal(*command, "--data.path", "nameless")
     giemsa(*command, "--data.path", other_laboratory / "new", "--run_dir", "other")

@@ -99,6 +99,7 @@ def test_a_smear_of_the_other_kind_is_set_aside(thick_run, thick, fields_run, la
     for number, (run, photograph, reason) in enumerate(cases):
         assert diagnosed(best(run), photograph, run=str(number))["result"].tolist() == ["inconclusive"]
         assert reason in pd.read_csv(f"{number}/fields.csv")["reason"][0]
+    assert "thick smears" in refusal("compare", thick_run)
     assert "--config fields" in refusal("fit", *TINY_THICK, "--data.path", laboratory)
 
 
@@ -156,6 +157,7 @@ def test_a_parasite_that_was_never_proposed_lowers_the_average_precision(seed):
         {"unit": [*"aabb"], "patient": [*"aabb"], "id": [*"1234"], "split": "test", "boxes_parasites": True}
     )
     measured = measure_objects(objects, fields)
+    assert measure_objects(objects[:0], fields.assign(boxes_parasites=False))["average_precision"]["value"] is None
     expected = average_precision_score(boxed[found], probability[found]) * boxed[found].sum() / boxed.sum()
     assert measured["average_precision"]["value"] == pytest.approx(expected)
     assert measured["false_alarms_a_field"]["value"] == (objects["called"] & ~boxed).sum() / 4

@@ -274,6 +274,8 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         if provenance is None:
             self.caveats.append("This shared checkpoint keeps no record of its data, so overlap was not checked.")
             return
+        if provenance.is_partial:
+            self.caveats.append("The model started from a shared checkpoint, whose data was not checked for overlap.")
         way_on = "Remove them, or leave out --data.path to score the run's own test split."
         if len(copies := samples["id"][self.copies_of_seen(samples, provenance)]):
             raise UserError(

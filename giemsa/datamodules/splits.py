@@ -89,7 +89,7 @@ def assign_splits(
         if "train" not in split:
             raise UserError("The data comes with its own splits, but none of them is 'train'.")
         split[~np.isin(split, list(shares))] = "train"
-        _refuse_crossing(samples.assign(split=split), by_patient)
+        refuse_crossing(samples.assign(split=split), by_patient)
     elif folds is not None:
         if folds < 2 or not 0 <= fold < folds:
             raise UserError("--data.folds must be 2 or more, and --data.fold from 0 to one less than that.")
@@ -138,7 +138,7 @@ def local_split(samples: pd.DataFrame, chosen: int | Sequence[str | int], seed: 
     return np.where(local, "train" if train else "val", "test")
 
 
-def _refuse_crossing(samples: pd.DataFrame, by_patient: bool) -> None:
+def refuse_crossing(samples: pd.DataFrame, by_patient: bool) -> None:
     for column in ("patient", "copies") if by_patient else ("copies",):
         known = samples[samples[column] != ""]
         crossing = known[known.groupby(column)["split"].transform("nunique") > 1]

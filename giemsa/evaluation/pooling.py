@@ -67,7 +67,11 @@ def _test_predictions(files: RunFiles) -> pd.DataFrame:
     edited = [path for path in files.ledger.changed() if path in (files.predictions, files.summary)]
     if not edited and files.predictions.exists():
         table = read_csv(files.predictions)
-        test, scored = called(table[table["split"] == "test"]), read_json(files.metrics)["test"]
+        # A model of whole fields is measured on those, and not on the cut-outs beside them.
+        test, scored = (
+            called(table[(table["split"] == "test") & table.get("in_metrics", True)]),
+            read_json(files.metrics)["test"],
+        )
         # A folder of format 1 has no ledger, but its rows must still give its score.
         right = int((test["label"] == test["prediction"]).sum())
         if (len(test), right) == (scored["n"], round(scored["n"] * scored["accuracy"]["value"])):
@@ -95,6 +99,13 @@ def _runs_in(path: Path) -> list[Path]:
         raise UserError(f"There are no test results in {format_list(unfinished)}. Finish the run first.")
     if others := [folder for folder in folders if "classes" not in json_if_there(RunFiles(folder).summary)]:
         raise UserError(f"compare takes the runs of classifiers, and these are none: {format_list(others)}.")
+    if others := [
+        folder for folder in folders if "accuracy" not in read_json(RunFiles(folder).metrics).get("test", {})
+    ]:
+        raise UserError(
+            f"compare takes neither adapt runs nor those of thick smears: {format_list(others)}. "
+            "Score an adapted model on new fields with giemsa test, and compare that folder."
+        )
     return [folder.resolve() for folder in folders]
 
 

@@ -23,6 +23,8 @@ STANDARD_CELL = (0.24, 0.42, 0.28)
 STANDARD_GLASS = 0.92
 # A crop is this much wider than its cell.
 MARGIN = 1.3
+# What cut-outs come with: their own outline, or a box as annotators draw it.
+_MARGIN_ON_BLACK, _MARGIN_OF_A_BOX = 1.06, 1.13
 # Cells are screened at this size, and a field's stain is read at it.
 SMALL_SIZE = 32
 # Beyond this share of its half-width a crop fades into glass, which hides the neighbours' parasites.
@@ -107,12 +109,13 @@ def standard_cut_outs(pixels: np.ndarray, typical: np.ndarray) -> np.ndarray:
     # A cell on black shows no glass, so its stain is taken to be of the standard strength.
     glass = torch.where(on_black[:, None], body + torch.tensor(STANDARD_CELL), _brightest(light))
     density = _restained(glass[..., None, None] - light, glass - body)
-    if on_black.any():
-        # Resizing darkens the outermost pixels, and those are not stain.
-        inside = 1 - functional.max_pool2d(black[on_black], 5, stride=1, padding=2)
-        pad = round(size * (1 - 1.06 / MARGIN) / 2)
-        smaller = functional.interpolate(density[on_black] * inside, size - 2 * pad, mode="bilinear", antialias=True)
-        density[on_black] = functional.pad(smaller, (pad,) * 4)
+    # Resizing darkens the outermost pixels of a cell on black, and those are not stain.
+    density *= 1 - functional.max_pool2d(black * on_black.view(-1, 1, 1, 1), 5, stride=1, padding=2)
+    for rows, margin in ((on_black, _MARGIN_ON_BLACK), (~on_black, _MARGIN_OF_A_BOX)):
+        pad = round(size * (1 - margin / MARGIN) / 2)
+        if rows.any():
+            smaller = functional.interpolate(density[rows], size - 2 * pad, mode="bilinear", antialias=True)
+            density[rows] = functional.pad(smaller, (pad,) * 4)
     return to_pixels(density.mul_(_window(size)))
 
 

@@ -106,7 +106,7 @@ class Model(LightningModule, ABC):
 
     def remember(self, training: TrainingData) -> None:
         """Add the training and validation samples to those that the model may not be tested on."""
-        earlier = self.provenance or Provenance()
+        earlier = self.provenance or Provenance(is_partial=self.is_trained)
         learned = earlier.after_learning_from(training.samples, training.signatures, training.path)
         self.provenance = replace(learned, data_settings=training.settings)
 

@@ -38,6 +38,8 @@ class Provenance:
     run_id: str = ""
     # What else the patients were known by, from the samples' optional column `aliases`. Format 1 has none.
     seen_aliases: list[str] = field(default_factory=list)
+    # It started from a shared checkpoint, whose own training data is unknown.
+    is_partial: bool = False
     # How the data at `data_path` was read, where the data module needs that to read it again.
     data_settings: dict[str, Any] = field(default_factory=dict)
 
@@ -45,7 +47,9 @@ class Provenance:
         self, samples: pd.DataFrame, signatures: Tensor | None, data_path: str | None
     ) -> "Provenance":
         seen, test = samples[samples["split"] != "test"], samples[samples["split"] == "test"]
-        patients = {self._hash(patient_key(patient)) for patient in set(seen["patient"]) - {""}}
+        # Those who were named for a copy of a sample that was left out.
+        others = {name for line in set(seen.get("other_patients", ())) for name in line.splitlines()}
+        patients = {self._hash(patient_key(patient)) for patient in {*seen["patient"], *others} - {""}}
         aliases = {alias for line in seen.get("aliases", ()) for alias in line.splitlines() if alias}
         known = [part for part in (self.signatures, signatures) if part is not None]
         # A model of single cells that is adapted to whole fields keeps the leading part, which both kinds have.
@@ -61,6 +65,7 @@ class Provenance:
             self.holds_typed_ids,
             secrets.token_hex(8),
             sorted({*self.seen_aliases, *map(self._hash, aliases)}),
+            self.is_partial,
         )
 
     def saw_patient(self, samples: pd.DataFrame) -> np.ndarray:

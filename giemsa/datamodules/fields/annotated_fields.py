@@ -13,14 +13,16 @@ from giemsa.datamodules.fields.cell_sampling import CellBatches, draw_epoch
 from giemsa.datamodules.fields.cell_sources import CellSource, Reading
 from giemsa.datamodules.fields.drawn_source import DRAWN, drawn_source
 from giemsa.datamodules.fields.joined_pixels import JoinedPixels
+from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
 from giemsa.datamodules.fields.source_reading import read_source
-from giemsa.datamodules.fields.source_splits import link_pictures, split_sources
+from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.thick_batches import ThickBatches
 from giemsa.datamodules.fields.thick_sources import AnnotatedThickField
 from giemsa.datamodules.images.cell_images import CellImages, require_patients
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, are_near_copies
 from giemsa.datamodules.loader import RowReader
-from giemsa.errors import UserError, format_list
+from giemsa.datamodules.splits import refuse_crossing
+from giemsa.errors import UserError
 from giemsa.evaluation.laboratories import LOOK, Laboratory
 from giemsa.inputs import FieldInputs, ImageInputs, ImageTrainingData, Inputs, Purpose
 from giemsa.runs.provenance import Provenance
@@ -29,20 +31,6 @@ from giemsa.spelling import patient_key
 CLASSES = [UNINFECTED, INFECTED]
 # Cut-outs lack all that surrounds a cell in a field, so they teach less.
 _CUT_OUT_WEIGHT = 0.5
-_CELL_COLUMNS = [
-    "id",
-    "field",
-    "digest",
-    "label",
-    "stage",
-    "species",
-    "found",
-    "can_host",
-    "picture",
-    "x",
-    "y",
-    "width",
-]
 
 
 class AnnotatedFields(CellImages):
@@ -121,7 +109,8 @@ class AnnotatedFields(CellImages):
             self.caveats += [f"{source.name}: {caveat}" for caveat in source.caveats]
             if purpose.learns and self.by_patient and source.pictures["patient"].ne("").any():
                 require_patients(source.pictures, source.pictures["patient"])
-        cells = self._join_sources()
+        cells, self._picture_signatures, self._picture_names, notes = join_sources(self.sources)
+        self.notes += notes
         # One thick slide can hold a third of all the parasites.
         cells["group"] = cells["source"] + " " + cells["patient"] if inputs.is_thick else cells["source"]
         is_sample = cells["label"].isin(CLASSES if purpose.needs_labels else [*CLASSES, ""])
@@ -138,34 +127,14 @@ class AnnotatedFields(CellImages):
             )
         return samples
 
-    def _join_sources(self) -> pd.DataFrame:
-        pictures = pd.concat([source.pictures.assign(source=source.name) for source in self.sources], ignore_index=True)
-        self._picture_signatures = np.concatenate([source.signatures for source in self.sources])
-        copies, ties = link_pictures(self.sources)
-        starts = np.cumsum([0, *(len(source.pictures) for source in self.sources)])
-        parts = [source.cells.reindex(columns=_CELL_COLUMNS) for source in self.sources]
-        parts = [part.assign(picture=part["picture"] + start) for part, start in zip(parts, starts, strict=False)]
-        cells = pd.concat(parts, ignore_index=True).astype({"picture": int, "found": bool, "can_host": bool})
-        cells = cells.join(pictures.reindex(columns=["source", "patient", "split", *LOOK]), on="picture")
-        if sum(source.name != DRAWN for source in self.sources) > 1:
-            cells["id"] = cells["source"] + "/" + cells["id"]
-        # A field that is given twice would count twice in the scores.
-        is_repeat = (copies[cells["picture"]] != cells["picture"]) & (cells["field"] != "")
-        if is_repeat.any():
-            repeats = pictures.loc[cells["picture"][is_repeat].unique()]
-            examples = (f"{name} repeats {pictures['id'][copies[row]]}" for row, name in repeats["id"].items())
-            self.notes.append(
-                f"{len(repeats):,} of the fields are copies, and are left out: {format_list(examples, 2)}."
-            )
-        cells["label"] = cells["label"].mask(is_repeat, IGNORED)
-        return cells.assign(copies=pictures["digest"].to_numpy()[ties[cells["picture"]]])
-
     def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
         self.classes = CLASSES
         if self.splits is not None:
             samples["split"] = self._earlier_splits(samples)
-        samples["split"], notes = self._split_sources(samples)
-        self.notes += [note for note in notes if not note.startswith(DRAWN)]
+            refuse_crossing(samples, by_patient=True)
+        else:
+            samples["split"], notes = self._split_sources(samples)
+            self.notes += [note for note in notes if not note.startswith(DRAWN)]
         real = samples[samples["source"] != DRAWN]
         for split, label in ((split, label) for split in self.shares for label in CLASSES):
             if not ((real["split"] == split) & (real["label"] == label)).any():
@@ -220,7 +189,11 @@ class AnnotatedFields(CellImages):
         seen = (
             np.empty((0, SIGNATURE_BYTES), np.uint8) if provenance.signatures is None else provenance.signatures.numpy()
         )
-        return provenance.saw_content(samples) | are_near_copies(self._picture_signatures[pictures], seen)[picture_of]
+        names = self._picture_names[samples["picture"][samples["field"] == ""]]
+        parts = names.map(lambda name: [*name_parts(name)]).explode().dropna()
+        is_cut_from_seen = np.isin(pictures, parts.index[provenance.saw_alias(parts)])
+        is_seen = is_cut_from_seen | are_near_copies(self._picture_signatures[pictures], seen)
+        return provenance.saw_content(samples) | is_seen[picture_of]
 
     def laboratories(self) -> dict[str, Laboratory]:
         """How the pictures of each source look, less those of the test."""

@@ -20,11 +20,11 @@ from giemsa.fields.stain import cut_out_colours, standard_cut_outs
 from giemsa.runtime import cache
 
 # Raise it when the same cut-outs would give other pixels.
-_CUT_OUT_VERSION = 2
+_CUT_OUT_VERSION = 3
 _CELLS_AT_ONCE = 256
 _PICTURES_JUDGED, _JUDGED_SIZE = 12, 96
 # With fewer, a patient's typical cell could be an infected one.
-_FEWEST_FOR_A_STAIN = 20
+_FEWEST_FOR_A_STAIN = 5
 
 
 def shows_single_cells(path: Path) -> bool:
@@ -47,7 +47,10 @@ def cut_out_source(path: Path, name: str, reading: Reading, pattern: str | None)
     labels = {
         name: meaning.kind if meaning.kind in (INFECTED, IGNORED) else UNINFECTED for name, meaning in meanings.items()
     }
+    patients = pictures["patient"]
+    stands_alone = (patients == "") | (patients.groupby(patients).transform("size") < _FEWEST_FOR_A_STAIN)
     cells = pictures[["id", "digest"]].assign(
+        stands_alone=stands_alone,
         picture=pictures.index,
         field="",
         can_host=True,
@@ -61,9 +64,9 @@ def cut_out_source(path: Path, name: str, reading: Reading, pattern: str | None)
     def build(folder: Path) -> None:
         cache.require_room(pixels.nbytes, "The cache of cells")
         colours = pd.DataFrame(np.concatenate([cut_out_colours(pixels[part]) for part in parts]))
-        by_patient = colours.groupby(pictures["patient"])
-        is_known = (pictures["patient"] != "") & (by_patient[0].transform("size") >= _FEWEST_FOR_A_STAIN)
-        typical = by_patient.transform("median").where(is_known, colours, axis=0).to_numpy()
+        typical = (
+            colours.groupby(pictures["patient"]).transform("median").mask(stands_alone, colours, axis=0).to_numpy()
+        )
         np.save(folder / "colours.npy", typical)
         with (folder / "pixels").open("wb") as output:
             for part in parts:

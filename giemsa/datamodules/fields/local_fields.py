@@ -30,7 +30,10 @@ class LocalFields(AnnotatedFields):
 
     def read_sources(self, reading: Reading) -> list[CellSource]:
         if self.own_split:
-            raise UserError("An adapted model has no test split of its own. Give other fields as --data.path.")
+            raise UserError(
+                "An adapted model keeps no split of its own, so it takes neither validate nor --int8. "
+                "Its run's report has its scores. To test or explain it, give other fields as --data.path."
+            )
         inputs = reading.inputs
         if reading.purpose.learns and not inputs.classes:
             raise UserError("adapt starts from a trained model. Give its checkpoints/best.ckpt as --ckpt_path.")
@@ -67,8 +70,8 @@ class LocalFields(AnnotatedFields):
         return remembered_source(choose_memory(cells[cells["label"] != IGNORED], pixels, [], self.seed))
 
     def _split_sources(self, samples: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
-        is_local = ~samples["source"].isin([EARLIER, DRAWN]).to_numpy()
-        split = samples["split"].replace("", "train").to_numpy(dtype=object, copy=True)
+        is_local = ~samples["source"].isin([EARLIER, DRAWN]).to_numpy() & ~samples["is_known"].to_numpy()
+        split = samples["split"].where(samples["source"] == EARLIER, "train").to_numpy(dtype=object, copy=True)
         local = samples[is_local].assign(split="")
         is_one_slide = local.groupby("source")["patient"].transform("nunique") < 2
         if is_one_slide.any():
@@ -82,6 +85,11 @@ class LocalFields(AnnotatedFields):
         return split, notes
 
     def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
+        # Further sources may be the model's own training data, which can be practised but not held out.
+        others, samples["is_known"] = samples[~samples["source"].isin([self.sources[0].name, EARLIER])], False
+        if inputs.provenance is not None and len(others):
+            is_known = self.copies_of_seen(others, inputs.provenance) | inputs.provenance.saw_patient(others)
+            samples.loc[others.index, "is_known"] = is_known
         samples = super()._split_for_training(samples, inputs)
         local = samples[samples["source"] == self.sources[0].name]
         healthy = local["split"][local["label"] == UNINFECTED].value_counts().reindex(list(self.shares), fill_value=0)

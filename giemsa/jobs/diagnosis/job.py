@@ -117,8 +117,8 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         caveats = list(self.data.caveats)
         if self.model.classifier.card["synthetic"] and not self.data.synthetic:
             caveats.append("The model was trained on synthetic cells. Its calls say nothing about real patients.")
-        if self.model.provenance is None:
-            caveats.append("This shared checkpoint does not know whom it was trained on.")
+        if self.model.provenance is None or self.model.provenance.is_partial:
+            caveats.append("This model is or was a shared checkpoint, and does not know all whom it was trained on.")
         for table, sentence in (
             (fields, "The model was trained or tuned on {}, so these results flatter it, and are not scored."),
             (controls, "The model was trained or tuned on the controls {}, so their false alarms may be too few."),

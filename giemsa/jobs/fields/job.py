@@ -19,7 +19,7 @@ from giemsa.evaluation.decision import Decision, DecisionSettings, fit_decision,
 from giemsa.evaluation.image_content import CELLS
 from giemsa.evaluation.image_domain import measure_images
 from giemsa.evaluation.patients import per_patient
-from giemsa.evaluation.predictions import Reason, called, predictions_table, withhold
+from giemsa.evaluation.predictions import Reason, called, predictions_table, refer, withhold
 from giemsa.evaluation.records import Summary
 from giemsa.evaluation.shortcut import fit_shortcut
 from giemsa.inputs import Purpose
@@ -74,9 +74,9 @@ class FieldsJob(CellsJob):
             self._calibrate(cells[(cells["split"] == "val") & cells["found"]], settings)
         cells, summary = self._call(cells), self._summary(purpose)
         summary["corrections"] = data.corrected
-        if not purpose.needs_labels:
-            self._withhold_foreign(cells)
-        predictions = cells.loc[:, :"found"]
+        self._screen_cut_outs(cells, summary, purpose)
+        scored = {split: measures.representative(part) for split, part in cells.groupby("split")}
+        predictions = cells.loc[:, :"found"].assign(in_metrics=cells.index.isin(pd.concat(scored.values()).index))
         files.write(files.predictions, predictions)
         if len(patients := per_patient(called(predictions), CLASSES)):
             files.write(files.patients, patients)
@@ -84,7 +84,6 @@ class FieldsJob(CellsJob):
         if not purpose.needs_labels:
             return
         unlabelled = self._call_unlabelled(cells)
-        scored = {split: measures.representative(part) for split, part in cells.groupby("split")}
         metrics = {}
         for split, part in scored.items():
             limit = measures.detection_limit(part, measures.false_alarms_by_unit(part, unlabelled))
@@ -156,13 +155,22 @@ class FieldsJob(CellsJob):
         with evaluating(model):
             return torch.cat([_as_columns(model.predict_step(batch)) for batch in batches])
 
-    def _withhold_foreign(self, cells: pd.DataFrame) -> None:
-        for source in self.data.sources:
+    def _screen_cut_outs(self, cells: pd.DataFrame, summary: Summary, purpose: Purpose) -> None:
+        """Refer those whose slide's stain is unknown, and of new ones, withhold the call on what is no cell."""
+        is_alone = self.data.samples["stands_alone"][cells.index].eq(True)
+        refer(cells, Reason.UNLIKE, np.where(is_alone, "too few cells of its patient to show the stain", ""))
+        if is_alone.any():
+            summary["caveats"].append(
+                f"{is_alone.sum():,} cut-outs have too few cells of the same patient to show their slide's stain, "
+                "so late parasites may be missed in them. Use a cells model for single cut-outs."
+            )
+        for source in () if purpose.needs_labels else self.data.sources:
             if (images := source.cut_outs) is not None:
                 shown = measure_images(images.pixels.array, images.sizes, np.arange(len(images.sizes)))["content"]
-                details = pd.Series("", index=cells.index)
-                details[cells["source"] == source.name] = shown.mask(shown.isin(CELLS), "").to_numpy()
-                withhold(cells, Reason.NOT_A_CELL, details.to_numpy())
+                foreign = pd.Series(shown.mask(shown.isin(CELLS), "").to_numpy(), index=source.cells["digest"])
+                withhold(
+                    cells, Reason.NOT_A_CELL, self.data.samples["digest"][cells.index].map(foreign.to_dict()).fillna("")
+                )
 
     def _details(self, cells: pd.DataFrame, purpose: Purpose) -> FieldsSummary:
         shown = cells[cells["split"] == cells["split"].min()]

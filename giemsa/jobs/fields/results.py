@@ -173,7 +173,7 @@ def judge_adaptation(adaptation: dict[str, dict[str, dict[str, float]]], verdict
         advice = (
             "It made the model worse, so use the one that you started from, with --data.controls."
             if is_worse
-            else "The new model is still the one to use here, since it has this laboratory's threshold and false alarms."
+            else "Still use the new model here, since it has this laboratory's threshold and false alarms."
         )
         verdict.caveats.insert(0, f"Adapting did not help to rank the held-out cells. {advice}")
     if gains.get("earlier", 0) < -_SMALLEST_LOSS:

@@ -163,15 +163,17 @@ class ThickJob(FieldsJob):
             threshold = float(settings.threshold)
         model.decision, model.white_cell_floor = replace(decision, threshold=threshold), None
         trained_on = self._fields_of(self.data.rows("train")).query("boxes_white_cells").head(_MOST_TRAINING_FIELDS)
-        if (white_cells["boxed"] & white_cells["found"]).sum() < _FEWEST_TO_CALIBRATE and len(trained_on):
+        if is_unvalidated := white_cells["boxed"].sum() < _FEWEST_TO_CALIBRATE and len(trained_on) > 0:
             white_cells = self._read_fields(model, trained_on).query(f"kind == '{WHITE_CELL}'")
+        if (white_cells["boxed"] & white_cells["found"]).sum() < _FEWEST_TO_CALIBRATE:
+            return
+        scores = white_cells["score"][white_cells["found"]].to_numpy()
+        model.white_cell_floor = thick_measures.break_even(scores, int(white_cells["boxed"].sum()))
+        if is_unvalidated:
             self.data.caveats.append(
                 "White cells are boxed in training fields only, so their threshold was set on those, and their count "
-                "is unvalidated. Name those fields' patients, or give --data.split_by image."
+                "is unvalidated. To validate it, box them in more patients' fields, or split their source."
             )
-        if (white_cells["boxed"] & white_cells["found"]).sum() >= _FEWEST_TO_CALIBRATE:
-            scores = white_cells["score"][white_cells["found"]].to_numpy()
-            model.white_cell_floor = thick_measures.break_even(scores, int(white_cells["boxed"].sum()))
 
     def _predictions(self, objects: pd.DataFrame) -> pd.DataFrame:
         table = objects[objects["kind"] == PARASITE]

@@ -18,7 +18,7 @@ COUNTED_FROM = 20
 
 def measure_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> dict[str, Any]:
     """With intervals from resampling slides. A boxed object that was never proposed counts as missed."""
-    rows = pd.concat([objects, fields[fields["boxes_parasites"]].assign(kind="field")], ignore_index=True)
+    rows = pd.concat([objects, fields.assign(kind=np.where(fields["boxes_parasites"], "field", ""))], ignore_index=True)
     boxed, called, found = (rows[name].eq(True).to_numpy() for name in ("boxed", "called", "found"))
     parasite, white, field = (rows["kind"].eq(kind).to_numpy() for kind in (PARASITE, WHITE_CELL, "field"))
     proposed = parasite & found

@@ -68,7 +68,7 @@ def _verdict(
         verdict.caveats.append("No scored patient is free of parasites, so the specificity by patient is unmeasured.")
     if details["finds_white_cells"] is False:
         verdict.caveats.append(
-            "This model finds no white cells, since too few were boxed, so diagnose gives no density with it."
+            "Too few white cells were boxed or learned, so this model finds none, and diagnose gives no density."
         )
     counted = slides[slides["boxed"] >= COUNTED_FROM]
     within = int(((counted["called"] / counted["boxed"] - 1).abs() <= 0.25).sum())
