@@ -72,7 +72,7 @@ class LocalFields(AnnotatedFields):
     def _split_sources(self, samples: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
         is_local = ~samples["source"].isin([EARLIER, DRAWN]).to_numpy() & ~samples["is_known"].to_numpy()
         split = samples["split"].where(samples["source"] == EARLIER, "train").to_numpy(dtype=object, copy=True)
-        local = samples[is_local].assign(split="")
+        local = samples[is_local].assign(split="").reset_index(drop=True)
         is_one_slide = local.groupby("source")["patient"].transform("nunique") < 2
         if is_one_slide.any():
             self.by_patient = False
