@@ -8,6 +8,7 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+from PIL import Image
 from sklearn.metrics import average_precision_score
 
 from giemsa import checkpoint
@@ -94,6 +95,9 @@ def test_validation_patients_are_the_controls_in_their_own_laboratory_only(field
     assert set(others["result"]) == {"inconclusive"}
     assert others["reason"].str.contains("--data.controls").all()
     assert others["unlike_training"].all()
+    Image.open(next(Path("same/images").iterdir())).convert("L").save("grey.png")
+    assert diagnosed(fields_run, "grey.png", "grey")[1]["unlike_training"].all()
+    assert not pd.read_csv("out/patients.csv")["unlike_training"].any()
     trained_on = pd.read_csv(fields_run / "splits.csv").query("split == 'train'")["id"].iloc[0].partition("#")[0]
     shutil.copy(laboratory.parent / trained_on, "renamed.png")
     assert diagnosed(fields_run, "renamed.png", "renamed")[1]["trained_on"].all()

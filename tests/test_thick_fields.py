@@ -73,9 +73,12 @@ def test_diagnose_counts_parasites_and_white_cells_and_gives_whos_density(thick_
     assert patients["reason"].str.contains("Too few white cells were counted: ., where WHO asks for 500").all()
 
     suspects = pd.read_csv("out/suspects.csv").query("patient == 'F' and infected")
-    suspects[["field", "x", "y"]].assign(label="artefact").to_csv("corrections.csv", index=False)
+    suspects[["field", "x", "y"]].assign(label=np.where(suspects.index % 4, "vivax", "artefact")).to_csv(
+        "corrections.csv", index=False
+    )
     reviewed = diagnosed(best(thick_run), "new", "--data.corrections", "corrections.csv")
-    assert reviewed.loc["F", "infected"] == patients.loc["F", "infected"] - len(suspects)
+    assert reviewed.loc["F", "infected"] == patients.loc["F", "infected"] - (suspects.index % 4 == 0).sum()
+    assert reviewed.loc["F", "species"] == "vivax"
 
 
 def test_a_model_without_white_cells_gives_no_density(thick_run, thick):

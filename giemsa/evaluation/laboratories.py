@@ -8,11 +8,14 @@ import numpy as np
 import pandas as pd
 
 CELL_COLOUR = ["red", "green", "blue"]
-# A field's look: the colour of its typical cell and of its glass, and sizes in pixels. Cut-outs have only the first.
-LOOK = [*CELL_COLOUR, "glass_red", "glass_green", "glass_blue", "cell_width", "long_side", "short_side"]
-# How far beyond a laboratory's range each may lie, as a factor, in one of its own fields.
-_SAME_LABORATORY = np.array([1.12] * 6 + [1.15, 1.0, 1.0])
-_SIMILAR_STAIN = 1.35
+_GLASS, _SIZES = ["glass_red", "glass_green", "glass_blue"], ["cell_width", "long_side", "short_side"]
+# Two figures of the stain's hue and one of its strength, each of the order of 100.
+_STAIN = ["red_hue", "blue_hue", "strength"]
+# A field's look. Cut-outs have only the colour of their typical cell.
+LOOK = [*CELL_COLOUR, *_GLASS, *_SIZES, *_STAIN]
+# How far beyond a laboratory's range each may lie, as a factor, in one of its own fields; and in a similar stain.
+_SIMILAR_STAIN = [1.1, 1.1, 1.5]
+_SAME_LABORATORY = np.array([*[1.12] * 6, 1.15, 1.0, 1.0, *_SIMILAR_STAIN])
 
 
 @dataclass
@@ -42,5 +45,5 @@ def laboratory_of(look: np.ndarray, laboratories: Sequence[Laboratory]) -> Labor
 
 
 def is_unlike(look: np.ndarray, laboratories: Sequence[Laboratory]) -> bool:
-    """Whether no laboratory that the model learned from stains its cells like this."""
-    return not any((one.excess(look)[: len(CELL_COLOUR)] <= _SIMILAR_STAIN).all() for one in laboratories)
+    """Whether no laboratory whose whole fields the model learned from has a stain like this."""
+    return not any((one.excess(look)[-len(_STAIN) :] <= _SIMILAR_STAIN).all() for one in laboratories)

@@ -49,7 +49,9 @@ class FieldCrops:
         self._stain = (glass - body).median(dim=0).values
         colours = torch.cat([body, glass], dim=1).median(dim=0).values.exp() - _DARK_LEVEL
         # As `giemsa.evaluation.laboratories.LOOK` names them.
-        self.look = np.array([*colours.tolist(), self._width, *sorted(pixels.shape[:2], reverse=True)])
+        red, green, blue = self._stain.clamp(min=0.01).tolist()
+        stain = 100 * np.array([1 + red / green, 1 + blue / green, green])
+        self.look = np.array([*colours.tolist(), self._width, *sorted(pixels.shape[:2], reverse=True), *stain])
 
     def cut_out(self, cells: pd.DataFrame, size: int) -> np.ndarray:
         """N x size x size x 3."""

@@ -9,6 +9,7 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
+from giemsa.evaluation.laboratories import LOOK
 from giemsa.fields import quality
 from giemsa.fields.crops import cut_square
 from giemsa.fields.finding import find_cells
@@ -67,7 +68,9 @@ def level_field(photograph: np.ndarray) -> ThickField:
     in_view = shares[0].numpy() > 0.5
     if min(right - left, bottom - top) < _SHORTEST_SIDE or not in_view.any():
         problem = "too small: a thick smear must show the microscope's whole view" if in_view.any() else quality.BLANK
-        return ThickField(np.full((height, width, 3), BACKGROUND), np.zeros(2), zoom, np.full(9, np.nan), problem)
+        return ThickField(
+            np.full((height, width, 3), BACKGROUND), np.zeros(2), zoom, np.full(len(LOOK), np.nan), problem
+        )
     nearest = ndimage.distance_transform_edt(~in_view, return_distances=False, return_indices=True)
     blocks = (sums / shares).numpy()[:, nearest[0], nearest[1]]
     # The median passes over white cells and clumps of stain.
@@ -75,7 +78,8 @@ def level_field(photograph: np.ndarray) -> ThickField:
     background = functional.interpolate(torch.from_numpy(blocks)[None], scale_factor=_BLOCK, mode="bilinear")
     density = (background[..., :height, :width] - light).mul_(lit)
     colours = np.exp(np.quantile(blocks[:, in_view], [0.5, 0.95], axis=1)).ravel()
-    look = np.array([*colours, WORKING_SIDE / zoom, max(photograph.shape[:2]), min(photograph.shape[:2])])
+    stain = [100 * colours[0] / colours[1], 100 * colours[2] / colours[1], colours[1]]
+    look = np.array([*colours, WORKING_SIDE / zoom, *sorted(photograph.shape[:2], reverse=True), *stain])
     problem = _judge(photograph, density, view.area)
     return ThickField(
         to_pixels(_GAIN * density + torch.tensor(STANDARD_CELL).view(3, 1, 1))[0],

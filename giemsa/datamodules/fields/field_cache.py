@@ -26,7 +26,7 @@ from giemsa.runtime.checksums import checksum_of
 from giemsa.runtime.console import track
 
 # Raise it when the same fields would give other cells, labels or pixels.
-_VERSION = 3
+_VERSION = 4
 
 
 @dataclass(frozen=True)

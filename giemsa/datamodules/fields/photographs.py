@@ -10,7 +10,7 @@ from PIL import Image
 from giemsa.class_names import means_infected
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.corrections import read_corrections, refuse_rows
-from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, meaning_of
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, Meaning, meaning_of
 from giemsa.datamodules.fields.photograph_listing import list_photographs
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
@@ -110,7 +110,8 @@ class Photographs(SampleDataModule[Inputs]):
         refuse_rows(path, marks[marks[["x", "y"]].isna().any(axis=1)], "needs the x and y of its cell.")
         marks["infected"] = marks["label"].map(_is_infection)
         refuse_rows(path, marks[marks["infected"].isna()], "has a label that is neither infected nor uninfected.")
-        return marks
+        meanings = [meaning_of(label, {}) or Meaning(IGNORED) for label in marks["label"]]
+        return marks.assign(stage=[one.stage for one in meanings], species=[one.species for one in meanings])
 
     def fingerprint(self, *columns: str) -> str:
         """Of the path alone, so that photographs can be added or replaced, and only those are read."""

@@ -23,7 +23,7 @@ from giemsa.inputs import Memory
 from giemsa.runtime import cache
 
 # Raise it when the same fields would give other pixels or spots.
-_VERSION = 3
+_VERSION = 4
 _DARK_SPOTS, _PLAIN_PLACES = 120, 6
 _REMEMBERED_FIELDS = {"train": 24, "val": 8}
 _BOX_COLUMNS = [*BOX, "kind", "stage", "species"]

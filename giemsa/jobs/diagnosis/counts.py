@@ -66,8 +66,13 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
             fields.loc[copies.index.drop(first), "reason"] = f"it repeats {fields['id'][first]}"
 
 
-def apply_corrections(objects: pd.DataFrame, fields: pd.DataFrame, corrections: pd.DataFrame, path: Path) -> None:
-    """Set `infected` and `review` of the red cell or parasite that each correction points at."""
+def apply_corrections(
+    objects: pd.DataFrame, fields: pd.DataFrame, corrections: pd.DataFrame, path: Path, subtype: str | None
+) -> None:
+    """Set `infected` and `review` of the red cell or parasite that each correction points at.
+
+    Where the model names a `subtype`, stage or species, one that the reader gave replaces its `prediction`.
+    """
     infected, patients = corrections["infected"], fields[~fields["is_control"]]
     row_of = pd.Series(patients.index, index=patients["id"])
     judged = objects[objects["kind"] != WHITE_CELL]
@@ -86,6 +91,9 @@ def apply_corrections(objects: pd.DataFrame, fields: pd.DataFrame, corrections: 
         refuse_rows(path, marks[torn], "has a cell that is both confirmed and rejected.")
         objects.loc[cells.index[nearest], "infected"] = verdicts.to_numpy()
         objects.loc[cells.index[nearest], "review"] = np.where(verdicts, CONFIRMED, REJECTED)
+        if subtype is not None:
+            is_named = (marks[subtype] != "").to_numpy()
+            objects.loc[cells.index[nearest[is_named]], "prediction"] = marks[subtype].to_numpy()[is_named]
 
 
 def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, is_thick: bool) -> pd.DataFrame:

@@ -43,7 +43,7 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
             data.samples, map(self._record, data.samples.index), caller.healthy_class, seen
         )
         if data.corrections_path is not None:
-            counts.apply_corrections(objects, fields, data.corrections, data.corrections_path)
+            counts.apply_corrections(objects, fields, data.corrections, data.corrections_path, caller.subtype)
         fields = counts.count_objects(fields, objects, caller.is_thick)
         fields, controls = fields[~fields["is_control"]], fields[fields["is_control"]]
         false_alarms = FalseAlarms(controls[controls["used"]], caller.laboratories)
