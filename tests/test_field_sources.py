@@ -151,7 +151,7 @@ def test_a_model_remembers_the_patient_of_a_copy_and_the_names_of_its_fields(lab
 
 
 def test_adapt_holds_out_none_of_the_models_own_cells_and_a_shared_start_is_remembered(laboratory):
-    draw_laboratory("local", ["L1", "L2", "L3", "L4"], fields=2, seed=10)
+    draw_laboratory("local", ["L1", "L2", "L3", "L4"], fields=3, seed=10)
     model, known = FieldClassifier(weights=None, image_size=32), loaded_fields(laboratory)
     model.classes, model.is_trained = ["uninfected", "infected"], True
     model.remember(known.training_data())
