@@ -16,7 +16,7 @@ demo: setup
 	$(BIN)/giemsa diagnose --config demo_patients --ckpt_path runs/demo/checkpoints/best.ckpt --run_dir runs/demo-patients
 
 test: setup
-	$(BIN)/pytest -n 2 --ignore tests/cluster --ignore tests/install
+	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/cluster --ignore tests/install
 
 check: setup
 	$(BIN)/ruff check .

@@ -48,6 +48,9 @@ def settings_from(checkpoint: Checkpoint) -> Settings:
         raise UserError("This checkpoint was not written by the giemsa command. Open it with load_from_checkpoint.")
     for group, values in entry["private"].get("config", {}).items():
         _arguments(settings[group]).update(values)
+    # Another laboratory names its patients in another way, and the provenance keeps the pattern for the model's own.
+    if "patient_pattern" in (entry["private"].get("provenance") or {}).get("data_settings", ()):
+        _arguments(settings["data"]).pop("patient_pattern", None)
     for group, names in _OF_ONE_COMMAND.items():
         for name in names if group in settings else ():
             settings[group].get("init_args", {}).pop(name, None)
