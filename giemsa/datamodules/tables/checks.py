@@ -18,15 +18,18 @@ _GIVEAWAY_ROWS = 20_000
 def refuse_giveaways(
     columns: list[Column], values: np.ndarray, labels: np.ndarray, target: str, keep: list[str]
 ) -> None:
+    classes = list(dict.fromkeys(labels))
+    told = classes if len(classes) > 2 else classes[:1]
     telling = [
         column.name
         for column, column_values in zip(columns, values.T, strict=True)
         if normalise_name(column.name) not in map(normalise_name, keep)
-        and gives_away(column, column_values, labels == labels[0])
+        and any(gives_away(column, column_values, labels == name) for name in told)
     ]
     if telling:
         raise UserError(
-            f"By itself, {' and '.join(map(repr, telling))} gives the target '{target}' away. "
+            f"By itself, {' or '.join(map(repr, telling))} gives the target '{target}' away"
+            f"{', or one of its classes' * (len(classes) > 2)}. "
             f"If it is recorded after the diagnosis, leave it out with {flag('drop', telling)}. "
             f"If it is known beforehand, learn from it with {flag('keep', telling)}."
         )

@@ -24,6 +24,13 @@ from giemsa.datamodules.tables.missing import MissingCodes, blank_missing
 from giemsa.datamodules.tables.overlap import altered_copies, refuse_known_ids
 from giemsa.datamodules.tables.people import later_people
 from giemsa.datamodules.tables.pressures import pressure_columns, with_pressures_parted
+from giemsa.datamodules.tables.target import (
+    ClassChoice,
+    chosen_classes,
+    labels_in,
+    refuse_unknown_classes,
+    renamed_classes,
+)
 from giemsa.datamodules.tables.values import table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import Inputs, Purpose, TableInputs, TableTrainingData
@@ -32,12 +39,15 @@ from giemsa.schema import Column
 
 
 class ClinicalTable(SampleDataModule[TableInputs]):
-    """A CSV, TSV or xlsx table with one row for each patient or visit, and a two-class target.
+    """A CSV, TSV or xlsx table with one row for each patient or visit, and a target of two or more classes.
 
     Args:
         target: The column to predict. `severe_malaria` is found by itself.
         patient_column: The column that keeps a patient's rows together. By default it is found by its name or by
             how its values repeat. It is never a feature.
+        classes: The target's classes to keep, as in `[mild, severe]`, or to merge, as in
+            `{malaria: [mild, severe], other: [none]}`. The rows of any other class are left out.
+        features: The columns to learn from; by default, all that can be. `first..last` names a run of columns.
         drop: Columns not to learn from.
         keep: Columns to learn from although they look like an id or give the target away.
         categorical: Columns to read as categories although they hold numbers.
@@ -62,12 +72,15 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         categorical: list[str] | str | None = None,
         decimal: Literal["point", "comma"] | None = None,
         missing: MissingCodes = None,
+        classes: ClassChoice = None,
+        features: list[str] | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(path=path, **kwargs)
         # No validation split: the winner's out-of-fold predictions on the training rows serve as one.
         self.shares = {"train": 0.7, "test": 0.3}
         self.target, self.patient_column, self.decimal, self.missing = target, patient_column, decimal, missing
+        self.class_choice, self.feature_choice = classes, [features] if isinstance(features, str) else features
         self.named = {
             option: [names] if isinstance(names, str) else names or []
             for option, names in (("drop", drop), ("keep", keep), ("categorical", categorical))
@@ -113,15 +126,18 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         sheet, fitting = read_sheet(self.locate()), purpose.learns
         mark = {"point": ".", "comma": ",", None: table_decimal_mark(sheet) or sheet.attrs["decimal"]}[self.decimal]
         target = table_columns.target_column(sheet, self.target, required=purpose.needs_labels)
+        ids = pd.Series([str(number) for number in range(1, len(sheet) + 1)], index=sheet.index)
+        if target and self.class_choice is not None:
+            sheet = self._with_chosen_classes(sheet, target, purpose)
         patient = table_columns.patient_column(sheet, self.patient_column, required=fitting)
         split = find_column(sheet, "split")
         sheet = blank_missing(sheet, self.missing, spared={target, patient})
         self._background = inputs.background
         samples = pd.DataFrame(
             {
-                "id": [str(number) for number in range(1, len(sheet) + 1)],
+                "id": ids[sheet.index].to_numpy(),
                 "patient": "",
-                "label": table_columns.labels_in(sheet, target, purpose, fitting or self.own_split) if target else "",
+                "label": self._labels_in(sheet[target], inputs, purpose) if target else "",
                 "split": named_splits(sheet[split]).to_numpy() if split and fitting else "",
             }
         )
@@ -129,9 +145,14 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         if fitting:
             assert target is not None
             self.target = target
-            table = TrainingTable(sheet, others, mark, self.named, self.missing)
+            chosen = (
+                others if self.feature_choice is None else table_columns.chosen_features(others, self.feature_choice)
+            )
+            table = TrainingTable(sheet, others, mark, self.named, self.missing, chosen)
             samples = table.learn(samples, target, patient, is_chosen=self.patient_column is not None)
             self._features, self._aliases, people = table.features, table.aliases, table.people
+            if self.feature_choice is not None:
+                table.refuse_unlearned()
             self.notes += table.notes
             self.caveats += table.caveats
             self.rows_are_distinctive = table_copies.are_distinctive(table.features.values)
@@ -152,6 +173,24 @@ class ClinicalTable(SampleDataModule[TableInputs]):
                 "the scores may be too high and their intervals too narrow."
             )
         return samples.assign(patient=people.patients.to_numpy(), digest=self._digests(samples["id"]))
+
+    def _with_chosen_classes(self, sheet: pd.DataFrame, target: str, purpose: Purpose) -> pd.DataFrame:
+        """A row that is only to be called stays, whatever its class."""
+        if not purpose.needs_labels:
+            return sheet.assign(**{target: renamed_classes(sheet[target], self.class_choice).fillna("")})
+        labels = chosen_classes(sheet[target], self.class_choice, purpose.learns)
+        if len(others := sheet[target].drop(labels.index)):
+            (self.notes if purpose.learns or self.own_split else self.caveats).append(
+                f"{len(others):,} rows are left out, since --data.classes does not name their class: "
+                f"{format_list(others.unique(), 10)}."
+            )
+        return sheet.loc[labels.index].assign(**{target: labels})
+
+    def _labels_in(self, cells: pd.Series, inputs: TableInputs, purpose: Purpose) -> np.ndarray:
+        labels = labels_in(cells, purpose, purpose.learns or self.own_split, is_chosen=self.class_choice is not None)
+        if purpose is Purpose.TEST:
+            refuse_unknown_classes(labels, cells, inputs.classes)
+        return labels
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
         """A hash of each row's values, and one of those that mark its patient."""
@@ -212,7 +251,7 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         rows = self.rows("train")
         labels = self.class_indices()[rows]
         fold_of = stratified_group_split(linked_groups(self.samples)[rows], labels, [1.0] * n_folds, self.seed)
-        if len(set(zip(fold_of, labels, strict=True))) < 2 * n_folds:
+        if len(set(zip(fold_of, labels, strict=True))) < len(self.classes) * n_folds:
             raise UserError(
                 f"Too few patients: each class needs {n_folds} among the training rows, one for each fold. "
                 "Add patients, or lower --model.cv_folds."

@@ -2,16 +2,13 @@
 
 import re
 
-import numpy as np
 import pandas as pd
 
-from giemsa.class_names import means_infected
 from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.tables.values import flag, folded, infer_column, truth_of
+from giemsa.datamodules.tables.values import flag, folded, infer_column
 from giemsa.errors import UserError, format_list
-from giemsa.inputs import Purpose
 from giemsa.schema import Column
 
 MAX_FEATURES = 300
@@ -80,28 +77,15 @@ def refuse_many_levels(columns: list[Column]) -> None:
             )
 
 
-def labels_in(sheet: pd.DataFrame, target: str, purpose: Purpose, as_trained: bool) -> np.ndarray:
-    """The target's classes. Unless they are read `as_trained`, words stay words: a model's 1 need not be a yes."""
-    text = folded(sheet[target])
-    if purpose.needs_labels and len(blank := sheet.index.difference(text.index)):
-        raise UserError(
-            f"Row {format_list(blank)}, column '{target}': the target is missing. Fill it in, or remove the row."
-        )
-    labels = one_spelling(sheet[target][text.index])
-    truth = text.map({cell: truth_of(cell) for cell in set(text)})
-    # Every spelling of yes and no gives the same classes, and so the same result.
-    names = ("1", "0")
-    if not as_trained and truth.notna().all() and not text.str[0].str.isdigit().any():
-        names = ("positive", "negative") if text.str.match(r"pos|neg|[+-]").all() else ("yes", "no")
-    labels = labels.mask(truth.notna(), truth.map({1.0: names[0], 0.0: names[1]}))
-    counts = labels.value_counts()
-    if purpose.learns and len(counts) == 1:
-        raise UserError(f"Column '{target}' is '{counts.index[0]}' in every row; training needs two classes.")
-    if purpose.needs_labels and len(counts) > 2:
-        usual = sorted(counts.index, key=lambda name: means_infected(name) is None)[:2]
-        strays = sheet[target][labels.index[~labels.isin(usual)]]
-        raise UserError(
-            f"Row {strays.index[0]}, column '{target}' holds '{strays.iloc[0]}', but the target must have two "
-            f"classes ({' and '.join(usual)}); {len(strays):,} rows hold something else."
-        )
-    return labels.reindex(sheet.index, fill_value="").to_numpy()
+def chosen_features(names: list[str], chosen: list[str]) -> list[str]:
+    """The columns that --data.features names, in the table's order. `first..last` also takes those between."""
+    headers, places = pd.DataFrame(columns=names), set[int]()
+    for entry in chosen:
+        ends = [find_column(headers, end) for end in ([entry] if find_column(headers, entry) else entry.split("..", 1))]
+        if None in ends:
+            raise UserError(
+                f"--data.features names {entry}, but the columns to choose from are: {format_list(names, 100)}."
+            )
+        found = [names.index(str(end)) for end in ends]
+        places.update(range(min(found), max(found) + 1))
+    return [names[place] for place in sorted(places)]

@@ -70,11 +70,14 @@ class TrainingTable:
         decimal_mark: str | None,
         options: dict[str, list[str]],
         missing: MissingCodes,
+        chosen: list[str],
     ) -> None:
+        """Only the `chosen` columns may be learned from. The others can still name the patients."""
         as_text = set(map(normalise_name, options["drop"] + options["categorical"]))
         parted = pressure_columns(sheet, [name for name in names if normalise_name(name) not in as_text])
         self.sheet, self.decimal_mark = with_pressures_parted(sheet, parted, missing), decimal_mark
         self.names = [part for name in names for part in (parts_of(name) if name in parted else [name])]
+        self.chosen = [part for name in chosen for part in (parts_of(name) if name in parted else [name])]
         kept = set(map(normalise_name, options["keep"]))
         # Identifiers are looked for where several columns of one name are a single one.
         self.joined, self.members = with_columns_joined(
@@ -113,6 +116,15 @@ class TrainingTable:
             self.notes.append(f"{repeats:,} rows repeat another row, and stay on its side of every split.")
         return samples.assign(copies=link_rows(len(samples), [*links, copies]).astype(str))
 
+    def refuse_unlearned(self) -> None:
+        """For a user who has named the columns: none of them may be left out in silence."""
+        spared = {column.name for column in self.features.columns} | self.named["drop"]
+        if unlearned := [name for name in self.chosen if name not in spared]:
+            raise UserError(
+                f"--data.features names {format_list(unlearned)}, which would not be learned from. "
+                f"{' '.join(self.notes)} Take it out, or give {flag('keep', unlearned)}."
+            )
+
     def _names_to_learn(self, target: str, given: str | None, is_chosen: bool) -> list[str]:
         kept, dropped = self.named["keep"], self.named["drop"]
         candidates = [name for name in (*self.names, *self.members) if name in self.joined and name not in kept]
@@ -132,11 +144,11 @@ class TrainingTable:
             f"Column '{name}' is not learned from: {reason}."
             + " Rows that share it stay on one side of every split." * (name in grouping)
             for name, reason in found.reasons.items()
-            if name != patient and (name not in dropped or name in grouping)
+            if name != patient and (name in grouping or (name not in dropped and name in (*self.chosen, *self.members)))
         ]
         left_out = {patient, *grouping, *found.reasons, *dropped}
         left_out |= {member for name, members in self.members.items() if name in left_out for member in members}
-        return [name for name in self.names if name not in left_out]
+        return [name for name in self.chosen if name not in left_out]
 
     def _read(self, columns: list[Column]) -> None:
         self.features = read_features(self.sheet, columns, self.decimal_mark)

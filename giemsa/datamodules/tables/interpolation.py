@@ -16,7 +16,7 @@ _ROUNDINGS, _CLEARLY_OFF = (0.55, 1.0), 3.0
 def refuse_interpolated_rows(
     columns: list[Column], values: np.ndarray, labels: np.ndarray, may_be_tested: np.ndarray, kept: set[str | None]
 ) -> None:
-    """Stop if one class has far more rows on a line between two others than the other class, or than chance gives."""
+    """Stop if one class has far more rows on a line between two others than the other rows, or than chance gives."""
     counts = {
         index: len(np.unique(values[:, index]))
         for index, column in enumerate(columns)
@@ -24,9 +24,11 @@ def refuse_interpolated_rows(
     }
     used = sorted((index for index in counts if counts[index] >= 10), key=counts.__getitem__)[-_MOST_COLUMNS:]
     classes = sorted(set(labels[may_be_tested]))
-    if len(used) < 2 or len(classes) != 2 or min((labels == label).sum() for label in classes) <= 2 * _NEIGHBOURS:
+    if len(used) < 2 or len(classes) < 2:
         return
     for label in classes:
+        if min((labels == label).sum(), (labels != label).sum()) <= 2 * _NEIGHBOURS:
+            continue
         if share := _share_on_lines(values[:, used], labels == label, may_be_tested):
             names = [columns[index].name for index in sorted(counts)]
             raise UserError(
