@@ -43,7 +43,7 @@ def one_split(
         if candidates and not shuffled:
             recipes["tuned"] = search_parameters(balanced, folds, candidates, lambda share: None)[0]
         for variant, recipe in recipes.items():
-            probability = recipe.fit(values[train], labels[train]).probability(values[test])
+            probability = recipe.fit(values[train], labels[train]).probabilities(values[test])[:, 1]
             results.append(
                 {
                     "model": TITLES[name] + " on shuffled labels" * shuffled,

@@ -78,7 +78,7 @@ def test_shap_sums_to_the_probability(table_run, table, name):
     if name == model.winner:
         expected = predictions(table_run).set_index("id")["probability"][shap["id"].astype(str)]
     else:
-        expected = model.probability(values[shap["id"] - 1], name)
+        expected = model.probabilities(values[shap["id"] - 1], name)[:, 1]
     assert (shap["base_value"] + shap.filter(like="shap_").sum(axis=1)).tolist() == pytest.approx(
         list(expected), abs=1e-6
     )
@@ -147,17 +147,23 @@ def recipe_of(name, columns, balancing="none", spearman_threshold=0.0):
 
 
 def assert_predicts_as_scikit_learn(recipe, values, labels, new_values):
-    pipeline = load_pipeline(recipe.model, dump_pipeline(recipe.fit(values, labels)), len(recipe.columns))
-    expected = recipe.build_pipeline().fit(values, labels).predict_proba(new_values)[:, 1]
-    np.testing.assert_allclose(pipeline.probability(new_values), expected, rtol=0, atol=1e-14)
+    pipeline = load_pipeline(
+        recipe.model, dump_pipeline(recipe.fit(values, labels)), len(recipe.columns), len(set(labels))
+    )
+    expected = recipe.build_pipeline().fit(values, labels).predict_proba(new_values)
+    # XGBoost works in float32.
+    rounding = 1e-7 if recipe.model == "xgboost" else 1e-14
+    np.testing.assert_allclose(pipeline.probabilities(new_values), expected, rtol=0, atol=rounding)
 
 
 @pytest.mark.parametrize(("name", "balancing"), list(zip(TITLES, ["smote", "class_weights", "none"] * 2, strict=True)))
-def test_a_stored_pipeline_predicts_as_scikit_learn_does_and_writes_nothing(table, name, balancing):
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_stored_pipeline_predicts_as_scikit_learn_does_and_writes_nothing(table, name, balancing, n_classes):
     data = loaded_table(table)
+    labels = data.class_indices() + 2 * (np.arange(400) % (n_classes // 2))
     values = np.where(np.random.default_rng(0).random(data.values.shape) < 0.1, np.nan, data.values)
     recipe = recipe_of(name, data.columns, balancing, 0.02)
-    assert_predicts_as_scikit_learn(recipe, values[:300], data.class_indices()[:300], values)
+    assert_predicts_as_scikit_learn(recipe, values[:300], labels[:300], values)
     assert os.listdir() == []  # noqa: PTH208
 
 
@@ -183,12 +189,14 @@ def test_a_table_of_categories_alone_is_stored():
         ("random_forest", "predictor", "roots", lambda roots: roots - 1),
         ("random_forest", "predictor", "value", lambda value: value + 1),
         ("adaboost", "predictor", "threshold", lambda threshold: threshold[:-1]),
+        ("adaboost", "predictor", "value", lambda value: value.repeat(1, 3)),
+        ("adaboost", "predictor", "start", lambda start: start[:0]),
         ("adaboost", "predictor", "left", torch.Tensor.double),
         ("adaboost", "predictor", "value", lambda value: value * np.nan),
         ("adaboost", "predictor", "divisor", lambda divisor: 0.0),
         ("adaboost", "preparation", "column", lambda column: column - 1),
         ("adaboost", "preparation", "scale", torch.zeros_like),
-        ("logistic_regression", "predictor", "weights", lambda weights: weights[:1]),
+        ("logistic_regression", "predictor", "weights", lambda weights: weights[:, :1]),
         ("logistic_regression", "predictor", "weights", lambda weights: None),
         ("xgboost", "predictor", "content", torch.zeros_like),
         ("catboost", "predictor", "content", lambda content: content[:100]),
@@ -200,7 +208,7 @@ def test_malformed_arrays_are_refused(name, part, array, damage):
     state = dump_pipeline(recipe.fit(values, 1 * (values.sum(axis=1) > 1)))
     state[part][array] = damage(state[part][array])
     with pytest.raises(UserError, match=f"damaged.*{name}"):
-        load_pipeline(name, state, 2).probability(values)
+        load_pipeline(name, state, 2, 2).probabilities(values)
 
 
 @pytest.mark.parametrize("balancing", ["oversample", "smote", "class_weights"])
@@ -208,7 +216,7 @@ def test_balancing_raises_the_rare_class(table, balancing):
     data = loaded_table(table)
     folds = Folds(data.values[:, :2], data.class_indices(), np.arange(400) % 2)
     plain, balanced = (
-        folds.out_of_fold(Recipe("logistic_regression", {}, data.columns[:2], kind, 0, 0))
+        folds.out_of_fold(Recipe("logistic_regression", {}, data.columns[:2], kind, 0, 0))[:, 1]
         for kind in ("none", balancing)
     )
     assert (plain.mean(), balanced.mean()) == pytest.approx((folds.labels.mean(), 0.5), abs=0.03)

@@ -61,7 +61,7 @@ def test_all_six_models_are_migrated_and_saved_again(version):
     data.load(migrated.inputs, Purpose.PREDICT)
     expected = pd.read_csv(BY_VERSION / f"{version}-expected.csv").drop(columns=["probability", "prediction"])
     for model in (migrated, ClinicalEnsembles.load_from_checkpoint("again.ckpt")):
-        found = {f"{name} {variant}": model.probability(data.values, name, variant) for name, variant in model.variants}
+        found = {" ".join(names): model.probabilities(data.values, *names)[:, 1] for names in model.variants}
         pd.testing.assert_frame_equal(pd.DataFrame(found), expected, rtol=0, atol=1e-7)
 
 

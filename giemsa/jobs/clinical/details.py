@@ -31,7 +31,7 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     test = predictions[predictions["split"] == "test"]
     tables, rows = {}, []
     for name, variant in model.variants:
-        probability = model.probability(data.values[test.index], name, variant)
+        probability = model.probabilities(data.values[test.index], name, variant)[:, 1]
         table = test.assign(probability=probability, prediction=np.where(probability >= 0.5, *reversed(model.classes)))
         search = model.search[name] if variant == "tuned" else {}
         metrics = measure(table, model.classes)

@@ -11,7 +11,7 @@ from giemsa.explain import tables
 from giemsa.explain.cases import choose_cases
 from giemsa.explain.settings import TableExplanationSettings
 from giemsa.lightning_modules import ClinicalEnsembles
-from giemsa.lightning_modules.tables.models import TITLES
+from giemsa.lightning_modules.tables.models import TITLES, ModelName
 from giemsa.runs.files import RunFiles
 from giemsa.runtime.console import say, track
 
@@ -47,7 +47,7 @@ def explain_table(
     if labelled["label"].nunique() == 2:
         positive = (labelled["label"] == model.classes[1]).to_numpy()
         losses = tables.permutation_importance(
-            model.calibrated_probability, data.values[labelled.index], positive, data.seed
+            partial(_probability, model, model.winner), data.values[labelled.index], positive, data.seed
         )
         importance["permutation_mean"], importance["permutation_sd"] = losses.mean(axis=1), losses.std(axis=1)
         files.write(files.explanations / "permutation.png", style.to_png(plots.permutation(model.columns, losses)))
@@ -67,6 +67,10 @@ def explain_table(
     files.write(files.importance, importance)
 
 
+def _probability(model: ClinicalEnsembles, name: ModelName | None, values: np.ndarray) -> np.ndarray:
+    return (model.calibrated_probabilities(values) if name == model.winner else model.probabilities(values, name))[:, 1]
+
+
 def _named(samples: pd.DataFrame, names: list[str]) -> pd.Series:
     column = "patient" if samples["patient"].ne("").any() else "id"
     return samples[column].str.casefold().isin([name.casefold() for name in names])
@@ -83,7 +87,7 @@ def _explain_models(
     contributions = {}
     for name in track(model.search, "Explaining", len(model.search)):
         # The winner's is the probability in predictions.csv; the others' are those in the comparison.
-        probability = model.calibrated_probability if name == model.winner else partial(model.probability, name=name)
+        probability = partial(_probability, model, name)
         base, contributions[name] = tables.shap_values(probability, values, model.background.numpy(), data.seed)
         table = pd.DataFrame(
             {"id": data.samples["id"][rows].to_numpy(), "probability": probability(values), "base_value": base}
@@ -102,7 +106,7 @@ def _explain_patients(
     from giemsa.report import style
 
     assert model.background is not None
-    background, probability = model.background.numpy(), model.calibrated_probability
+    background, probability = model.background.numpy(), partial(_probability, model, model.winner)
     records, magnitudes = [], []
     for row, case in cases.iterrows():
         values = data.values[row]

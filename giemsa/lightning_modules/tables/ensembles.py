@@ -6,7 +6,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from scipy.special import logit
 
 from giemsa.batches import Outputs, TableBatch
 from giemsa.errors import UserError
@@ -19,6 +18,8 @@ from giemsa.runtime.console import Progress, say
 from giemsa.schema import Column
 
 BACKGROUND_ROWS = 300
+# This share of each probability is spread evenly over the classes, since a unanimous vote has no finite log-odds.
+SMOOTHING = 0.001
 
 
 class ClinicalEnsembles(Classifier):
@@ -91,14 +92,16 @@ class ClinicalEnsembles(Classifier):
     def variants(self) -> list[tuple[ModelName, Variant]]:
         return [(name, variant) for name, variants in self.pipelines.items() for variant in variants]
 
-    def probability(self, values: np.ndarray, name: ModelName | None = None, variant: Variant = "tuned") -> np.ndarray:
-        """One model's own probability of the positive class, before calibration. By default, the winner's."""
+    def probabilities(
+        self, values: np.ndarray, name: ModelName | None = None, variant: Variant = "tuned"
+    ) -> np.ndarray:
+        """One model's own probabilities before calibration, as rows x classes. By default, the winner's."""
         name = name or self.winner
         assert name is not None, "The models are not fitted yet."
-        return self.pipelines[name][variant].probability(values)
+        return self.pipelines[name][variant].probabilities(values)
 
-    def calibrated_probability(self, values: np.ndarray) -> np.ndarray:
-        return self.decision.probabilities(_logits(self.probability(values)))[:, 1]
+    def calibrated_probabilities(self, values: np.ndarray) -> np.ndarray:
+        return self.decision.probabilities(_logits(self.probabilities(values)))
 
     def setup(self, stage: str) -> None:
         if self.trainer.world_size > 1 or self.trainer.strategy.root_device.type != "cpu":
@@ -137,7 +140,7 @@ class ClinicalEnsembles(Classifier):
         self.out_of_fold_logits = torch.from_numpy(_logits(folds.out_of_fold(best[self.winner])))
 
     def predict_step(self, batch: TableBatch, batch_idx: int = 0) -> Outputs:
-        return {"logits": torch.from_numpy(_logits(self.probability(batch["values"].numpy())))}
+        return {"logits": torch.from_numpy(_logits(self.probabilities(batch["values"].numpy())))}
 
     def configure_optimizers(self) -> None:
         return None
@@ -157,9 +160,9 @@ class ClinicalEnsembles(Classifier):
     def restore_own_state(self, state: dict[str, Any]) -> None:
         self.columns = [Column(**column) for column in state["columns"]]
         self.rows_are_distinctive, self.winner = state["rows_are_distinctive"], state["winner"]
-        self.search = state["search"]
+        self.search, shape = state["search"], (len(self.columns), len(self.classes))
         self.pipelines = {
-            name: {variant: load_pipeline(name, parts, len(self.columns)) for variant, parts in variants.items()}
+            name: {variant: load_pipeline(name, parts, *shape) for variant, parts in variants.items()}
             for name, variants in state["pipelines"].items()
         }
 
@@ -172,6 +175,7 @@ class ClinicalEnsembles(Classifier):
         self.out_of_fold_logits = checkpoint["giemsa"]["private"].get("out_of_fold_logits", torch.empty(0, 2))
 
 
-def _logits(probability: np.ndarray) -> np.ndarray:
-    # A forest's vote can be unanimous, which has no finite log-odds.
-    return np.column_stack([np.zeros(len(probability)), logit(0.0005 + 0.999 * probability)])
+def _logits(probabilities: np.ndarray) -> np.ndarray:
+    """The log-odds of each class against the first."""
+    logs = np.log(SMOOTHING / probabilities.shape[1] + (1 - SMOOTHING) * probabilities)
+    return logs - logs[:, :1]

@@ -5,6 +5,7 @@ Only documented attributes are read, so the same code serves live estimators and
 
 import tempfile
 from collections.abc import Mapping, Sequence
+from itertools import cycle
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,7 +36,7 @@ def extract_preparation(steps: Mapping[str, Any]) -> Preparation:
 
 def extract_predictor(name: ModelName, estimator: Any) -> Predictor:
     if name == "logistic_regression":
-        return Linear(estimator.coef_[0], float(estimator.intercept_[0]))
+        return Linear(estimator.coef_, estimator.intercept_)
     if name == "xgboost":
         return Booster(name, np.frombuffer(estimator.get_booster().save_raw("ubj"), np.uint8))
     if name == "catboost":
@@ -43,24 +44,36 @@ def extract_predictor(name: ModelName, estimator: Any) -> Predictor:
             estimator.save_model(f"{folder}/model")
             return Booster(name, np.fromfile(Path(folder, "model"), np.uint8))
     if name == "gradient_boosting":
-        trees = [stage.tree_ for (stage,) in estimator.estimators_]
-        steps = [estimator.learning_rate * tree.value[:, 0, 0] for tree in trees]
-        return _join_trees(trees, steps, logit(estimator.init_.class_prior_[1]), 1, "log_odds")
+        return _extract_gradient_boosting(estimator)
     trees = [member.tree_ for member in estimator.estimators_]
+    n_classes = trees[0].value.shape[2]
+    scored = [1] if n_classes == 2 else list(range(n_classes))
+    start = np.zeros(len(scored))
     if name == "random_forest":
-        return _join_trees(trees, [tree.value[:, 0, 1] for tree in trees], 0, len(trees), "probability")
+        return _join_trees(trees, [tree.value[:, 0, scored] for tree in trees], start, len(trees), "probability")
     # AdaBoost stops at a perfect fit, and then has more weights than trees.
     weights = estimator.estimator_weights_
     votes = [
-        np.where(tree.value[:, 0].argmax(axis=1), weight, -weight) for tree, weight in zip(trees, weights, strict=False)
+        np.where(tree.value[:, 0].argmax(axis=1)[:, None] == scored, weight, -weight / (n_classes - 1))
+        for tree, weight in zip(trees, weights, strict=False)
     ]
-    return _join_trees(trees, votes, 0, weights.sum() / 2, "log_odds")
+    return _join_trees(trees, votes, start, weights.sum() * (0.5 if n_classes == 2 else n_classes - 1), "log_odds")
+
+
+def _extract_gradient_boosting(estimator: Any) -> Trees:
+    """Each stage has a tree for each score."""
+    prior = estimator.init_.class_prior_
+    start = logit(prior[1:]) if len(prior) == 2 else np.log(prior)
+    trees = [member.tree_ for stage in estimator.estimators_ for member in stage]
+    own_score = cycle(np.eye(len(start)))
+    steps = [estimator.learning_rate * tree.value[:, 0] * next(own_score) for tree in trees]
+    return _join_trees(trees, steps, start, 1, "log_odds")
 
 
 def _join_trees(
     trees: Sequence[Any],
     values: Sequence[np.ndarray],
-    start: float,
+    start: np.ndarray,
     divisor: float,
     score: Literal["probability", "log_odds"],
 ) -> Trees:
@@ -73,5 +86,5 @@ def _join_trees(
         np.where(children < 0, NONE, children + np.repeat(roots, sizes)).astype(np.int32)
         for children in (join("children_left"), join("children_right"))
     )
-    feature, value = join("feature").astype(np.int32), np.concatenate(values)
-    return Trees(roots, left, right, feature, join("threshold"), value, float(start), float(divisor), score)
+    feature, value = join("feature").astype(np.int32), np.ascontiguousarray(np.concatenate(values))
+    return Trees(roots, left, right, feature, join("threshold"), value, start, float(divisor), score)

@@ -1,5 +1,6 @@
 """Fitted clinical models as plain arrays, which predict without scikit-learn.
 
+A predictor computes scores. Two classes have one score, which is the second class's; more classes have one each.
 Each part checks its arrays, which may come from a file, and raises ValueError if they are malformed.
 """
 
@@ -9,7 +10,7 @@ from functools import cache, cached_property
 from typing import Any, Literal
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from giemsa.errors import UserError
 
@@ -43,21 +44,24 @@ class Preparation:
 
 @dataclass
 class Linear:
+    """The scores are log-odds. `weights` is scores x features, and `intercept` has an entry for each score."""
+
     weights: np.ndarray
-    intercept: float
+    intercept: np.ndarray
 
-    def check(self, n_features: int) -> None:
-        _check_vectors([], [self.weights])
-        _require(len(self.weights) == n_features and np.isfinite(self.intercept), "the weights do not fit")
+    def check(self, n_features: int, n_scores: int) -> None:
+        _check_numbers(self.weights, (n_scores, n_features))
+        _check_numbers(self.intercept, (n_scores,))
 
-    def probability(self, features: np.ndarray) -> np.ndarray:
-        return expit(features @ self.weights + self.intercept)
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        return _from_log_odds(features @ self.weights.T + self.intercept)
 
 
 @dataclass
 class Trees:
-    """The nodes of all trees, end to end. A row's score is `(start + the values of its leaves) / divisor`.
+    """The nodes of all trees, end to end. A row's scores are `(start + the values of its leaves) / divisor`.
 
+    `value` is nodes x scores, and `start` has an entry for each score.
     A row goes left where its feature, rounded to float32 as in training, is at most the threshold.
     """
 
@@ -67,30 +71,33 @@ class Trees:
     feature: np.ndarray
     threshold: np.ndarray
     value: np.ndarray
-    start: float
+    start: np.ndarray
     divisor: float
     score: Literal["probability", "log_odds"]
 
-    def check(self, n_features: int) -> None:
+    def check(self, n_features: int, n_scores: int) -> None:
         """The compiled walk checks no index, so this is what keeps it inside the arrays and makes it end."""
         _check_vectors([self.roots], [])
-        _check_vectors([self.left, self.right, self.feature], [self.threshold, self.value])
+        _check_vectors([self.left, self.right, self.feature], [self.threshold])
+        _check_numbers(self.value, (len(self.left), n_scores))
+        _check_numbers(self.start, (n_scores,))
         _require((self.roots >= 0) & (self.roots < len(self.left)), "a tree has no root")
         splits = np.flatnonzero(self.left != NONE)
         for children in (self.left[splits], self.right[splits]):
             _require((children > splits) & (children < len(self.left)), "a node's children do not follow it")
         _require((self.feature[splits] >= 0) & (self.feature[splits] < n_features), "a node splits on no feature")
-        _require(np.isfinite(self.start) and 0 < self.divisor < np.inf, "the trees' scores are not finite")
+        _require(0 < self.divisor < np.inf, "the trees' scores are not finite")
         _require(self.score in ("probability", "log_odds"), "the trees' kind of score is unknown")
         if self.score == "probability":
-            is_mean = self.start == 0 and self.divisor == len(self.roots)
+            is_mean = not self.start.any() and self.divisor == len(self.roots)
             _require(is_mean & (self.value >= 0) & (self.value <= 1), "a forest's votes are not probabilities")
 
-    def probability(self, features: np.ndarray) -> np.ndarray:
-        totals = np.full(len(features), self.start, dtype=float)
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
+        totals = np.tile(self.start, (len(features), 1))
         nodes = (self.left, self.right, self.feature, self.threshold, self.value)
         _compile_walk()(np.ascontiguousarray(features, dtype=np.float32), totals, self.roots, *nodes)
-        return totals / self.divisor if self.score == "probability" else expit(totals / self.divisor)
+        scores = totals / self.divisor
+        return _for_each_class(scores) if self.score == "probability" else _from_log_odds(scores)
 
 
 @dataclass
@@ -100,15 +107,15 @@ class Booster:
     library: Literal["xgboost", "catboost"]
     content: np.ndarray
 
-    def check(self, n_features: int) -> None:
+    def check(self, n_features: int, n_scores: int) -> None:
         _require(self.library in ("xgboost", "catboost"), "a booster's library is unknown")
         _require(self.content.dtype == np.uint8 and self.content.size > 0, "a booster is empty")
 
-    def probability(self, features: np.ndarray) -> np.ndarray:
+    def probabilities(self, features: np.ndarray) -> np.ndarray:
         try:
             if self.library == "xgboost":
-                return self._model.inplace_predict(features).astype(float)
-            return self._model.predict_proba(features)[:, 1]
+                return _for_each_class(self._model.inplace_predict(features).astype(float).reshape(len(features), -1))
+            return self._model.predict_proba(features)
         except Exception as error:  # Each library raises its own.
             raise UserError(f"The checkpoint is damaged: {self.library} cannot use its model.") from error
 
@@ -134,12 +141,21 @@ class FittedPipeline:
     preparation: Preparation
     predictor: Predictor
 
-    def check(self, n_columns: int) -> None:
+    def check(self, n_columns: int, n_classes: int) -> None:
         self.preparation.check(n_columns)
-        self.predictor.check(len(self.preparation.column))
+        self.predictor.check(len(self.preparation.column), 1 if n_classes == 2 else n_classes)
 
-    def probability(self, values: np.ndarray) -> np.ndarray:
-        return self.predictor.probability(self.preparation.transform(values))
+    def probabilities(self, values: np.ndarray) -> np.ndarray:
+        """Rows x classes."""
+        return self.predictor.probabilities(self.preparation.transform(values))
+
+
+def _from_log_odds(scores: np.ndarray) -> np.ndarray:
+    return _for_each_class(expit(scores)) if scores.shape[1] == 1 else softmax(scores, axis=1)
+
+
+def _for_each_class(probabilities: np.ndarray) -> np.ndarray:
+    return np.hstack([1 - probabilities, probabilities]) if probabilities.shape[1] == 1 else probabilities
 
 
 def _add_leaf_values(
@@ -159,7 +175,8 @@ def _add_leaf_values(
             while left[node] != NONE:
                 goes_left = features[row, np.uint32(feature[node])] <= threshold[node]
                 node = np.uint32(left[node] if goes_left else right[node])
-            totals[row] += value[node]
+            for score in range(value.shape[1]):
+                totals[row, score] += value[node, score]
 
 
 @cache
@@ -167,14 +184,20 @@ def _compile_walk() -> Callable[..., None]:
     """SHAP sends millions of rows through every tree, which needs a compiled loop."""
     import numba
 
-    return numba.njit(_add_leaf_values)
+    return numba.njit(_add_leaf_values, nogil=True)
 
 
 def _check_vectors(indices: list[np.ndarray], numbers: list[np.ndarray]) -> None:
     shape, *others = {array.shape for array in (*indices, *numbers)}
     _require(not others and len(shape) == 1 and shape[0] > 0, "its arrays differ in length, or are empty")
     _require([array.dtype == np.int32 for array in indices], "its indices are not 32-bit integers")
-    _require([array.dtype == np.float64 and np.isfinite(array).all() for array in numbers], "a number is not finite")
+    for array in numbers:
+        _check_numbers(array, shape)
+
+
+def _check_numbers(array: np.ndarray, shape: tuple[int, ...]) -> None:
+    _require(array.shape == shape, "an array has the wrong shape")
+    _require(array.dtype == np.float64 and np.isfinite(array).all(), "a number is not finite")
 
 
 def _require(holds: Any, fault: str) -> None:

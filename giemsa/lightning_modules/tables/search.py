@@ -21,7 +21,7 @@ class Folds:
     def out_of_fold(self, recipe: Recipe) -> np.ndarray:
         """Each row's probability from a pipeline that was fitted without its fold."""
         pipeline, folds = recipe.build_pipeline(), PredefinedSplit(self.fold_of)
-        return cross_val_predict(pipeline, self.values, self.labels, cv=folds, method="predict_proba")[:, 1]
+        return cross_val_predict(pipeline, self.values, self.labels, cv=folds, method="predict_proba")
 
     def subsample(self, most: int, seed: int) -> "Folds":
         """About `most` rows in the same folds. A rare class keeps up to its even share of them."""

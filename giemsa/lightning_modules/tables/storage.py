@@ -26,14 +26,14 @@ def dump_pipeline(pipeline: FittedPipeline) -> dict[str, Any]:
     }
 
 
-def load_pipeline(name: ModelName, state: dict[str, Any], n_columns: int) -> FittedPipeline:
+def load_pipeline(name: ModelName, state: dict[str, Any], n_columns: int, n_classes: int) -> FittedPipeline:
     try:
         if isinstance(state["preparation"], Tensor):
             pipeline = migrate_pipeline(name, state)
         else:
             predictor = _PREDICTORS[state["kind"]](**_to_arrays(state["predictor"]))
             pipeline = FittedPipeline(Preparation(**_to_arrays(state["preparation"])), predictor)
-        pipeline.check(n_columns)
+        pipeline.check(n_columns, n_classes)
     except _MALFORMED as error:
         raise UserError(f"The checkpoint is damaged: its {name} model cannot be read ({error}).") from error
     return pipeline
