@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import csr_array
 
-from giemsa.evaluation.intervals import Estimate, Statistics, estimate, resampled, units_of, wilson
+from giemsa.evaluation.intervals import Estimate, Statistics, estimate, resampled, summing, units_of, wilson
 from giemsa.evaluation.predictions import indices_of, probabilities_of
 
 CALIBRATION_BINS = 10
@@ -52,10 +51,10 @@ def statistics_of(table: pd.DataFrame, classes: Sequence[str]) -> Statistics:
     probabilities = probabilities_of(table, classes)
     truth = np.eye(n_classes)[labels]
     scored = _scored_classes(np.bincount(labels, minlength=n_classes))
-    cells = _summing(labels * n_classes + calls, n_classes**2)
+    cells = summing(labels * n_classes + calls, n_classes**2)
     rankings = [Ranking(probabilities[:, index], truth[:, index]) for index in scored]
     confidence, hit = confidence_and_hit(probabilities, labels)
-    bins = _summing(calibration_bin(confidence), CALIBRATION_BINS)
+    bins = summing(calibration_bin(confidence), CALIBRATION_BINS)
     squared_error = ((probabilities - truth) ** 2).sum(axis=1) / (2 if n_classes == 2 else 1)
     decided = ~table["refer"].to_numpy(dtype=bool)
 
@@ -123,8 +122,8 @@ class Ranking:
 
     def __init__(self, score: np.ndarray, positive: np.ndarray) -> None:
         levels, level_of = np.unique(-score, return_inverse=True)
-        self.positives = _summing(level_of, len(levels), positive)
-        self.negatives = _summing(level_of, len(levels), 1 - positive)
+        self.positives = summing(level_of, len(levels), positive)
+        self.negatives = summing(level_of, len(levels), 1 - positive)
 
     def areas(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """ROC AUC and average precision."""
@@ -132,12 +131,6 @@ class Ranking:
         true, false = positives.cumsum(axis=1), negatives.cumsum(axis=1)
         roc_auc = (negatives * (true - positives / 2)).sum(axis=1) / (true[:, -1] * false[:, -1])
         return roc_auc, (positives * true / np.maximum(true + false, 1)).sum(axis=1) / true[:, -1]
-
-
-def _summing(group_of: np.ndarray, n_groups: int, values: np.ndarray | None = None) -> csr_array:
-    """The matrix that sums sample weights by group."""
-    n = len(group_of)
-    return csr_array((np.ones(n) if values is None else values, (np.arange(n), group_of)), shape=(n, n_groups))
 
 
 def _no_narrower_than_wilson(share: Estimate, total: int) -> Estimate:
