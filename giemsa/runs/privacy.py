@@ -7,7 +7,10 @@ from typing import Any
 
 # Private in these groups, whatever they hold.
 _PRIVATE = {
-    "data": ("path", "also", "class_names", "patient_pattern", "controls", "local_patients", "splits", "corrections"),
+    "data": (
+        *("path", "also", "class_names", "patient_pattern", "controls", "local_patients", "splits", "corrections"),
+        "hold_out",
+    ),
     "explanations": ("patients",),
 }
 _PRIVATE_NAME = re.compile(

@@ -1,7 +1,7 @@
 """The settings that a checkpoint keeps, and how later commands start from them."""
 
 import copy
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from giemsa import checkpoint as checkpoints
@@ -13,6 +13,7 @@ from giemsa.runs.privacy import without_private
 Settings = dict[str, Any]
 
 _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
+_OF_TRAINING = ("finetuning", "optimizer", "lr_scheduler")
 # These are in the checkpoint's provenance, and hold for its own data only.
 _OF_ITS_SOURCES = ("also", "class_names", "only_parasites_boxed")
 _OF_ONE_COMMAND = {
@@ -33,6 +34,13 @@ def shared_and_private(settings: Settings) -> tuple[Settings, Settings]:
     if model.get("weights") not in (None, "none", "pretrained"):
         private.setdefault("model", {})["weights"], _arguments(shared["model"])["weights"] = model["weights"], "none"
     return shared, private
+
+
+def settings_to_share(settings: Settings) -> Settings:
+    """Those that describe the model and its training. A run's name and tags are free text, so they stay behind."""
+    kept = {name: settings[name] for name in (*_CARRIED, *_OF_TRAINING) if name in settings}
+    # Format 1 hid fewer of them.
+    return shared_and_private(kept)[0] if kept else {}
 
 
 def _arguments(group: object) -> Settings:
@@ -63,6 +71,18 @@ def flatten(settings: object, prefix: str = "") -> Settings:
         return {prefix: settings}
     names = {key: prefix if key == "init_args" else f"{prefix}.{key}".lstrip(".") for key in settings}
     return {name: value for key, part in settings.items() for name, value in flatten(part, names[key]).items()}
+
+
+def common_settings(each: Sequence[Settings]) -> Settings:
+    """Those that all of them have with one value."""
+    common: Settings = {}
+    for name, first in each[0].items():
+        values = [settings.get(name) for settings in each]
+        if all(isinstance(value, dict) for value in values):
+            common[name] = common_settings(values)  # type: ignore[arg-type]
+        elif all(value == first for value in values):
+            common[name] = first
+    return common
 
 
 def differences(before: Settings, after: Settings) -> dict[str, str]:
