@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from difflib import SequenceMatcher
 
 # What programs and people write in a cell that has no value, as `normalise_value` leaves it.
 MISSING_MARKS = frozenset({"", "na", "n/a", "nan", "null", "?", "-", "--", "#n/a", "#null!", "<na>"})
@@ -24,9 +25,7 @@ def patient_key(patient: str) -> str:
 
     So are the words of a name in any order, with or without their accents.
     """
-    text = re.sub(r"^(\d+)[.,]0+$", r"\1", normalise_value(patient))
-    if not text.isascii():
-        text = re.sub("[\\u0300-\\u036f]", "", unicodedata.normalize("NFD", text))
+    text = without_accents(re.sub(r"^(\d+)[.,]0+$", r"\1", normalise_value(patient)))
     parts = re.findall(r"\d+|[^\d\s_\-.,/'#]+", text)
     if not any(map(str.isdigit, parts)) and max(map(len, parts), default=0) > 2:
         parts.sort()
@@ -36,3 +35,18 @@ def patient_key(patient: str) -> str:
 def normalise_name(name: str) -> str:
     """The name of a column or class, where it also does not matter what joins the words."""
     return re.sub(r"[\s_\-.]+", "_", normalise_value(name)).strip("_")
+
+
+def without_accents(text: str) -> str:
+    return text if text.isascii() else re.sub("[\\u0300-\\u036f]", "", unicodedata.normalize("NFD", text))
+
+
+def looks_misspelled(name: str, other: str) -> bool:
+    """Whether one letter parts two names. Grade 1 and grade 2, or type A and type B, are meant to differ so."""
+    first, second = normalise_name(name), normalise_name(other)
+    if abs(len(first) - len(second)) > 1 or any(
+        re.search(r"[\d+]|_([a-z]|[iv]+)($|_)", key) for key in (first, second)
+    ):
+        return False
+    shared = sum(block.size for block in SequenceMatcher(None, first, second).get_matching_blocks())
+    return shared >= max(4, len(first) - 1, len(second) - 1)

@@ -49,6 +49,7 @@ def _checkpoint(text: str = "A run's checkpoints/best.ckpt.", **parsing: Any) ->
 
 
 _SAMPLES = Option("--explanations.samples", "N", "How many cases to explain; 0 turns it off.")
+_SUBGROUPS = Option("--data.subgroups", "LIST", "Give the metrics for each, such as '[site, sex, age<5]'.")
 _TRAINING = [
     _config("A preset, an overlay or a YAML file. Repeat it: later ones override."),
     Option("--data.path", "DATA", "Class folders, a zip, a manifest, annotated fields, or a clinical table."),
@@ -56,6 +57,11 @@ _TRAINING = [
     Option("--run_dir", "RUN", "Where everything goes (default: runs/<config>)."),
     Option("--data.patient_pattern", "REGEX", "Where the patient is in a file's name, such as '^([^_]+)_'."),
     Option("--data.target", "COLUMN", "The clinical table's target."),
+    Option("--data.classes", "LIST", "Its classes to keep, or to merge as in '{malaria: [mild, severe], no: [none]}'."),
+    Option("--data.features", "LIST", "Its columns to learn from, such as '[age, wbc..platelets]'."),
+    _SUBGROUPS,
+    Option("--data.hold_out", "COLUMN=VALUE", "Test on one site, or on a period as in 'date>=2021-06'."),
+    Option("--data.folds_by", "COLUMN", "Cross-validate with each site as a fold."),
     Option("--data.folds", "K", "Cross-validate by patient, over this many folds."),
     Option("--data.fold", "I", "The fold to test on, from 0."),
     Option("--data.splits", "FILE", "Keep the split of an earlier run's splits.csv."),
@@ -89,6 +95,7 @@ COMMANDS = {
             *_SCORING,
             Option("--data.path", "OTHER", "Score all of this data. Patients that the model trained on are refused."),
             Option("--data.local_patients", "N", "Recalibrate on N of its patients, and score the others."),
+            _SUBGROUPS,
             _SAMPLES,
         ],
     ),
@@ -107,6 +114,7 @@ COMMANDS = {
             Option("--data.path", "PHOTOS", "A folder for each patient, a zip of that, a manifest, or one photograph."),
             Option("--data.controls", "HEALTHY", "The same, of people without malaria from this laboratory."),
             Option("--data.corrections", "FILE", "Count again with the file that the report's review saved."),
+            _SUBGROUPS,
         ],
     ),
     "explain": Command(

@@ -11,7 +11,7 @@ from giemsa.runs.settings import Settings, refuse_changes, settings_from, shared
 from giemsa.runtime.cache import key_of
 from giemsa.runtime.console import say
 
-_SPLIT_SETTINGS = ("folds", "fold", "split_by")
+_SPLIT_SETTINGS = ("folds", "fold", "split_by", "hold_out", "folds_by", "features")
 _TRAINING_FLAGS = ("--optimizer", "--lr_scheduler", "--finetuning", "--checkpoints", "--model.loss")
 
 

@@ -13,12 +13,21 @@ from torch import Tensor
 
 from giemsa.batches import Batch
 from giemsa.datamodules.corrections import corrected_labels
-from giemsa.datamodules.earlier_split import changed_labels, kept_splits, match_earlier, read_splits
+from giemsa.datamodules.earlier_split import (
+    changed_labels,
+    describe_kept_split,
+    kept_splits,
+    match_earlier,
+    read_splits,
+)
+from giemsa.datamodules.extras import extra_names
+from giemsa.datamodules.grouping import Grouping
 from giemsa.datamodules.labels import as_model_classes, ordered_classes
+from giemsa.datamodules.sites import held_out_splits
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split, require_every_class
 from giemsa.errors import UserError, format_list, similar_path
 from giemsa.inputs import Inputs, Purpose, TrainingData
-from giemsa.runs.provenance import Provenance
+from giemsa.runs.provenance import UNUSED, Provenance
 from giemsa.runtime.cache import key_of
 from giemsa.spelling import patient_key
 
@@ -39,6 +48,10 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         positive_class: The infected class, where the two classes have unusual names.
         folds: Cross-validate over this many folds of patients.
         fold: Which fold is the test set, from 0.
+        folds_by: Cross-validate over the values of this column, such as a site: `fold` says which one is tested.
+        hold_out: Test on the samples that meet a condition, as in `site=Accra` or `date>=2021-06`, and train on the
+            others. That column is not learned from.
+        subgroups: Also give the metrics for each value of these columns, or on both sides of one such as `age<5`.
         split_seed: Seed of the split alone, to keep it while `seed_everything` varies.
         splits: An earlier run's splits.csv, to keep its split although labels were corrected or samples added.
         corrections: The file that a report's label review saved. It changes labels, and leaves the split as it is.
@@ -68,10 +81,16 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         own_split: bool = False,
         splits: str | None = None,
         corrections: str | None = None,
+        hold_out: str | None = None,
+        folds_by: str | None = None,
+        subgroups: list[str] | str | None = None,
     ) -> None:
         super().__init__()
-        if folds is None and fold:
-            raise UserError("--data.fold needs --data.folds, the number of folds.")
+        self.grouping = Grouping(hold_out, folds_by, subgroups)
+        if folds is None and folds_by is None and fold:
+            raise UserError("--data.fold needs --data.folds, the number of folds, or --data.folds_by.")
+        if (hold_out and folds) or (splits is not None and self.grouping.dividing_column):
+            raise UserError("Only one of --data.hold_out, --data.splits and the folds can say who is tested.")
         if splits is not None and (folds is not None or local_patients):
             raise UserError("--data.splits says who is tested, so it cannot go with --data.folds or local_patients.")
         self.splits = Path(splits).expanduser() if splits is not None else None
@@ -94,7 +113,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         """The samples table. `patient`, `label` and `split` are empty where the data does not give them.
 
         Samples with one value in the optional column `copies` stay on one side of every split; by default, those
-        with one `digest` do.
+        with one `digest` do. The user's further columns come from `extras.as_extras`.
         """
 
     @abstractmethod
@@ -114,7 +133,8 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         counts = self.counts()
         positive = f"; the positive class is “{self.classes[1]}”" if len(self.classes) == 2 else ""
         table = counts if counts.iloc[:, 0].any() else counts.iloc[:, 1:]
-        return [f"{len(self.samples):,} {self.unit}s{positive}", table.to_string()]
+        site = [f"The test {self.unit}s are those whose {held.phrase}."] if (held := self.grouping.held_out) else []
+        return [f"{len(self.samples):,} {self.unit}s{positive}", table.to_string(), *site]
 
     def training_data(self) -> TrainingData:
         path, signatures = str(self.path) if self.path else None, self.signatures(self.rows("train", "val"))
@@ -148,6 +168,10 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         samples["patient"] = samples["patient"].groupby(samples["patient"].map(patient_key)).transform("first")
         if "copies" not in samples:
             samples["copies"] = samples["digest"]
+        self.grouping.read(samples)
+        samples = samples.drop(columns=extra_names(samples))
+        if self.own_split or (purpose.learns and not self.local_patients):
+            self.grouping.choose_test(samples["label"], self.folds, self.fold, self.split_seed)
         if self.synthetic:
             self.caveats.insert(0, f"These {self.unit}s are synthetic. The figures say nothing about real patients.")
         if purpose.learns:
@@ -160,6 +184,8 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         if self.own_split and provenance is not None and provenance.test_labels:
             test = self.samples[self.samples["split"] == "test"]
             self._report_relabelled(test["id"][provenance.relabelled(test)])
+        if purpose.needs_labels:
+            self.caveats += self.grouping.find_confounders(self.samples)
 
     def rows(self, *splits: str) -> np.ndarray:
         return np.flatnonzero(self.samples["split"].isin(splits))
@@ -194,10 +220,30 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
             samples["split"] = local_split(samples, self.local_patients, self.split_seed, train=True)
         if self.splits is not None:
             samples["split"] = self._earlier_splits(samples)
-        samples["split"] = assign_splits(samples, self.shares, self.split_seed, self.by_patient, self.folds, self.fold)
+        if self.grouping.held_out is None:
+            samples["split"] = self._assign_splits(samples, self.shares, self.folds)
+        elif samples["split"].ne("").any():
+            raise UserError("The data comes with its own splits, so no site can be held out. Remove them.")
+        else:
+            samples["split"] = self._held_out_splits(samples)
         if inputs.classes:
             self.refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
         return samples
+
+    def _assign_splits(self, samples: pd.DataFrame, shares: dict[str, float], folds: int | None) -> np.ndarray:
+        return assign_splits(samples, shares, self.split_seed, self.by_patient, folds, self.fold).to_numpy()
+
+    def _held_out_splits(self, samples: pd.DataFrame) -> pd.Series:
+        """The test may lack a class. The other samples are split as usual."""
+        assert self.grouping.held_out is not None
+        split, caveats = held_out_splits(samples, self.grouping.held_out, self.unit)
+        self.caveats += caveats
+        self.shares = {name: share for name, share in self.shares.items() if name != "test"}
+        rest = samples[split == "train"].reset_index(drop=True)
+        split[split == "train"] = self._assign_splits(rest, self.shares, None)
+        # A model finds its own split again by content, so identical samples must have one split.
+        used = split[split != UNUSED].groupby(samples["digest"]).first()
+        return split.mask(split == UNUSED, samples["digest"].map(used).fillna(UNUSED))
 
     def _earlier_splits(self, samples: pd.DataFrame) -> pd.Series:
         assert self.splits is not None
@@ -205,12 +251,9 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         matched = match_earlier(samples, earlier, self.ids_are_positions)
         split = kept_splits(samples, matched["split"], earlier, self.by_patient)
         self._report_relabelled(samples["id"][(split == "test") & changed_labels(samples["label"], matched["label"])])
-        self.notes.append("The split is that of an earlier run.")
-        if new := int(matched["split"].eq("").sum()):
-            self.notes.append(f"{new:,} new {self.unit}s stay with their patient, or are trained on.")
-        was, now = int(earlier["split"].eq("test").sum()), int(split.eq("test").sum())
-        if not was == now == matched["split"].eq("test").sum():
-            self.caveats.append(f"The test set has changed: it had {was:,} {self.unit}s, and now has {now:,}.")
+        notes, caveats = describe_kept_split(split, matched["split"], earlier["split"], self.unit)
+        self.notes += notes
+        self.caveats += caveats
         return split
 
     def _correct_labels(self, path: Path) -> None:

@@ -86,5 +86,18 @@ def kept_splits(samples: pd.DataFrame, matched: pd.Series, earlier: pd.DataFrame
     return split.fillna("train")
 
 
+def describe_kept_split(
+    split: pd.Series, matched: pd.Series, earlier: pd.Series, unit: str
+) -> tuple[list[str], list[str]]:
+    """Notes and caveats."""
+    notes, caveats = ["The split is that of an earlier run."], []
+    if new := int(matched.eq("").sum()):
+        notes.append(f"{new:,} new {unit}s stay with their patient, or are trained on.")
+    was, now = int(earlier.eq("test").sum()), int(split.eq("test").sum())
+    if not was == now == matched.eq("test").sum():
+        caveats.append(f"The test set has changed: it had {was:,} {unit}s, and now has {now:,}.")
+    return notes, caveats
+
+
 def changed_labels(labels: pd.Series, earlier_labels: pd.Series) -> pd.Series:
     return (earlier_labels != "") & (labels.map(normalise_value) != earlier_labels.map(normalise_value))

@@ -9,7 +9,7 @@ from typing import Any
 _PRIVATE = {
     "data": (
         *("path", "also", "class_names", "patient_pattern", "controls", "local_patients", "splits", "corrections"),
-        "hold_out",
+        *("hold_out", "subgroups"),
     ),
     "explanations": ("patients",),
 }

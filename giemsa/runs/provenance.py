@@ -15,6 +15,8 @@ from torch import Tensor
 from giemsa.checkpoint import KEY, Checkpoint
 from giemsa.spelling import normalise_value, patient_key
 
+# The split of a sample that is neither learned from nor scored, such as a tested patient's visit at another site.
+UNUSED = "unused"
 _MOST_DIGITS = 16
 
 
@@ -46,6 +48,7 @@ class Provenance:
     def after_learning_from(
         self, samples: pd.DataFrame, signatures: Tensor | None, data_path: str | None
     ) -> "Provenance":
+        samples = samples[samples["split"] != UNUSED]
         seen, test = samples[samples["split"] != "test"], samples[samples["split"] == "test"]
         # Those who were named for a copy of a sample that was left out.
         others = {name for line in set(seen.get("other_patients", ())) for name in line.splitlines()}

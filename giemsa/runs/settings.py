@@ -17,7 +17,16 @@ _OF_TRAINING = ("finetuning", "optimizer", "lr_scheduler")
 # These are in the checkpoint's provenance, and hold for its own data only.
 _OF_ITS_SOURCES = ("also", "class_names", "only_parasites_boxed")
 _OF_ONE_COMMAND = {
-    "data": ("path", "local_patients", "own_split", "splits", "corrections", "positive_class", *_OF_ITS_SOURCES),
+    "data": (
+        "path",
+        "local_patients",
+        "own_split",
+        "splits",
+        "corrections",
+        "positive_class",
+        "subgroups",
+        *_OF_ITS_SOURCES,
+    ),
     "explanations": ("patients", "thorough"),
 }
 

@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 import torch
 
+from giemsa.datamodules.extras import PREFIX, extras_in
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
 from giemsa.datamodules.fields.cell_sampling import CellBatches, draw_epoch
 from giemsa.datamodules.fields.cell_sources import CellSource, Reading
 from giemsa.datamodules.fields.drawn_source import DRAWN, drawn_source
 from giemsa.datamodules.fields.joined_pixels import JoinedPixels
 from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
+from giemsa.datamodules.fields.memory import EARLIER
 from giemsa.datamodules.fields.source_reading import read_source
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.thick_batches import ThickBatches
@@ -21,7 +23,8 @@ from giemsa.datamodules.fields.thick_sources import AnnotatedThickField
 from giemsa.datamodules.images.cell_images import CellImages, require_patients
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, are_near_copies
 from giemsa.datamodules.loader import RowReader
-from giemsa.datamodules.splits import refuse_crossing
+from giemsa.datamodules.sheets import find_column
+from giemsa.datamodules.splits import SPLITS, refuse_crossing
 from giemsa.errors import UserError
 from giemsa.evaluation.laboratories import LOOK, Laboratory
 from giemsa.inputs import FieldInputs, ImageInputs, ImageTrainingData, Inputs, Purpose
@@ -119,6 +122,9 @@ class AnnotatedFields(CellImages):
         cells = pd.concat([cells[is_sample], cells[~is_sample & (cells["label"] != IGNORED)]])
         self.pixels = JoinedPixels([source.pixels for source in self.sources], cells.index.to_numpy())
         cells = cells.reset_index(drop=True)
+        if find_column(extras_in(cells), "source") is None:
+            cells[f"{PREFIX}source"] = cells["source"].where(~cells["source"].isin([DRAWN, EARLIER]))
+            self.grouping.hidden, self.grouping.harmless = {"source"}, ["source"]
         samples, self.unlabelled = cells[: is_sample.sum()].copy(), cells[is_sample.sum() :]
         if purpose is Purpose.TEST and not self.own_split and samples["patient"].eq("").any():
             self.caveats.append(
@@ -132,9 +138,10 @@ class AnnotatedFields(CellImages):
         if self.splits is not None:
             samples["split"] = self._earlier_splits(samples)
             refuse_crossing(samples, by_patient=True)
+        elif self.grouping.held_out is not None:
+            samples["split"] = self._held_out_splits(samples)
         else:
-            samples["split"], notes = self._split_sources(samples)
-            self.notes += [note for note in notes if not note.startswith(DRAWN)]
+            samples["split"] = self._assign_splits(samples, self.shares, self.folds)
         real = samples[samples["source"] != DRAWN]
         for split, label in ((split, label) for split in self.shares for label in CLASSES):
             if not ((real["split"] == split) & (real["label"] == label)).any():
@@ -143,7 +150,7 @@ class AnnotatedFields(CellImages):
             self.refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
         return samples
 
-    def _split_sources(self, samples: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+    def _assign_splits(self, samples: pd.DataFrame, shares: dict[str, float], folds: int | None) -> np.ndarray:
         is_nameless = (samples["patient"] == "") & (samples["source"] != DRAWN)
         if not self.by_patient and is_nameless.any():
             self.caveats.append(
@@ -151,7 +158,9 @@ class AnnotatedFields(CellImages):
                 "the scores may be optimistic."
             )
             samples = samples.assign(patient=samples["patient"].mask(is_nameless, samples["copies"]))
-        return split_sources(samples, self.shares, self.split_seed, self.folds, self.fold)
+        split, notes = split_sources(samples, shares, self.split_seed, folds, self.fold)
+        self.notes += [note for note in notes if not note.startswith(DRAWN)]
+        return split
 
     def _about_missing_class(self, samples: pd.DataFrame, split: str, label: str) -> str:
         if label not in set(samples["label"]):
@@ -169,7 +178,7 @@ class AnnotatedFields(CellImages):
         for source in self.sources:
             own = samples[samples["source"] == source.name]
             patients, infected = own["patient"][own["patient"] != ""].nunique(), (own["label"] == INFECTED).sum()
-            splits = ", ".join(name for name in self.shares if name in set(own["split"]))
+            splits = ", ".join(name for name in SPLITS if name in set(own["split"]))
             counts = f"{infected:,} infected and {len(own) - infected:,} healthy cells"
             if source.thick_fields:
                 white_cells = sum(field.boxes["kind"].eq(WHITE_CELL).sum() for field in source.thick_fields)
@@ -197,7 +206,7 @@ class AnnotatedFields(CellImages):
 
     def laboratories(self) -> dict[str, Laboratory]:
         """How the pictures of each source look, less those of the test."""
-        cells = self.samples[(self.samples["split"] != "test") & (self.samples["source"] != DRAWN)]
+        cells = self.samples[self.samples["split"].isin(["train", "val"]) & (self.samples["source"] != DRAWN)]
         pictures = cells.drop_duplicates("picture").dropna(subset=LOOK[0])
         return {str(name): Laboratory.around(looks) for name, looks in pictures.groupby("source", sort=False)}
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED
 from giemsa.datamodules.fields.cell_sources import CellSource
 from giemsa.datamodules.fields.drawn_source import DRAWN
@@ -59,7 +60,7 @@ def join_sources(sources: Sequence[CellSource]) -> JoinedSources:
         pictures["patient"].groupby(copies).transform("\n".join) if (copies != pictures.index).any() else ""
     )
     pictures["copies"] = pictures["digest"].to_numpy()[ties]
-    described = ["source", "patient", "split", "aliases", "other_patients", "copies", *LOOK]
+    described = ["source", "patient", "split", "aliases", "other_patients", "copies", *LOOK, *extra_names(pictures)]
     cells = cells.join(pictures.reindex(columns=described), on="picture")
     cells["aliases"] = cells["aliases"].where(cells["field"] != "", "")
     if sum(source.name != DRAWN for source in sources) > 1:

@@ -41,8 +41,8 @@ class LocalFields(AnnotatedFields):
         if not reading.purpose.learns:
             return sources
         self.shares = {"train": 0.6, "val": 0.4}
-        if self.folds is not None or self.splits is not None:
-            raise UserError("adapt holds out local fields by itself, and takes neither --data.folds nor --data.splits.")
+        if self.folds is not None or self.splits is not None or self.grouping.dividing_column:
+            raise UserError("adapt holds out local fields by itself, and takes no folds, hold_out or --data.splits.")
         if inputs.memory is not None and inputs.is_thick:
             remembered = thick_source(
                 EARLIER, "remembered fields", *remembered_thick_fields(inputs.memory), inputs.image_size
@@ -69,7 +69,7 @@ class LocalFields(AnnotatedFields):
         pixels = source.pixels.open()
         return remembered_source(choose_memory(cells[cells["label"] != IGNORED], pixels, [], self.seed))
 
-    def _split_sources(self, samples: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
+    def _assign_splits(self, samples: pd.DataFrame, shares: dict[str, float], folds: int | None) -> np.ndarray:
         is_local = ~samples["source"].isin([EARLIER, DRAWN]).to_numpy() & ~samples["is_known"].to_numpy()
         split = samples["split"].where(samples["source"] == EARLIER, "train").to_numpy(dtype=object, copy=True)
         local = samples[is_local].assign(split="").reset_index(drop=True)
@@ -81,8 +81,9 @@ class LocalFields(AnnotatedFields):
                 "alike, so new patients may get more false alarms."
             )
         local["patient"] = local["patient"].mask(is_one_slide, local["copies"])
-        split[is_local], notes = split_sources(local, self.shares, self.split_seed, None, 0)
-        return split, notes
+        split[is_local], notes = split_sources(local, shares, self.split_seed, None, 0)
+        self.notes += notes
+        return split
 
     def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
         # Further sources may be the model's own training data, which can be practised but not held out.

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from giemsa.class_names import SPECIES, means_infected
+from giemsa.datamodules.extras import as_extras, extra_names
 from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind
 from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients, kind_of, normalise_path
 from giemsa.datamodules.images.sources import RUN_MARKER, Folder, Source, Zip
@@ -15,9 +16,8 @@ from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
 from giemsa.datamodules.split_names import split_name
-from giemsa.datamodules.tables.values import table_decimal_mark, values_of
+from giemsa.datamodules.tables.values import numbers_in, table_decimal_mark
 from giemsa.errors import UserError, format_list, similar_path
-from giemsa.schema import Column
 from giemsa.spelling import means_unknown, normalise_name, patient_key
 
 # What a manifest may say of each patient, and the headers that are taken for it.
@@ -66,7 +66,8 @@ def list_photographs(path: Path, pattern: str | None) -> PhotographListing:
     else:
         photograph = pd.DataFrame({"id": [path.name], "patient": ""})
         listing = PhotographListing(Folder(path.parent), photograph.assign(patient=find_patients(photograph, pattern)))
-    listing.photographs = listing.photographs.reindex(columns=["id", "patient", *KNOWN_COLUMNS])
+    extras = extra_names(listing.photographs)
+    listing.photographs = listing.photographs.reindex(columns=["id", "patient", *KNOWN_COLUMNS, *extras])
     return listing
 
 
@@ -185,18 +186,11 @@ def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
                     f"and differs within one in row {format_list(torn.index)}."
                 )
             photographs[name] = values.groupby(people).transform("first")
-    photographs = photographs.drop_duplicates(["id", "patient"])
+    used = [find_column(sheet, *headers) for headers in (PATH_HEADERS, PATIENT_HEADERS, *KNOWN_COLUMNS.values())]
+    photographs = photographs.join(as_extras(sheet, used)).drop_duplicates(["id", "patient"])
     if len(shared := photographs[photographs["id"].duplicated()]):
         raise UserError(f"{path.name}, row {shared.index[0]}: '{shared['id'].iloc[0]}' is listed for two patients.")
     return photographs.sort_values("id", ignore_index=True)
-
-
-def numbers_in(cells: pd.Series, decimal_mark: str | None) -> pd.Series:
-    try:
-        return pd.Series(values_of(Column(str(cells.name), "number"), cells, decimal_mark)[0], index=cells.index)
-    except UserError as error:
-        # Its advice names settings that only a clinical table has.
-        raise UserError(" ".join(part for part in re.split(r"(?<=\.) ", str(error)) if "--data." not in part)) from None
 
 
 def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.Series:

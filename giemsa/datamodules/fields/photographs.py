@@ -10,6 +10,7 @@ from PIL import Image
 from giemsa.class_names import means_infected
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.corrections import read_corrections, refuse_rows
+from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, Meaning, meaning_of
 from giemsa.datamodules.fields.photograph_listing import list_photographs
 from giemsa.datamodules.image_files import decode
@@ -52,6 +53,7 @@ class Photographs(SampleDataModule[Inputs]):
         controls: Photographs of people without malaria, from the same laboratory. They give the false-alarm rate.
         corrections: The file that the review in an earlier report saved.
         patient_pattern: A regular expression whose first group is the patient, searched for in each file's name.
+        subgroups: Also score the patients for each value of these columns of the manifest.
     """
 
     unit = "photograph"
@@ -62,8 +64,9 @@ class Photographs(SampleDataModule[Inputs]):
         controls: str | None = None,
         corrections: str | None = None,
         patient_pattern: str | None = None,
+        subgroups: list[str] | str | None = None,
     ) -> None:
-        super().__init__(path=path, corrections=corrections)
+        super().__init__(path=path, corrections=corrections, subgroups=subgroups)
         self.controls_path = None if controls is None else Path(controls).expanduser().absolute()
         self.patient_pattern = patient_pattern
         self.corrections = pd.DataFrame()
@@ -82,7 +85,9 @@ class Photographs(SampleDataModule[Inputs]):
             raise UserError("Photographs are for giemsa diagnose.")
         if self.samples.empty:
             self.path, self.controls_path = self.locate()
-            self.samples = self.read(inputs, purpose)
+            samples = self.read(inputs, purpose)
+            self.grouping.read(samples[~samples["is_control"]])
+            self.samples = samples.drop(columns=extra_names(samples))
             if self.corrections_path is not None:
                 self.corrections = self._read_corrections(self.corrections_path)
             if self.synthetic:

@@ -7,6 +7,7 @@ from pathlib import Path, PurePosixPath
 import pandas as pd
 
 from giemsa.class_names import means_infected
+from giemsa.datamodules.extras import as_extras
 from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind, UnreadableImage, kind_by_content, kind_by_name
 from giemsa.datamodules.images.roboflow import CLASSES_FILE, read_classes
 from giemsa.datamodules.images.sources import Folder, Source, Zip
@@ -97,7 +98,7 @@ def _from_manifest(path: Path, labelled: bool) -> pd.DataFrame:
     files = samples["file"].map(normalise_path)
     if len(repeated := files[files.duplicated()]):
         raise UserError(f"{path.name}, row {repeated.index[0]}: '{repeated.iloc[0]}' is listed more than once.")
-    return samples.assign(id=files, file=files, split=splits)[_COLUMNS]
+    return samples.assign(id=files, file=files, split=splits)[_COLUMNS].join(as_extras(sheet, columns.values()))
 
 
 def kind_of(source: Source, name: str) -> FileKind:

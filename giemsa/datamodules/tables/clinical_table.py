@@ -11,6 +11,7 @@ import torch
 
 from giemsa.batches import TableBatch
 from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.extras import as_extras
 from giemsa.datamodules.sheets import find_column, read_sheet
 from giemsa.datamodules.split_names import named_splits
 from giemsa.datamodules.splits import linked_groups, stratified_group_split
@@ -142,12 +143,11 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             }
         )
         others = [name for name in sheet if name not in (target, patient, split)]
+        extras = as_extras(sheet, (target, split)).set_axis(samples.index)
         if fitting:
             assert target is not None
             self.target = target
-            chosen = (
-                others if self.feature_choice is None else table_columns.chosen_features(others, self.feature_choice)
-            )
+            chosen = self._chosen_features(sheet, others)
             table = TrainingTable(sheet, others, mark, self.named, self.missing, chosen)
             samples = table.learn(samples, target, patient, is_chosen=self.patient_column is not None)
             self._features, self._aliases, people = table.features, table.aliases, table.people
@@ -172,7 +172,9 @@ class ClinicalTable(SampleDataModule[TableInputs]):
                 f"Column '{people.column}' names no patient in {unnamed:,} rows. Each counts as its own patient, so "
                 "the scores may be too high and their intervals too narrow."
             )
-        return samples.assign(patient=people.patients.to_numpy(), digest=self._digests(samples["id"]))
+        self.grouping.hidden = {patient, *(find_column(sheet, column.name) for column in self.columns)}
+        self.grouping.decimal_mark = mark
+        return samples.assign(patient=people.patients.to_numpy(), digest=self._digests(samples["id"])).join(extras)
 
     def _with_chosen_classes(self, sheet: pd.DataFrame, target: str, purpose: Purpose) -> pd.DataFrame:
         """A row that is only to be called stays, whatever its class."""
@@ -185,6 +187,12 @@ class ClinicalTable(SampleDataModule[TableInputs]):
                 f"{format_list(others.unique(), 10)}."
             )
         return sheet.loc[labels.index].assign(**{target: labels})
+
+    def _chosen_features(self, sheet: pd.DataFrame, others: list[str]) -> list[str]:
+        chosen = others if self.feature_choice is None else table_columns.chosen_features(others, self.feature_choice)
+        if (dividing := find_column(sheet, self.grouping.dividing_column or "")) in chosen:
+            self.notes.append(f"Column '{dividing}' says who is tested, so it is not learned from.")
+        return [name for name in chosen if name != dividing]
 
     def _labels_in(self, cells: pd.Series, inputs: TableInputs, purpose: Purpose) -> np.ndarray:
         labels = labels_in(cells, purpose, purpose.learns or self.own_split, is_chosen=self.class_choice is not None)

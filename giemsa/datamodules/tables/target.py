@@ -1,8 +1,6 @@
 """The target column's classes, and the user's choice among them."""
 
-import re
 from collections.abc import Iterable, Mapping
-from difflib import SequenceMatcher
 from itertools import permutations
 
 import numpy as np
@@ -13,7 +11,7 @@ from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.tables.values import flag, folded, truth_of
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import Purpose
-from giemsa.spelling import means_unknown, normalise_value
+from giemsa.spelling import looks_misspelled, means_unknown, normalise_value
 
 MAX_CLASSES = 20
 # Among three or more, a rarer class is more likely a slip, and could not be tuned and tested anyway.
@@ -138,12 +136,8 @@ def _codes(counts: pd.Series) -> set[str]:
 
 def _refuse_misspellings(cells: pd.Series, classes: Iterable[str], others: Iterable[str]) -> None:
     for name, other in ((name, other) for other in others for name in classes):
-        first, second = class_key(name), class_key(other)
-        shared = sum(block.size for block in SequenceMatcher(None, first, second).get_matching_blocks())
-        # Grade 1 and grade 2, or type A and type B, are meant to differ in one sign.
-        is_numbered = any(re.search(r"\d|(^|_)([a-z]|[iv]+)($|_)", key[1:]) or "+" in key for key in (first, second))
-        if shared >= max(4, len(first) - 1, len(second) - 1) and not is_numbered:
+        if looks_misspelled(name, other):
             raise UserError(
-                f"Row {cells.index[cells.map(class_key) == second][0]}, column '{cells.name}' holds '{other}', which "
-                f"looks like a misspelling of '{name}'. Correct it, or name both in --data.classes."
+                f"Row {cells.index[cells.map(class_key) == class_key(other)][0]}, column '{cells.name}' holds "
+                f"'{other}', which looks like a misspelling of '{name}'. Correct it, or name both in --data.classes."
             )

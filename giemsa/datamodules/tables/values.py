@@ -22,8 +22,8 @@ _TRUTH = {
     **dict.fromkeys(("yes", "y", "true", "t", "positive", "pos", "present", "+", "+ve"), 1.0),
     **dict.fromkeys(("no", "n", "false", "f", "negative", "neg", "absent", "-", "-ve"), 0.0),
 }
-_SEX = {"female": 1.0, "f": 1.0, "male": 0.0, "m": 0.0}
-_SEXES, _SEX_CODES = ["male", "female"], ["0", "1"]
+SEXES = {"female": 1.0, "f": 1.0, "male": 0.0, "m": 0.0}
+_SEX_LEVELS, _SEX_CODES = ["male", "female"], ["0", "1"]
 _SIGNS = ["-", "+"]
 _SPELLINGS = {
     mark: re.compile(
@@ -87,11 +87,11 @@ def infer_column(name: str, cells: pd.Series, categorical: bool = False) -> Colu
     if not categorical:
         # A 9 among yes and no is no third answer: `values_of` asks about it.
         words = {cell for cell in distinct if not USUAL_CODE.fullmatch(cell)}
-        if words != distinct and any(_are_both_answers(words, answers) for answers in (_TRUTH, _SEX)):
+        if words != distinct and any(_are_both_answers(words, answers) for answers in (_TRUTH, SEXES)):
             text, distinct = text[text.isin(words)], words
         # F by itself may be false.
-        if distinct & (_SEX.keys() - {"f"}) and _which(text, lambda cell: cell in _SEX).mean() >= _MOSTLY:
-            return Column(name, "binary", _SEXES)
+        if distinct & (SEXES.keys() - {"f"}) and _which(text, lambda cell: cell in SEXES).mean() >= _MOSTLY:
+            return Column(name, "binary", _SEX_LEVELS)
         truthful = _which(text, lambda cell: truth_of(cell) is not None)
         numeric = _which(text, _is_number)
         other_numbers = (numeric & ~truthful).any()
@@ -111,7 +111,7 @@ def _are_both_answers(words: set[str], answers: dict[str, float]) -> bool:
 
 def _binary_levels(name: str, distinct: set[str]) -> list[str]:
     if distinct & {"male", "female"}:
-        return _SEXES
+        return _SEX_LEVELS
     if "+" in distinct:
         return _SIGNS
     return _SEX_CODES if re.search(r"\b(sex|gender)\b", name.replace("_", " "), re.IGNORECASE) else ["no", "yes"]
@@ -126,8 +126,8 @@ def values_of(column: Column, cells: pd.Series, decimal_mark: str | None) -> tup
         _refuse_mixed_units(column, cells, text, values)
     elif column.kind == "binary":
         # F is female in a column of sexes, and false in any other.
-        sex = column.levels in (_SEXES, _SEX_CODES)
-        values = text.map({cell: _SEX[cell] if sex and cell in _SEX else truth_of(cell) for cell in distinct})
+        sex = column.levels in (_SEX_LEVELS, _SEX_CODES)
+        values = text.map({cell: SEXES[cell] if sex and cell in SEXES else truth_of(cell) for cell in distinct})
     else:
         index: dict[object, int] = {}
         for position, level in enumerate(column.levels):
@@ -139,6 +139,15 @@ def values_of(column: Column, cells: pd.Series, decimal_mark: str | None) -> tup
     if len(strays) and column.kind != "category":
         _refuse(column, strays)
     return values.astype(float).reindex(cells.index).to_numpy(), strays
+
+
+def numbers_in(cells: pd.Series, decimal_mark: str | None) -> pd.Series:
+    """For a column that is no feature."""
+    try:
+        return pd.Series(values_of(Column(str(cells.name), "number"), cells, decimal_mark)[0], index=cells.index)
+    except UserError as error:
+        # Its advice names settings that only a feature has.
+        raise UserError(" ".join(part for part in re.split(r"(?<=\.) ", str(error)) if "--data." not in part)) from None
 
 
 def decimals_of(numbers: np.ndarray) -> int:

@@ -9,12 +9,12 @@ import pandas as pd
 from giemsa.class_names import diagnosis_of
 from giemsa.datamodules.fields.annotations.entries import Entry, Shape, declared_size
 from giemsa.datamodules.fields.annotations.reading import sheet_in
-from giemsa.datamodules.fields.photograph_listing import PATIENT_HEADERS, manifest_patients, numbers_in
+from giemsa.datamodules.fields.photograph_listing import PATIENT_HEADERS, manifest_patients
 from giemsa.datamodules.images.listing import PATH_HEADERS
 from giemsa.datamodules.images.sources import Source
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.split_names import named_splits
-from giemsa.datamodules.tables.values import table_decimal_mark
+from giemsa.datamodules.tables.values import numbers_in, table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.spelling import normalise_name
 

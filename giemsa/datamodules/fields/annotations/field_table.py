@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
 from giemsa.class_names import diagnosis_of
+from giemsa.datamodules.extras import as_extras, extra_names
 from giemsa.datamodules.fields.annotations.entries import Entry
 from giemsa.datamodules.fields.annotations.matching import PictureIndex
 from giemsa.datamodules.fields.annotations.reading import sheet_in, text_in
@@ -17,7 +18,7 @@ from giemsa.datamodules.fields.photograph_listing import (
     folder_patients,
     manifest_patients,
 )
-from giemsa.datamodules.images.listing import find_patients
+from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients
 from giemsa.datamodules.images.sources import RUN_MARKER, Source
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.split_names import named_splits, split_names, splits_mentioned
@@ -60,7 +61,8 @@ def describe_fields(
     notes = []
     if len(nameless := ids[patients == ""]) and (pattern is not None or len(nameless) < len(ids)):
         notes.append(f"No patient was found for {len(nameless):,} of {len(ids):,} fields: {format_list(nameless, 3)}.")
-    return pd.DataFrame({"id": ids, "patient": patients, "split": splits, "healthy": healthy}), notes
+    fields = pd.DataFrame({"id": ids, "patient": patients, "split": splits, "healthy": healthy})
+    return fields.join(listed[extra_names(listed)]), notes
 
 
 def _first_filled(first: pd.Series, second: pd.Series) -> pd.Series:
@@ -79,13 +81,16 @@ def _patient_folders(entries: dict[str, list[Entry]], root: Path) -> pd.Series:
 
 
 def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: pd.Series) -> pd.DataFrame:
-    """The patient and split that the source's fields.csv gives to each field."""
+    """The patient, the split and the further columns that the source's fields.csv gives to each field."""
     listed: dict[str, tuple[str, str]] = {}
+    extras: dict[str, dict[Hashable, str]] = {}
     absent = []
     for file in sheets:
         sheet = sheet_in(source, file)
         split = find_column(sheet, "split")
-        if not split and not find_column(sheet, *PATIENT_HEADERS):
+        patients = find_column(sheet, *PATIENT_HEADERS)
+        others = as_extras(sheet, (split, patients, find_column(sheet, *PATH_HEADERS))).to_dict("index")
+        if not split and not patients:
             raise UserError(f"{file} needs the columns path and patient, and has {format_list(sheet.columns, 8)}.")
         rows = manifest_patients(sheet, Path(file), None)
         rows["split"] = named_splits(sheet[split]) if split and sheet[split].ne("").any() else ""
@@ -96,13 +101,16 @@ def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: 
                 absent.append(f"'{written}' ({file}, row {row})")
             elif listed.setdefault(pictures[0], (patient, part)) != (patient, part):
                 raise UserError(f"{file}, row {row}: '{written}' is listed for two patients or splits.")
+            else:
+                extras[pictures[0]] = others[row]
     # A row may outlive its picture, but beside a picture that has no row it is probably a slip.
     if absent and (unlisted := [name for name in ids if name not in listed]):
         raise UserError(
             f"There is no picture for {format_list(absent, 3)}, and no row for {format_list(unlisted, 3)}. "
             "Correct the paths."
         )
-    return pd.DataFrame([listed.get(name, ("", "")) for name in ids], columns=["patient", "split"])
+    table = pd.DataFrame([listed.get(name, ("", "")) for name in ids], columns=["patient", "split"])
+    return table.join(pd.DataFrame([extras.get(name, {}) for name in ids], dtype=object).fillna(""))
 
 
 def _splits_from_names(

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.discovery import read_entries
 from giemsa.datamodules.fields.annotations.entries import Entry, Shape
 from giemsa.datamodules.fields.annotations.field_table import describe_fields, lies_in_healthy_folder
@@ -92,7 +93,9 @@ def list_plain_fields(path: Path, pattern: str | None) -> AnnotatedListing:
     if not _is_folder_or_zip(path):
         listing = list_photographs(path, pattern)
         healthy = [lies_in_healthy_folder(name, path.parent) for name in listing.photographs["id"]]
-        fields = listing.photographs[["id", "patient"]].assign(split="", healthy=healthy)
+        fields = listing.photographs[["id", "patient", *extra_names(listing.photographs)]].assign(
+            split="", healthy=healthy
+        )
         return AnnotatedListing(listing.source, fields, no_boxes, _NO_ANNOTATIONS)
     source = Folder(path) if path.is_dir() else Zip(path)
     files = files_in(source)

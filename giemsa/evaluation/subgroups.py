@@ -1,0 +1,34 @@
+"""A run's metrics within each subgroup."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from giemsa.evaluation.intervals import Estimate
+
+# From some rows of a table to `n`, `patients` and an estimate for each metric, as `metrics.measure` gives them.
+Measure = Callable[[pd.DataFrame], Mapping[str, Any]]
+
+
+def measure_subgroups(table: pd.DataFrame, columns: Sequence[str], measure: Measure) -> list[dict[str, Any]]:
+    """For each value of each column: the `column`, the `value`, the `counts` and the `estimates`."""
+    subgroups = []
+    for column in columns:
+        for value, part in sorted(table.groupby(column), key=lambda group: _natural_order(str(group[0]))):
+            measured = measure(part)
+            counts = {name: measured[name] for name in ("n", "patients") if name in measured}
+            counts |= {f"labelled {name}": one["n"] for name, one in measured.get("per_class", {}).items()}
+            estimates: dict[str, Estimate] = {
+                name: one for name, one in measured.items() if isinstance(one, dict) and name != "per_class"
+            }
+            subgroups.append({"column": column, "value": str(value), "counts": counts, "estimates": estimates})
+    return subgroups
+
+
+def _natural_order(text: str) -> tuple[bool, float, list[str]]:
+    """So that 9 comes before 10, and a missing value last."""
+    number = re.match(r"-?\d+(\.\d+)?", text)
+    words = [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", text.casefold())]
+    return text.startswith("("), float(number[0]) if number else float("inf"), words
