@@ -64,6 +64,12 @@ class TableInputs(Inputs):
 
 
 @dataclass(frozen=True)
+class EnsembleInputs(Inputs):
+    # What each member takes, under the name that messages give it.
+    members: dict[str, Inputs]
+
+
+@dataclass(frozen=True)
 class TrainingData:
     """What a model may know of its data before training. `labels` holds each sample's class index."""
 

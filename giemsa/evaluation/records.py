@@ -33,6 +33,8 @@ class Summary(TypedDict):
     # The label that each reviewed sample was given, by id.
     corrections: NotRequired[dict[str, str]]
     target: NotRequired[str | None]
+    # The number of members, where several models made the calls together.
+    ensemble: NotRequired[int]
 
 
 @dataclass

@@ -3,8 +3,9 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
+import pandas as pd
 from lightning import Trainer
 from torch import Tensor, nn
 
@@ -12,6 +13,7 @@ from giemsa.batches import Outputs
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.evaluation.decision import DecisionSettings
+from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
 from giemsa.lightning_modules.base import Model
@@ -89,6 +91,14 @@ class Job(ABC, Generic[M, D]):
 
     def explain(self, settings: ExplanationSettings) -> None:
         """Write explanations of the evaluated samples into `files.explanations`."""
+        raise NotImplementedError
+
+    def call_as_member(self, rows: Mapping[str, Rows], purpose: Purpose) -> tuple[pd.DataFrame, Summary]:
+        """For an ensemble: this model's predictions, with its referrals. Nothing is fitted or written."""
+        raise NotImplementedError
+
+    def write_calls(self, predictions: pd.DataFrame, summary: Summary, purpose: Purpose) -> dict[str, Any]:
+        """Write what follows from the calls alone, be they one model's or an ensemble's. Returns their metrics."""
         raise NotImplementedError
 
     def export(self, int8: bool) -> Export:

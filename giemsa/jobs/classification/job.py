@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import partial
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -85,16 +85,8 @@ class ClassificationJob(Job[C, D]):
             model.decision = fit_decision(logits[validation], data.class_indices()[samples.index[validation]], settings)
         predictions, summary = predictions_table(samples, logits, model.classes, model.decision), self._summary(purpose)
         self.add_details(Evaluated(purpose, rows, predictions, summary))
-        calls = called(predictions)
-        if len(patients := per_patient(calls, model.classes)):
-            files.write(files.patients, patients.rename(columns=self.patient_columns))
-        files.write(files.predictions, predictions)
-        files.write(files.summary, summary)
-        if not purpose.needs_labels or "test" not in (metrics := measure_splits(calls, model.classes)):
-            return
-        files.write(files.metrics, metrics)
-        draw_figures(files, calls, patients, model.classes, metrics)
-        if validation.any():
+        metrics, calls = self.write_calls(predictions, summary, purpose), called(predictions)
+        if metrics and validation.any():
             if not purpose.learns:
                 model.remember(data.training_data())
             model.card = {
@@ -107,6 +99,27 @@ class ClassificationJob(Job[C, D]):
                 "confident_positives": _count_confident_positives(calls[calls["split"] == "val"], model.classes),
             }
             files.save_checkpoint(files.best, model.to_checkpoint())
+
+    def call_as_member(self, rows: Mapping[str, Rows], purpose: Purpose) -> tuple[pd.DataFrame, Summary]:
+        samples, logits = self.scored_samples(rows, purpose)
+        predictions = predictions_table(samples, logits, self.model.classes, self.model.decision)
+        summary = self._summary(purpose)
+        # As for new samples, which get the model's guards and none of the files about the model itself.
+        self.add_details(Evaluated(Purpose.PREDICT, rows, predictions, summary))
+        return predictions, summary
+
+    def write_calls(self, predictions: pd.DataFrame, summary: Summary, purpose: Purpose) -> dict[str, Any]:
+        files, model = self.files, self.model
+        calls = called(predictions)
+        if len(patients := per_patient(calls, model.classes)):
+            files.write(files.patients, patients.rename(columns=self.patient_columns))
+        files.write(files.predictions, predictions)
+        files.write(files.summary, summary)
+        if not purpose.needs_labels or "test" not in (metrics := measure_splits(calls, model.classes)):
+            return {}
+        files.write(files.metrics, metrics)
+        draw_figures(files, calls, patients, model.classes, metrics)
+        return metrics
 
     def results(self) -> Results:
         files = self.files

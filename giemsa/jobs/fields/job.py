@@ -68,13 +68,34 @@ class FieldsJob(CellsJob):
         return [f"Look at the {len(drawn)} fields in {self.files.root / 'boxes'}. {LEGEND}"] * bool(drawn)
 
     def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:
-        files, model, data = FieldsFiles(self.files.root), self.model, self.data
+        files, model, data = self.files, self.model, self.data
         cells = self._with_scores(data.samples.iloc[rows["scores"].samples.numpy()], rows["scores"].values)
         if purpose.learns:
             self._calibrate(cells[(cells["split"] == "val") & cells["found"]], settings)
-        cells, summary = self._call(cells), self._summary(purpose)
-        summary["corrections"] = data.corrected
-        self._screen_cut_outs(cells, summary, purpose)
+        cells, summary = self._screened_calls(cells, purpose)
+        unlabelled = self._call_unlabelled(cells) if purpose.needs_labels else None
+        if not (metrics := self.write_calls(cells, summary, purpose, unlabelled)):
+            return
+        suspects = [cells[cells["found"]]]
+        if purpose.learns:
+            assert unlabelled is not None
+            model.memory = choose_memory(data.samples, data.pixels.array, data.hard_rows, data.seed)
+            by_source = measures.representative(cells[cells["split"] == "val"]).groupby("source")
+            alarms = {str(name): measures.false_alarms_by_unit(own, unlabelled) for name, own in by_source}
+            self._save_model(alarms, summary, metrics)
+            suspects.append(label_review.call_training_cells(self.trainer, model, data, self._reviewed_rows()))
+        label_review.write_review(files, model, data, pd.concat(suspects))
+
+    def call_as_member(self, rows: Mapping[str, Rows], purpose: Purpose) -> tuple[pd.DataFrame, Summary]:
+        """Without the shortcut, whose scores for the cells that it passes over are no calibrated probabilities."""
+        cells = self._with_scores(self.data.samples.iloc[rows["scores"].samples.numpy()], rows["scores"].values)
+        return self._screened_calls(cells.assign(screened=np.inf, first_view=cells["all_views"]), purpose)
+
+    def write_calls(
+        self, cells: pd.DataFrame, summary: Summary, purpose: Purpose, unlabelled: pd.DataFrame | None = None
+    ) -> dict[str, Any]:
+        """Without the calls on the `unlabelled` cells, the limit of detection is unknown."""
+        files = FieldsFiles(self.files.root)
         scored = {split: measures.representative(part) for split, part in cells.groupby("split")}
         predictions = cells.loc[:, :"found"].assign(in_metrics=cells.index.isin(pd.concat(scored.values()).index))
         files.write(files.predictions, predictions)
@@ -82,24 +103,16 @@ class FieldsJob(CellsJob):
             files.write(files.patients, patients)
         files.write(files.summary, summary)
         if not purpose.needs_labels:
-            return
-        unlabelled = self._call_unlabelled(cells)
+            return {}
         metrics = {}
         for split, part in scored.items():
-            limit = measures.detection_limit(part, measures.false_alarms_by_unit(part, unlabelled))
-            metrics[split] = measures.measure_cells(part) | {"detection_limit": limit}
+            units = pd.DataFrame() if unlabelled is None else measures.false_alarms_by_unit(part, unlabelled)
+            metrics[split] = measures.measure_cells(part) | {"detection_limit": measures.detection_limit(part, units)}
         files.write(files.metrics, metrics)
         files.write(files.sources, measures.measure_sources(cells))
         files.write(files.details, self._details(cells, purpose))
-        draw_plots(files, pd.concat(scored.values()), data.pixels.array, metrics)
-        suspects = [predictions[predictions["found"]]]
-        if purpose.learns:
-            model.memory = choose_memory(data.samples, data.pixels.array, data.hard_rows, data.seed)
-            by_source = scored["val"].groupby("source")
-            alarms = {str(name): measures.false_alarms_by_unit(own, unlabelled) for name, own in by_source}
-            self._save_model(alarms, summary, metrics)
-            suspects.append(label_review.call_training_cells(self.trainer, model, data, self._reviewed_rows()))
-        label_review.write_review(files, model, data, pd.concat(suspects))
+        draw_plots(files, pd.concat(scored.values()), self.data.pixels.array, metrics)
+        return metrics
 
     def results(self) -> Results:
         files = FieldsFiles(self.files.root)
@@ -144,6 +157,12 @@ class FieldsJob(CellsJob):
         return table.join(cells[["source", *subtypes, "found", "field", "unit", "picture"]]).assign(
             lost_by_shortcut=is_lost
         )
+
+    def _screened_calls(self, cells: pd.DataFrame, purpose: Purpose) -> tuple[pd.DataFrame, Summary]:
+        cells, summary = self._call(cells), self._summary(purpose)
+        summary["corrections"] = self.data.corrected
+        self._screen_cut_outs(cells, summary, purpose)
+        return cells, summary
 
     def _call_unlabelled(self, cells: pd.DataFrame) -> pd.DataFrame:
         others = self.data.unlabelled[self.data.unlabelled["picture"].isin(cells["picture"])]

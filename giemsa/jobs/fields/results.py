@@ -139,7 +139,8 @@ def _verdict(
     if scores.patients == 1:
         verdict.caveats.append("One patient was scored, which gives no interval and says little about others.")
     own = sources[sources["split"] == split]
-    if hits := int(((own["sensitivity"] * own["infected"]).round() + own["lost_by_shortcut"]).sum()):
+    hits = int(((own["sensitivity"] * own["infected"]).round() + own["lost_by_shortcut"]).sum())
+    if hits and "ensemble" not in summary:
         verdict.findings.append(
             f"The shortcut that makes diagnose fast lost {own['lost_by_shortcut'].sum():,} of the {hits:,} infected "
             "cells that the whole model finds, over all sources. The figures include that loss."
