@@ -1,6 +1,6 @@
 """From logits to calibrated probabilities and calls. Everything here is fitted on validation data."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -24,9 +24,11 @@ class Decision:
     threshold: float = 0.5
     refer_below: float = 0.8
     calibrated: bool = False
+    # With more than two classes, a shift for each. Empty where a temperature is all.
+    class_shifts: list[float] = field(default_factory=list)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(_adjusted(logits, self.scale, self.shift), axis=1)
+        return softmax(_adjusted(logits, self.scale, self.shift) + (self.class_shifts or 0), axis=1)
 
     def calls(self, probabilities: np.ndarray) -> np.ndarray:
         if probabilities.shape[1] == 2:
@@ -45,6 +47,8 @@ class DecisionSettings:
     threshold: float | Literal["balanced"] = 0.5
     target_sensitivity: float | None = None
     refer_below: float = 0.8
+    # For a model that learned from balanced classes: a temperature alone cannot give it back their true shares.
+    shift_each_class: bool = False
 
     def __post_init__(self) -> None:
         shares = (self.threshold, self.target_sensitivity, self.refer_below)
@@ -61,6 +65,9 @@ def fit_decision(
     logits: np.ndarray, labels: np.ndarray, settings: DecisionSettings, prevalence: float | None = None
 ) -> Decision:
     """With a `prevalence`, the probabilities hold for that share of the infected class, and not for the data's."""
+    if settings.calibrate and settings.shift_each_class and logits.shape[1] > 2:
+        scale, shifts = _fit_calibration(logits, labels, shifted=logits.shape[1] - 1)
+        return Decision(scale, refer_below=settings.refer_below, calibrated=True, class_shifts=shifts)
     scale, shift = calibration_of(logits, labels) if settings.calibrate else (1.0, 0.0)
     if settings.calibrate and prevalence is not None:
         shift += float(logit(prevalence) - logit(labels.mean()))
@@ -77,18 +84,27 @@ def fit_decision(
 
 def calibration_of(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
     """Scale and shift: Platt scaling for two classes, and a temperature for more."""
+    scale, shifts = _fit_calibration(logits, labels, shifted=int(logits.shape[1] == 2))
+    return scale, shifts[-1]
+
+
+def _fit_calibration(logits: np.ndarray, labels: np.ndarray, shifted: int) -> tuple[float, list[float]]:
+    """The scale, and each class's shift. Only the last `shifted` classes get one that is not 0."""
     n_classes = logits.shape[1]
     # Platt's softened targets keep a validation set without errors from giving certainty.
     doubt = 1 / (np.bincount(labels, minlength=n_classes)[labels, None] + 2)
     targets = np.where(np.eye(n_classes, dtype=bool)[labels], 1 - doubt, doubt / (n_classes - 1))
 
+    def shifts(parameters: np.ndarray) -> np.ndarray:
+        return np.pad(parameters[1:], (n_classes - shifted, 0))
+
     def loss(parameters: np.ndarray) -> float:
-        adjusted = _adjusted(logits, np.exp(parameters[0]), parameters[1])
+        adjusted = logits.astype(np.float64) * np.exp(parameters[0]) + shifts(parameters)
         return float(-(targets * log_softmax(adjusted, axis=1)).sum(axis=1).mean())
 
-    bounds = [tuple(np.log(_SCALE_RANGE)), (None, None) if n_classes == 2 else (0, 0)]
-    log_scale, shift = minimize(loss, np.zeros(2), bounds=bounds, tol=1e-12).x
-    return float(np.exp(log_scale)), float(shift)
+    bounds = [tuple(np.log(_SCALE_RANGE)), *[(None, None)] * shifted]
+    best = minimize(loss, np.zeros(len(bounds)), bounds=bounds, tol=1e-12).x
+    return float(np.exp(best[0])), shifts(best).tolist()
 
 
 def threshold_for(probability: np.ndarray, infected: np.ndarray, goal: float | Literal["balanced"]) -> float:

@@ -1,6 +1,7 @@
 """The job of the clinical ensembles."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
@@ -54,6 +55,9 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
         super().check_training(settings)
         if "catboost" in self.model.models:  # It can save its model only as a file.
             cache.require_writable(cache.cache_root())
+
+    def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:
+        super().evaluate(rows, purpose, replace(settings, shift_each_class=True))
 
     def scored_samples(self, rows: Mapping[str, Rows], purpose: Purpose) -> tuple[pd.DataFrame, np.ndarray]:
         """After fit, the winner's out-of-fold predictions on the training rows serve as validation data."""
