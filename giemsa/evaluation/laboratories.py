@@ -1,11 +1,13 @@
 """What a model of whole fields knows of each laboratory: how its fields look, and its false alarms on healthy cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 import pandas as pd
+
+from giemsa.evaluation.parasitaemia import Controls, Rate
 
 CELL_COLOUR = ["red", "green", "blue"]
 _GLASS, _SIZES = ["glass_red", "glass_green", "glass_blue"], ["cell_width", "long_side", "short_side"]
@@ -28,10 +30,23 @@ class Laboratory:
     cells: list[int] = field(default_factory=list)
     # False where fields stood in for patients, and may all show one slide.
     has_patients: bool = True
+    # In a shared model, in place of the patients' counts: the values and weights of the rate that they give.
+    rate: list[list[float]] = field(default_factory=list)
 
     @classmethod
     def around(cls, looks: pd.DataFrame) -> Self:
         return cls(*looks.reindex(columns=LOOK).astype(float).quantile([0.02, 0.98]).to_numpy().tolist())
+
+    def false_alarms(self) -> Rate:
+        if self.rate:
+            return Rate(*np.array(self.rate))
+        return Controls(np.array(self.alarms), np.array(self.cells), self.has_patients).false_alarms()
+
+    def without_patients(self) -> Self:
+        if not self.cells:
+            return self
+        rate = self.false_alarms()
+        return replace(self, alarms=[], cells=[], rate=[rate.values.tolist(), rate.weights.tolist()])
 
     def excess(self, look: np.ndarray) -> np.ndarray:
         """The factor by which each part of a look lies outside the range; NaN where either does not have it."""
@@ -40,8 +55,8 @@ class Laboratory:
 
 def laboratory_of(look: np.ndarray, laboratories: Sequence[Laboratory]) -> Laboratory | None:
     """The latest one whose camera, magnification, light and stain all fit, and whose false alarms are known."""
-    fitting = (one for one in reversed(laboratories) if one.cells and (one.excess(look) <= _SAME_LABORATORY).all())
-    return next(fitting, None)
+    measured = (one for one in reversed(laboratories) if one.cells or one.rate)
+    return next((one for one in measured if (one.excess(look) <= _SAME_LABORATORY).all()), None)
 
 
 def is_unlike(look: np.ndarray, laboratories: Sequence[Laboratory]) -> bool:

@@ -65,6 +65,43 @@ def _results(card: dict[str, Any]) -> list[str]:
     ]
 
 
+def checkpoint_card(
+    title: str, classes: list[str], decision: Decision | None, card: dict[str, Any], contents: list[str]
+) -> str:
+    """For a checkpoint without patient data. `contents` lists what its kind of model keeps of the training data."""
+    use = ["- Give it to `giemsa predict` or `giemsa test` as `--ckpt_path`, with your own `--data.path`."]
+    if decision is not None:
+        target = f" of the column {_text(card['target'])}" if card.get("target") else ""
+        use.append(f"- The classes{target} are {', '.join(map(_text, classes))}.")
+        use += [f"- It calls {_text(classes[-1])} from a probability of {decision.threshold:.4g} on."] * (
+            len(classes) == 2
+        )
+        use.append(f"- It marks a call for referral when its probability is below {decision.refer_below}.")
+    lines = [
+        f"# Malaria model: {_text(title)}",
+        "",
+        "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment.",
+        "",
+        "## Use",
+        *use,
+        "",
+        "## Data and results",
+        *(_results(card) if card else ["This checkpoint holds no scores."]),
+        "",
+        "## What the file keeps of its training data",
+        "It holds no training image or row, no patient's id or hash, and no path. It does hold:",
+        "",
+        "- The trained model, its settings without paths or patients, and its counts and scores by split.",
+        *(f"- {_text(line)}" for line in contents),
+        "",
+        "## Limits",
+        "- The figures hold for data like the training data. Test it on local patients first, with `giemsa test`.",
+        "- It cannot tell whether it was trained on the data that it is tested on, and it cannot run SHAP.",
+        "- Any trained model can memorise parts of its data. This one was not trained with differential privacy.",
+    ]
+    return "\n".join(lines) + "\n"
+
+
 def _text(name: str) -> str:
     """Users' names stay text in Markdown."""
     return re.sub(r"([\\`*\[\]<>|!&~]|\b_|_\b)", r"\\\1", " ".join(name.split()))

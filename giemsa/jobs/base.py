@@ -101,6 +101,11 @@ class Job(ABC, Generic[M, D]):
         """Write what follows from the calls alone, be they one model's or an ensemble's. Returns their metrics."""
         raise NotImplementedError
 
+    @classmethod
+    def prepare_to_share(cls, model: M) -> list[str]:
+        """Take what describes single patients out of the model, and list what stays, for the model card."""
+        return []
+
     def export(self, int8: bool) -> Export:
         raise UserError(f"{type(self.model).__name__} does not export to ONNX. Use it with giemsa predict.")
 

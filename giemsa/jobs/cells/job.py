@@ -82,6 +82,10 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
         if len(predictions := self.explainable_predictions()):
             explanations.explain_images(self.trainer, self.model, self.data, self.files, predictions, settings)
 
+    @classmethod
+    def prepare_to_share(cls, model: ImageClassifier) -> list[str]:
+        return ["The usual ranges of the training images' brightness, stain and texture, for each laboratory."]
+
     def export(self, int8: bool) -> Export:
         from giemsa.export.steps import checked_export
 

@@ -19,6 +19,7 @@ from giemsa.jobs.classification.gallery import list_cases, load_gallery
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
 from giemsa.jobs.classification.verdict import class_in_words
 from giemsa.jobs.clinical import details, explanations
+from giemsa.jobs.clinical.sharing import prepare_to_share
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES
 from giemsa.report.page import render
@@ -104,6 +105,10 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
             Section("explanations", "What the model relies on", partial(page, "importance.html")),
             Section("gallery", "Single patients", partial(page, "patients.html")),
         ]
+
+    @classmethod
+    def prepare_to_share(cls, model: ClinicalEnsembles) -> list[str]:
+        return prepare_to_share(model)
 
     def check_explanations(self, settings: ExplanationSettings) -> None:
         super().check_explanations(settings)

@@ -166,8 +166,7 @@ class FalseAlarms:
         if (laboratory := laboratory_of(fields[LOOK].median().to_numpy(), self._laboratories)) is None:
             return "the false-alarm rate of this laboratory is unknown"
         if id(laboratory) not in self._rates_by_laboratory:
-            controls = Controls(np.array(laboratory.alarms), np.array(laboratory.cells), laboratory.has_patients)
-            self._rates_by_laboratory[id(laboratory)] = controls.false_alarms()
+            self._rates_by_laboratory[id(laboratory)] = laboratory.false_alarms()
         self.judged_by_validation.append(fields["patient"].iloc[0])
         return self._rates_by_laboratory[id(laboratory)]
 

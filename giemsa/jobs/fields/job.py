@@ -31,6 +31,7 @@ from giemsa.jobs.fields.hard_cells import find_hard_rows
 from giemsa.jobs.fields.preview import LEGEND, write_previews
 from giemsa.jobs.fields.results import FieldsFiles, FieldsSummary, draw_plots, read_results
 from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
+from giemsa.lightning_modules.images.classifier import ImageClassifier
 from giemsa.report.results import Results
 from giemsa.runtime.modes import evaluating
 
@@ -117,6 +118,15 @@ class FieldsJob(CellsJob):
     def results(self) -> Results:
         files = FieldsFiles(self.files.root)
         return read_results(files) if files.metrics.exists() else super().results()
+
+    @classmethod
+    def prepare_to_share(cls, model: ImageClassifier) -> list[str]:
+        assert isinstance(model, FieldClassifier)
+        model.laboratories = [laboratory.without_patients() for laboratory in model.laboratories]
+        return [
+            "For each laboratory, the range of its fields' colours and sizes, and the distribution of false-alarm "
+            "rates that was fitted to its validation patients. The counts of single patients are left out."
+        ]
 
     def explainable_predictions(self) -> pd.DataFrame:
         """Cells of whole fields where there are any. An adapted model has only validation cells to show."""
@@ -233,7 +243,7 @@ class FieldsJob(CellsJob):
         """With all that `diagnose` needs. `alarms` has each source's validation patients, with `alarms` on `cells`."""
         model, validation = self.model, self.data.samples.iloc[self.data.rows("val")]
         # What was measured with other weights no longer holds.
-        model.laboratories = [replace(earlier, alarms=[], cells=[]) for earlier in model.laboratories]
+        model.laboratories = [replace(earlier, alarms=[], cells=[], rate=[]) for earlier in model.laboratories]
         for name, laboratory in self.data.laboratories().items():
             if name in alarms and (units := alarms[name])["cells"].sum() >= _FEWEST_CONTROL_CELLS:
                 laboratory.alarms, laboratory.cells = units["alarms"].tolist(), units["cells"].tolist()
