@@ -28,7 +28,11 @@ class Decision:
     class_shifts: list[float] = field(default_factory=list)
 
     def probabilities(self, logits: np.ndarray) -> np.ndarray:
-        return softmax(_adjusted(logits, self.scale, self.shift) + (self.class_shifts or 0), axis=1)
+        return softmax(logits.astype(np.float64) * self.scale + self.shifts(logits.shape[1]), axis=1)
+
+    def shifts(self, n_classes: int) -> np.ndarray:
+        """What is added to each class's scaled logit."""
+        return np.pad([float(self.shift)], (n_classes - 1, 0)) + np.array(self.class_shifts or 0)
 
     def calls(self, probabilities: np.ndarray) -> np.ndarray:
         if probabilities.shape[1] == 2:
@@ -41,12 +45,13 @@ class Decision:
 
 @dataclass(frozen=True)
 class DecisionSettings:
-    """How a `Decision` is to be fitted. The `Evaluation` callback describes each setting."""
+    """How a `Decision` is to be fitted and judged. The `Evaluation` callback describes each setting."""
 
     calibrate: bool = True
     threshold: float | Literal["balanced"] = 0.5
     target_sensitivity: float | None = None
     refer_below: float = 0.8
+    prevalence: float | None = None
     # For a model that learned from balanced classes: a temperature alone cannot give it back their true shares.
     shift_each_class: bool = False
 
@@ -54,6 +59,8 @@ class DecisionSettings:
         shares = (self.threshold, self.target_sensitivity, self.refer_below)
         if not all(0 <= share <= 1 for share in shares if isinstance(share, float | int)):
             raise UserError("The threshold, target_sensitivity and refer_below of --evaluation lie between 0 and 1.")
+        if self.prevalence is not None and not 0 < self.prevalence < 1:
+            raise UserError("--evaluation.prevalence is a share above 0 and below 1. For 15%, give 0.15.")
 
 
 def to_logits(log_odds: ArrayLike) -> np.ndarray:
@@ -113,9 +120,3 @@ def threshold_for(probability: np.ndarray, infected: np.ndarray, goal: float | L
     index = np.argmax(sensitivity - false_rate) if goal == "balanced" else np.argmax(sensitivity >= goal)
     # Half-way to the next case, so that rounding cannot move a case across it.
     return float((cuts[index] + np.append(cuts, 0)[index + 1]) / 2)
-
-
-def _adjusted(logits: np.ndarray, scale: float, shift: float) -> np.ndarray:
-    adjusted = logits.astype(np.float64) * scale
-    adjusted[:, -1] += shift
-    return adjusted

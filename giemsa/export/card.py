@@ -1,31 +1,83 @@
 """The model card: what someone who receives only the ONNX file must know."""
 
+import json
 import re
 from typing import Any
 
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.metrics import HEADLINE_METRICS
 from giemsa.report.wording import SPLIT_TITLES, format_estimate, metric_title
+from giemsa.schema import Column
+
+_CLINICAL_EXAMPLE = """```python
+import numpy as np
+import onnxruntime
+
+session = onnxruntime.InferenceSession("model.onnx")
+values = np.full((1, {n_columns}), np.nan)  # One patient, of whom nothing is known yet.
+values[0, 0] = 1.0  # Fill each position as the table above says.
+probabilities = session.run(["probabilities"], {{"values": values}})[0]
+```"""
 
 
 def model_card(
     title: str, classes: list[str], decision: Decision, card: dict[str, Any], checks: list[str], input_note: str
 ) -> str:
-    call = (
-        f"Call {_text(classes[1])} from a probability of {decision.threshold:.4g} on."
-        if len(classes) == 2
-        else "Call the likeliest class."
-    )
+    use = [
+        "- Input `images`: uint8 RGB, N × height × width × 3, upright and of any size. The file resizes them.",
+        *[f"- **{input_note}**"] * bool(input_note),
+        *_output(classes, decision, "microscopist"),
+    ]
+    limits = [
+        "The figures hold for images like the training data. Another stain, microscope or crop can "
+        "lower them: test on local patients first, with `giemsa test`.",
+        "It calls single images, not patients.",
+        "This file gives an answer for any picture, even a blank one or one without a cell. `giemsa predict` "
+        "withholds such calls and refers images unlike the training data; this file does neither.",
+    ]
+    return _card(title, use, card, checks, limits)
+
+
+def clinical_card(
+    title: str, classes: list[str], decision: Decision, card: dict[str, Any], checks: list[str], columns: list[Column]
+) -> str:
+    use = [
+        *([f"- It predicts the column {_text(card['target'])}."] if card.get("target") else []),
+        f"- Input `values`: float64, N × {len(columns)}, with a row for each patient and the columns below. "
+        "Give a missing value as NaN. The file fills in, encodes and scales the values itself.",
+        *_output(classes, decision, "clinician"),
+        "",
+        "| Position | Column | Values |",
+        "|---|---|---|",
+        *(f"| {position} | {_text(column.name)} | {_values(column)} |" for position, column in enumerate(columns)),
+        "",
+        _CLINICAL_EXAMPLE.format(n_columns=len(columns)),
+    ]
+    limits = [
+        "The figures hold for patients like the training data. Another clinic, season or analyser can "
+        "lower them: test on local patients first, with `giemsa test`.",
+        "A missing number or yes/no answer counts as the training rows' median. A missing or unlisted category "
+        "counts as none of the listed ones.",
+        "This file gives an answer for any row, even an empty one or one in other units. `giemsa predict` refers "
+        "rows that are out of range, incomplete or of an unseen category; this file does not.",
+    ]
+    return _card(title, use, card, checks, limits)
+
+
+def metadata(classes: list[str], decision: Decision, **more: object) -> dict[str, str]:
+    """What the ONNX file itself tells a program, with each value as JSON."""
+    values = {"classes": classes, "threshold": decision.threshold, "refer_below": decision.refer_below, **more}
+    return {name: json.dumps(value) for name, value in values.items()}
+
+
+def _card(title: str, use: list[str], card: dict[str, Any], checks: list[str], limits: list[str]) -> str:
     lines = [
         f"# Malaria classifier: {_text(title)}",
         "",
         "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment.",
         "",
         "## Use",
-        "- Input `images`: uint8 RGB, N × height × width × 3, upright and of any size. The file resizes them.",
-        *[f"- **{input_note}**"] * bool(input_note),
-        f"- Output `probabilities`: N × {len(classes)}, in the order {', '.join(map(_text, classes))}.",
-        f"- {call} Refer a case to a microscopist when the call's probability is below {decision.refer_below}.",
+        *use,
         "",
         "## Data and results",
         *(_results(card) if card else ["This checkpoint was never calibrated or tested."]),
@@ -34,14 +86,29 @@ def model_card(
         *(f"- {check}" for check in checks),
         "",
         "## Limits",
-        "- The figures hold for images like the training data. Another stain, microscope or crop can "
-        "lower them: test on local patients first, with `giemsa test`.",
+        *(f"- {limit}" for limit in limits),
         "- Probabilities hold for the share of each class that they were calibrated for, which may not be a clinic's.",
-        "- It calls single images, not patients.",
-        "- This file gives an answer for any picture, even a blank one or one without a cell. `giemsa predict` "
-        "withholds such calls and refers images unlike the training data; this file does neither.",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _output(classes: list[str], decision: Decision, expert: str) -> list[str]:
+    call = (
+        f"Call {_text(classes[1])} from a probability of {decision.threshold:.4g} on."
+        if len(classes) == 2
+        else "Call the likeliest class."
+    )
+    return [
+        f"- Output `probabilities`: N × {len(classes)}, in the order {', '.join(map(_text, classes))}.",
+        f"- {call} Refer a case to a {expert} when the call's probability is below {decision.refer_below}.",
+    ]
+
+
+def _values(column: Column) -> str:
+    if column.kind != "number":
+        return "; ".join(f"{code} = {_text(level)}" for code, level in enumerate(column.levels))
+    unit = f"in {_text(column.unit)}" if column.unit else "in the training table's unit"
+    return f"a number {unit}" + (", plausible from {:.10g} to {:.10g}".format(*column.bounds) if column.bounds else "")
 
 
 def _results(card: dict[str, Any]) -> list[str]:
