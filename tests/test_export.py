@@ -84,7 +84,3 @@ def test_a_vit_trains_from_the_cache_and_exports(cells):
     batch = np.stack([Image.open(cells / name).resize((32, 32), Image.Resampling.BILINEAR) for name in table["id"]])
     exported = onnxruntime.InferenceSession("vit.onnx").run(None, {"images": batch})[0][:, 1]
     assert exported == pytest.approx(table["probability"].to_numpy(), abs=1e-4)
-
-
-def test_a_clinical_model_gets_a_clear_answer(tiny_table_run):
-    assert "does not export to ONNX" in refusal("export", "--ckpt_path", best(tiny_table_run), "--output", "model.onnx")

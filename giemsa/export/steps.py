@@ -1,6 +1,5 @@
 """From a trained model to the checked content of an ONNX file."""
 
-import json
 import logging
 import warnings
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ import onnx
 from giemsa.datamodules import CellImages
 from giemsa.explain import Subject
 from giemsa.export import checks, graph
+from giemsa.export.card import metadata
 from giemsa.lightning_modules import ImageClassifier
 
 _CALIBRATION_IMAGES = 512
@@ -40,12 +40,7 @@ def checked_export(model: ImageClassifier, int8_data: CellImages | None) -> tupl
                 f"In int8, validation {name} changes by {-100 * loss + 0:+.2f} points."
                 for name, loss in checks.require_little_loss(int8_data.class_indices()[validation], *calls).items()
             ]
-    metadata = {
-        "classes": model.classes,
-        "threshold": model.decision.threshold,
-        "refer_below": model.decision.refer_below,
-    }
-    onnx.helper.set_model_props(exported, {name: json.dumps(value) for name, value in metadata.items()})
+    onnx.helper.set_model_props(exported, metadata(model.classes, model.decision))
     return exported.SerializeToString(), results
 
 

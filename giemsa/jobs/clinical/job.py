@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.tables.clinical_table import ClinicalTable
+from giemsa.errors import UserError
 from giemsa.evaluation.decision import DecisionSettings
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings, TableExplanationSettings
+from giemsa.export.card import clinical_card
 from giemsa.inputs import Purpose
-from giemsa.jobs.base import Rows
+from giemsa.jobs.base import Export, Rows
 from giemsa.jobs.classification.figures import existing_figures
 from giemsa.jobs.classification.gallery import list_cases, load_gallery
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
@@ -105,6 +107,16 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
             Section("explanations", "What the model relies on", partial(page, "importance.html")),
             Section("gallery", "Single patients", partial(page, "patients.html")),
         ]
+
+    def export(self, int8: bool) -> Export:
+        from giemsa.export.clinical_steps import checked_export
+
+        if int8:
+            raise UserError("--int8 shrinks an image network. A clinical model has nothing to quantise: leave it out.")
+        model = self.model
+        onnx, checks = checked_export(model)
+        card = clinical_card(model.title, model.classes, model.decision, model.card, checks, model.columns)
+        return Export(onnx, card, checks)
 
     @classmethod
     def prepare_to_share(cls, model: ClinicalEnsembles) -> list[str]:

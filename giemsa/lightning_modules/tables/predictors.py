@@ -114,13 +114,13 @@ class Booster:
     def probabilities(self, features: np.ndarray) -> np.ndarray:
         try:
             if self.library == "xgboost":
-                return _for_each_class(self._model.inplace_predict(features).astype(float).reshape(len(features), -1))
-            return self._model.predict_proba(features)
+                return _for_each_class(self.model.inplace_predict(features).astype(float).reshape(len(features), -1))
+            return self.model.predict_proba(features)
         except Exception as error:  # Each library raises its own.
             raise UserError(f"The checkpoint is damaged: {self.library} cannot use its model.") from error
 
     @cached_property
-    def _model(self) -> Any:
+    def model(self) -> Any:
         """Opened on first use, since each library takes a second to import."""
         if self.library == "xgboost":
             import xgboost
