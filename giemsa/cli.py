@@ -1,13 +1,14 @@
 """The `giemsa` command. Heavy imports wait until a command needs them."""
 
+import gc
 import importlib
 import logging
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-from giemsa.commands import presets
+from giemsa.commands.early_check import refuse_mistakes
 from giemsa.commands.options import COMMANDS, help_for, parse_options
 from giemsa.errors import UserError
 from giemsa.runs import slurm
@@ -41,12 +42,12 @@ def main(args: Sequence[str] | None = None) -> None:
         if (text := help_for(command, flags)) is not None:
             print(text)
             return
-        # Before the libraries load, which takes seconds.
         options = parse_options(command, flags)
-        for config in options.config:
-            presets.resolve(config)
         with _quiet_libraries():
-            importlib.import_module(f"giemsa.commands.{COMMANDS[command].module}").run(options)
+            with _without_collecting() if args is None else nullcontext():
+                refuse_mistakes(options)
+                module = importlib.import_module(f"giemsa.commands.{COMMANDS[command].module}")
+            module.run(options)
     except Interrupted as interruption:
         sys.exit(slurm.after_interruption(interruption.signal))
     except Exception as error:
@@ -68,6 +69,17 @@ def _mendable(error: BaseException | None) -> str | None:
     while error is not None and not isinstance(error, UserError):
         error = error.__cause__
     return None if error is None else str(error)
+
+
+@contextmanager
+def _without_collecting() -> Iterator[None]:
+    """What the libraries make as they load lasts, so the garbage collector need not search it, now or at the exit."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -1,9 +1,7 @@
 """LightningCLI's parser, with one short message in place of pages of usage."""
 
-import difflib
 import inspect
 import pkgutil
-import re
 from collections.abc import Mapping
 from types import NoneType
 from typing import Any, NoReturn, get_args
@@ -11,29 +9,8 @@ from typing import Any, NoReturn, get_args
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
-from giemsa.callbacks import Explanations
-from giemsa.commands import presets
-from giemsa.commands.options import about_stray_words
-from giemsa.datamodules.base import SampleDataModule
+from giemsa.commands import groups, mistakes
 from giemsa.errors import UserError
-from giemsa.lightning_modules.base import Model
-
-_UNKNOWN = re.compile(
-    r"[Uu]nrecognized arguments?: --([\w.-]+)"
-    r"|(?:[Oo]ption|[Kk]ey) '([\w.]+)'(?= is not (?:accepted|expected))"
-    r"|does not accept option '([\w.]+)'"
-)
-_NO_PRESET = re.compile(
-    r"required: (model|data)|'(model|data)' is required|Expected an instantiatable class|Expected a non-abstract"
-)
-_NOISE = (
-    "Subtypes",
-    "Errors",
-    "Given value type",
-    "Does not validate against",
-    "Given value: Namespace",
-    "Expected a <class 'NoneType'>",
-)
 
 
 class Parser(LightningArgumentParser):
@@ -49,24 +26,9 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
             super().error(message, ex)
-        if _NO_PRESET.search(message):
-            raise presets.none_given()
-        if unknown := _UNKNOWN.search(message):
-            raise UserError(self._about_unknown(next(filter(None, unknown.groups()))))
-        if stray := about_stray_words(message):
-            raise UserError(stray)
-        lines = dict.fromkeys(line.strip(" -") for line in message.splitlines())
-        raise UserError(" ".join(line for line in lines if line and not line.startswith(_NOISE))[:600])
-
-    def _about_unknown(self, name: str) -> str:
-        known = [action.dest for action in self._actions]
-        for group, base in (("data", SampleDataModule), ("model", Model), ("explanations", Explanations)):
-            known += [f"{group}.{setting}" for setting in _settings_of(base)]
-        by_spelling = {key.rpartition(".")[2]: key for key in known} | {key: key for key in known}
-        close = [by_spelling[match] for match in difflib.get_close_matches(name, by_spelling, n=1, cutoff=0.7)]
-        if close and close[0].endswith(f".{name}") and close[0].startswith(("data.", "model.", "explanations.")):
-            return f"There is no setting '{name}' here. --{close[0]} goes with the presets that take it; see --help."
-        return f"There is no setting '{name}'. " + (f"Did you mean --{close[0]}?" if close else "See --help.")
+        bases = {group: pkgutil.resolve_name(path) for group, path in groups.WITH_CHOSEN_CLASS.items()}
+        users = [f"{group}.{name}" for group, base in bases.items() for name in _users_settings(base)]
+        raise mistakes.from_parser(message, users)
 
 
 def refuse_misplaced_nulls(config: Namespace, classes: Mapping[str, type]) -> None:
@@ -88,6 +50,6 @@ def _takes_null(kind: type, name: str) -> bool:
     return True
 
 
-def _settings_of(base: type[object]) -> list[str]:
-    own = list(inspect.signature(base).parameters)
-    return own + [name for subclass in base.__subclasses__() for name in _settings_of(subclass)]
+def _users_settings(base: type[object]) -> list[str]:
+    own = [] if base.__module__.startswith("giemsa.") else list(inspect.signature(base).parameters)
+    return own + [name for subclass in base.__subclasses__() for name in _users_settings(subclass)]

@@ -1,6 +1,9 @@
 """Presets and overlays by name."""
 
 from pathlib import Path
+from typing import Any
+
+import yaml
 
 from giemsa.errors import UserError
 
@@ -34,6 +37,13 @@ def resolve(config: str) -> list[Path]:
             f"  Presets: {', '.join(presets())}\n  Overlays: {', '.join(overlays())}"
         )
     return [Path(config).expanduser()]
+
+
+def read(path: Path) -> Any:
+    try:
+        return yaml.safe_load(path.read_bytes())
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from error
 
 
 def _descriptions(folder: Path) -> dict[str, str]:

@@ -1,0 +1,96 @@
+"""One short message for a mistake in the settings, whether the early check finds it or the parser."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from giemsa.commands import groups, presets
+from giemsa.commands.options import about_stray_words
+from giemsa.errors import UserError
+
+_UNKNOWN = re.compile(
+    r"[Uu]nrecognized arguments?: --([\w.-]+)"
+    r"|(?:[Oo]ption|[Kk]ey) '([\w.-]+)'(?= is not (?:accepted|expected))"
+    r"|does not accept option '([\w.-]+)'"
+)
+_NO_PRESET = re.compile(
+    r"required: (model|data)|'(model|data)' is required|Expected an instantiatable class|Expected a non-abstract"
+)
+_NOISE = (
+    "Subtypes",
+    "Errors",
+    "Given value type",
+    "Does not validate against",
+    "Given value: Namespace",
+    "Given value: NestedArg",
+    "Expected a <class 'NoneType'>",
+    "Expected a path but",
+)
+_KEY = re.compile(r'Parser key "([\w.]+)":')
+_EXPECTED = re.compile(r"Expected a (?:<class '(?:[\w.]+\.)?(\w+)'>|typing\.Literal\[(.*?)\])(?:\. Got value: (.*))?")
+_TYPES_IN_WORDS = {
+    "int": "a whole number",
+    "float": "a number",
+    "bool": "true or false",
+    "str": "text",
+    "list": "a list such as '[a, b]'",
+    "Sequence": "a list such as '[a, b]'",
+    "dict": "a mapping such as '{a: b}'",
+}
+
+
+def from_parser(message: str, users_settings: Iterable[str] = ()) -> UserError:
+    """jsonargparse's message in a sentence or two."""
+    if _NO_PRESET.search(message):
+        return presets.none_given()
+    return recognised(message, users_settings) or UserError(
+        about_stray_words(message) or " ".join(_essential_lines(message))[:600]
+    )
+
+
+def recognised(message: str, users_settings: Iterable[str] = ()) -> UserError | None:
+    """The mistake, if it is an unknown setting or a value of the wrong type."""
+    if unknown := _UNKNOWN.search(message):
+        return unknown_setting(next(filter(None, unknown.groups())), users_settings)
+    wrong_type = _about_wrong_type(_essential_lines(message))
+    return None if wrong_type is None else UserError(wrong_type)
+
+
+def unknown_setting(name: str, users_settings: Iterable[str] = ()) -> UserError:
+    known = [*users_settings, *groups.all_settings()]
+    by_spelling = {key.rpartition(".")[2]: key for key in known} | {key: key for key in known}
+    close = [by_spelling[match] for match in difflib.get_close_matches(name, by_spelling, n=1, cutoff=0.7)]
+    if close and close[0].endswith(f".{name}") and close[0].partition(".")[0] in groups.WITH_CHOSEN_CLASS:
+        return UserError(
+            f"There is no setting '{name}' here. --{close[0]} goes with the presets that take it; see --help."
+        )
+    return UserError(f"There is no setting '{name}'. " + (f"Did you mean --{close[0]}?" if close else "See --help."))
+
+
+def no_checkpoint(command: str) -> UserError:
+    run = "a fields, adapt or cells run" if command == "diagnose" else "a run"
+    return UserError(f"Give --ckpt_path: the checkpoints/best.ckpt of {run}.")
+
+
+def _essential_lines(message: str) -> list[str]:
+    lines = dict.fromkeys(line.strip(" -") for line in message.splitlines())
+    return [line for line in lines if line and not line.startswith(_NOISE)]
+
+
+def _about_wrong_type(lines: list[str]) -> str | None:
+    """Where all that the parser has to say of the innermost setting is which plain types it expected."""
+    keys = {place: key[1] for place, line in enumerate(lines) if (key := _KEY.fullmatch(line))}
+    allowed, given = [], []
+    for line in lines[max(keys, default=len(lines)) + 1 :]:
+        if line.startswith("Given value: "):
+            given.append(line.removeprefix("Given value: "))
+        elif (expected := _EXPECTED.fullmatch(line)) and (expected[2] or expected[1] in _TYPES_IN_WORDS):
+            allowed += expected[2].replace("'", "").split(", ") if expected[2] else [_TYPES_IN_WORDS[expected[1]]]
+            given += [expected[3]] if expected[3] else []
+        else:
+            return None
+    if not (allowed and given):
+        return None
+    *others, last = dict.fromkeys(allowed)
+    choices = f"{', '.join(others)} or {last}" if others else last
+    return f"--{'.'.join(keys.values())} takes {choices}, not {given[0][:200]}."
