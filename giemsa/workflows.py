@@ -1,8 +1,9 @@
 """Running a trainer as the command does: with its folder locked, checked and resumed."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 
 import yaml
 from lightning import Trainer
@@ -10,13 +11,15 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 
 from giemsa.callbacks import Checkpoints, Evaluation
 from giemsa.callbacks.base import JobCallback, callbacks_of
-from giemsa.checkpoint import fingerprint_of, require_whole
+from giemsa.checkpoint import require_whole
 from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.ensemble import EnsembleData
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, create_job
 from giemsa.lightning_modules.averaging import averaging_settings
 from giemsa.lightning_modules.base import Model
+from giemsa.lightning_modules.ensemble import Ensemble
 from giemsa.report.results import Results
 from giemsa.runs.folder import RunFolder
 from giemsa.runs.settings import Settings, flatten
@@ -109,14 +112,14 @@ def validate(
         return scores[0]
 
 
-def test(trainer: Trainer, model: Model, datamodule: SampleDataModule) -> Results | None:
-    """Score a trained model on labelled data. Repeated in one folder, it replaces its own results."""
-    return score(create_job(trainer, model, datamodule), "test", Purpose.TEST, None)
+def test(trainer: Trainer, model: Model | Sequence[Model], datamodule: SampleDataModule) -> Results | None:
+    """Score a trained model, or several as an ensemble. Repeated in one folder, it replaces its own results."""
+    return score(_scoring_job(trainer, model, datamodule), "test", Purpose.TEST, None)
 
 
-def predict(trainer: Trainer, model: Model, datamodule: SampleDataModule) -> Results | None:
-    """Call new samples. Repeated in one folder, it replaces its own results."""
-    return score(create_job(trainer, model, datamodule), "predict", Purpose.PREDICT, None)
+def predict(trainer: Trainer, model: Model | Sequence[Model], datamodule: SampleDataModule) -> Results | None:
+    """Call new samples, with one model or an ensemble. Repeated in one folder, it replaces its own results."""
+    return score(_scoring_job(trainer, model, datamodule), "predict", Purpose.PREDICT, None)
 
 
 def score(job: AnyJob, command: str, purpose: Purpose, config: Settings | None) -> Results | None:
@@ -161,7 +164,7 @@ def load_for_training(job: AnyJob, config: Settings | None) -> Settings:
         "classes": data.classes,
         "data": data.fingerprint("id", "patient", "label", "digest"),
         "split": data.fingerprint("split"),
-        "checkpoint": fingerprint_of(model.to_checkpoint()) if model.is_trained else None,
+        "checkpoint": model.fingerprint if model.is_trained else None,
     }
     # As run.json will give it back.
     identity = json.loads(json.dumps(identity, default=repr))
@@ -184,6 +187,13 @@ def describe_training(job: AnyJob, where: str = "") -> list[str]:
     return lines
 
 
+def _scoring_job(trainer: Trainer, model: Model | Sequence[Model], datamodule: SampleDataModule) -> AnyJob:
+    models = [model] if isinstance(model, Model) else model
+    if len(models) == 1:
+        return create_job(trainer, models[0], datamodule)
+    return create_job(trainer, Ensemble(models), EnsembleData([deepcopy(datamodule) for _ in models]))
+
+
 @contextmanager
 def _holding(job: AnyJob, command: str) -> Iterator[None]:
     if not callbacks_of(job.trainer, Evaluation):
@@ -200,7 +210,7 @@ def _check_callbacks(job: AnyJob, purpose: Purpose) -> None:
 def _begin_scoring(job: AnyJob, command: str, config: Settings | None) -> None:
     folder = RunFolder(job.files)
     identity = {
-        "checkpoint": fingerprint_of(job.model.to_checkpoint()),
+        "checkpoint": job.model.fingerprint,
         "data": job.data.fingerprint("id", "label", "digest", "split"),
     }
     folder.require_same(identity)

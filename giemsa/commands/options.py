@@ -5,14 +5,17 @@ A command that has a trainer leaves all but its configs and its checkpoint to Li
 
 import argparse
 import difflib
+import glob
 import re
 from dataclasses import dataclass
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, NoReturn
 
 from giemsa.commands.flags import with_nulls
 from giemsa.commands.presets import overlays, presets
-from giemsa.errors import UserError
+from giemsa.errors import UserError, format_list
+from giemsa.runs.members import MAX_MEMBERS, require_member_count
 
 _OTHER_SETTINGS = """
 Every other setting:
@@ -38,6 +41,8 @@ class Command:
     synopsis: str
     options: list[Option]
     has_trainer: bool = True
+    # Why it refuses several checkpoints; None if they are an ensemble.
+    why_one_checkpoint: str | None = "Only predict and test take several, as an ensemble. Run it for each model."
 
 
 def _config(text: str) -> Option:
@@ -45,7 +50,7 @@ def _config(text: str) -> Option:
 
 
 def _checkpoint(text: str = "A run's checkpoints/best.ckpt.", **parsing: Any) -> Option:
-    return Option("--ckpt_path", "CKPT", text, action="append", default=[], **parsing)
+    return Option("--ckpt_path", "CKPT", text, action="extend", nargs="+", default=[], **parsing)
 
 
 _SAMPLES = Option("--explanations.samples", "N", "How many cases to explain; 0 turns it off.")
@@ -69,11 +74,12 @@ _TRAINING = [
     Option("--wandb.mode", "online", "Log to W&B as it goes; by default it is offline."),
     _checkpoint("Start from a trained model; goes with --config adapt or finetune."),
 ]
-_SCORING = [
-    _checkpoint(),
+_OUTPUT = [
     Option("--run_dir", "OUT", "Where the results go (default: a new folder in runs/)."),
     _config("A YAML file of further settings."),
 ]
+_SCORING = [_checkpoint(), *_OUTPUT]
+_ENSEMBLE = [_checkpoint(f"A run's checkpoints/best.ckpt, or up to {MAX_MEMBERS} of them as an ensemble."), *_OUTPUT]
 COMMANDS = {
     "fit": Command(
         "fit",
@@ -90,20 +96,22 @@ COMMANDS = {
     "test": Command(
         "score",
         "Score a trained model on its own test split, or on other labelled data.",
-        "--ckpt_path CKPT [--data.path OTHER] [--run_dir OUT]",
+        "--ckpt_path CKPT [CKPT ...] [--data.path OTHER] [--run_dir OUT]",
         [
-            *_SCORING,
+            *_ENSEMBLE,
             Option("--data.path", "OTHER", "Score all of this data. Patients that the model trained on are refused."),
             Option("--data.local_patients", "N", "Recalibrate on N of its patients, and score the others."),
             _SUBGROUPS,
             _SAMPLES,
         ],
+        why_one_checkpoint=None,
     ),
     "predict": Command(
         "score",
         "Call new images or rows.",
-        "--ckpt_path CKPT --data.path DATA [--run_dir OUT]",
-        [*_SCORING, Option("--data.path", "DATA", "A folder, a zip, a manifest, one image, or a table.")],
+        "--ckpt_path CKPT [CKPT ...] --data.path DATA [--run_dir OUT]",
+        [*_ENSEMBLE, Option("--data.path", "DATA", "A folder, a zip, a manifest, one image, or a table.")],
+        why_one_checkpoint=None,
     ),
     "diagnose": Command(
         "diagnose",
@@ -116,6 +124,8 @@ COMMANDS = {
             Option("--data.corrections", "FILE", "Count again with the file that the report's review saved."),
             _SUBGROUPS,
         ],
+        why_one_checkpoint="A patient's counts are corrected with the false-alarm rate and the sensitivity that one "
+        "model measured on its validation cells, and those do not hold for an ensemble.",
     ),
     "explain": Command(
         "score",
@@ -130,15 +140,15 @@ COMMANDS = {
     ),
     "export": Command(
         "export",
-        "Write an image model as one ONNX file, with a model card.",
-        "--ckpt_path CKPT --output model.onnx [--int8]",
+        "Write a model as one ONNX file, or as a checkpoint without patient data, with a model card.",
+        "--ckpt_path CKPT --output model.onnx|shared.ckpt [--int8]",
         [
             _checkpoint(required=True),
-            Option("--output", "FILE", "The ONNX file; the model card goes beside it.", required=True),
+            Option("--output", "FILE", "An .onnx or a .ckpt file; the model card goes beside it.", required=True),
             Option(
                 "--int8",
                 "",
-                "Quantise, unless that costs over 0.5 points of sensitivity or specificity.",
+                "Quantise an image model's ONNX file, unless that costs over 0.5 points of sensitivity or specificity.",
                 action="store_true",
             ),
             Option("--data.path", "DATA", "For --int8, where the training data is, if it has moved.", dest="data"),
@@ -207,9 +217,25 @@ def parse_options(name: str, flags: list[str]) -> Options:
         options.ckpt_path = [path for path in options.ckpt_path if path != "null"]
     else:
         parser.parse_intermixed_args(flags, options)
-    if len(set(options.ckpt_path)) > 1:
-        raise UserError("--ckpt_path is given more than once. Run the command for each model, then giemsa compare.")
+    options.ckpt_path = [path for pattern in options.ckpt_path for path in _matching(pattern)]
+    require_checkpoint_count(options)
     return options
+
+
+def require_checkpoint_count(options: Options) -> None:
+    if len(set(options.ckpt_path)) < 2:
+        options.ckpt_path = options.ckpt_path[:1]
+    elif reason := COMMANDS[options.command].why_one_checkpoint:
+        given = format_list(options.ckpt_path, 3)
+        raise UserError(f"{options.command} takes one checkpoint, and --ckpt_path gives several ({given}). {reason}")
+    else:
+        require_member_count(len(options.ckpt_path))
+
+
+def _matching(pattern: str) -> list[str]:
+    """For a pattern that no shell has expanded."""
+    path = Path(pattern).expanduser()
+    return [pattern] if path.exists() else sorted(glob.glob(str(path))) or [pattern]  # noqa: PTH207 (it may be absolute)
 
 
 def about_stray_words(message: str) -> str | None:

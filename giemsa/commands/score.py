@@ -1,13 +1,20 @@
 """`giemsa validate`, `test`, `predict` and `explain`: the commands that start from a checkpoint."""
 
+from copy import copy
+from pathlib import Path
+
 from giemsa import workflows
-from giemsa.checkpoint import fingerprint_of
+from giemsa.checkpoint import fingerprint_of, load
 from giemsa.commands.closing import say_results
 from giemsa.commands.options import Options
-from giemsa.commands.session import Session, checkpoint_in
+from giemsa.commands.session import Session, checkpoint_in, checkpoint_paths
+from giemsa.datamodules.ensemble import EnsembleData
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
-from giemsa.runs.settings import Settings, refuse_changes, settings_from, shared_and_private
+from giemsa.jobs.base import AnyJob, create_job
+from giemsa.lightning_modules.ensemble import Ensemble
+from giemsa.runs.members import member_names, naming
+from giemsa.runs.settings import Settings, common_settings, refuse_changes, settings_from, shared_and_private
 from giemsa.runtime.cache import key_of
 from giemsa.runtime.console import say
 
@@ -16,21 +23,25 @@ _TRAINING_FLAGS = ("--optimizer", "--lr_scheduler", "--finetuning", "--checkpoin
 
 
 def run(options: Options) -> None:
-    session = open_session(options)
+    if len(checkpoint_paths(options)) > 1:
+        job, settings = _open_ensemble(options)
+    else:
+        session = open_session(options)
+        job, settings = session.job, session.settings
     if options.command == "validate":
-        scores = workflows.validate(session.trainer, session.model, session.datamodule, session.settings)
+        scores = workflows.validate(job.trainer, job.model, job.data, settings)
         say("\n".join(f"{name:<21} {value:.4f}" for name, value in scores.items()))
         return
-    if options.command == "predict" and session.datamodule.path is None:
+    if options.command == "predict" and job.data.path is None:
         raise UserError("Give --data.path: the images or the table to call.")
-    job, purpose = session.job, Purpose.TEST if options.command == "test" else Purpose.PREDICT
-    results = workflows.score(job, options.command, purpose, session.settings)
-    if session.datamodule.local_patients and job.files.best.exists():
+    purpose = Purpose.TEST if options.command == "test" else Purpose.PREDICT
+    results = workflows.score(job, options.command, purpose, settings)
+    if job.data.local_patients and job.files.best.exists():
         say(f"The recalibrated model: {job.files.best}")
     say_results(results, job.files)
 
 
-def open_session(options: Options) -> Session:
+def open_session(options: Options, ensemble_key: str | None = None) -> Session:
     """The session, with the checkpoint's settings under those of the command line, and its model restored."""
     checkpoint = checkpoint_in(options)
     if checkpoint is None:
@@ -47,13 +58,13 @@ def open_session(options: Options) -> Session:
         # Its class may be the trainer's own, which the people who use the model lack.
         for settings in (stored, base):
             settings["model"].get("init_args", {}).pop("loss", None)
-    key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
+    key = key_of(options.config, options.flags, ensemble_key or fingerprint_of(checkpoint))
     base["run_dir"] = f"runs/{options.command}-{key[:8]}"
     if explanations := base.get("explanations"):
         arguments = explanations.setdefault("init_args", {})
         if options.command == "explain":
             arguments |= {"thorough": True, "samples": arguments.get("samples") or None}
-        elif options.command == "predict":
+        elif options.command == "predict" or ensemble_key:
             arguments["samples"] = 0
     if options.sets("--data.local_patients") and base["evaluation"]["threshold"] == 0.5:
         # Calibrated to a laboratory's low share of infected cells, 0.5 would miss many of them.
@@ -66,6 +77,25 @@ def open_session(options: Options) -> Session:
     if recalibrates:
         session.model.run_config, session.model.private_config = shared_and_private(session.settings)
     return session
+
+
+def _open_ensemble(options: Options) -> tuple[AnyJob, Settings]:
+    """Each member opens as it would alone. The first lends its trainer, and the settings are those that all share."""
+    paths, fingerprints, sessions = options.ckpt_path, [], []
+    members = {name: copy(options) for name in member_names(paths)}
+    for (name, member), path in zip(members.items(), paths, strict=True):
+        member.ckpt_path = [path]
+        with naming(name):
+            fingerprints.append(fingerprint_of(load(Path(path).expanduser())))
+    for name, member in members.items():
+        with naming(name):
+            sessions.append(open_session(member, key_of(fingerprints)))
+    model = Ensemble([session.model for session in sessions], paths)
+    data = EnsembleData([session.datamodule for session in sessions])
+    settings = common_settings([session.settings for session in sessions])
+    settings["ckpt_path"] = [session.settings["ckpt_path"] for session in sessions]
+    model.run_config, model.private_config = shared_and_private(settings)
+    return create_job(sessions[0].trainer, model, data), settings
 
 
 def _split_settings(settings: Settings) -> Settings:

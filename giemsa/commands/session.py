@@ -27,7 +27,7 @@ from giemsa.callbacks import (
 )
 from giemsa.commands import presets
 from giemsa.commands.flags import about_repeated_data
-from giemsa.commands.options import Options
+from giemsa.commands.options import Options, require_checkpoint_count
 from giemsa.commands.parser import Parser, refuse_misplaced_nulls
 from giemsa.commands.trainer_hardware import hardware_settings
 from giemsa.datamodules.base import SampleDataModule
@@ -93,7 +93,9 @@ class Session(LightningCLI):
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--run_dir", type=str, help="The folder that everything goes into.")
-        parser.add_argument("--ckpt_path", type=str | None, help="The trained model to use, or to start from.")
+        parser.add_argument(
+            "--ckpt_path", type=str | list[str] | None, help="The trained model to use, or to start from."
+        )
         for group, callback in _CALLBACK_GROUPS.items():
             parser.add_lightning_class_args(callback, group)
         parser.add_lightning_class_args(Explanations, "explanations", subclass_mode=True, required=False)
@@ -195,11 +197,19 @@ class Session(LightningCLI):
                 )
 
 
-def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
-    """The checkpoint that the flags or their config files name. Its settings must be known before parsing."""
+def checkpoint_paths(options: Options) -> list[str]:
+    """Those that the flags name, or else the last config file that names any."""
     named = [config["ckpt_path"] for config in _configs(options) if config.get("ckpt_path")]
-    paths = options.ckpt_path or named
-    return checkpoints.load(Path(paths[-1]).expanduser()) if paths else None
+    if named and isinstance(named[-1], list) and not options.ckpt_path:
+        options.ckpt_path = list(map(str, named[-1]))
+        require_checkpoint_count(options)
+    return options.ckpt_path or named[-1:]
+
+
+def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
+    """Its settings must be known before parsing."""
+    paths = checkpoint_paths(options)
+    return checkpoints.load(Path(paths[0]).expanduser()) if paths else None
 
 
 def _configs(options: Options) -> list[Settings]:

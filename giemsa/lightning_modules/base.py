@@ -25,6 +25,7 @@ from giemsa.runs.migration import migrate_training_state
 from giemsa.runs.provenance import Provenance, provenance_of
 from giemsa.runs.settings import Settings
 from giemsa.runtime.ranks import gather_from_ranks
+from giemsa.spelling import normalise_name
 
 
 class Model(LightningModule, ABC):
@@ -75,6 +76,15 @@ class Model(LightningModule, ABC):
     def settings(self) -> Settings:
         """Its arguments in plain types, for a run that has no config."""
         return dict(self.hparams)
+
+    @property
+    def fingerprint(self) -> str:
+        """The same for models that make the same predictions."""
+        return checkpoints.fingerprint_of(self.to_checkpoint())
+
+    def ensemble_task(self) -> dict[str, object]:
+        """What it must have in common with the other members of an ensemble, starting with its kind."""
+        raise UserError(f"A {type(self).__name__} cannot be a member of an ensemble.")
 
     @abstractmethod
     def predict_step(self, batch: Any, batch_idx: int = 0) -> Outputs:
@@ -219,6 +229,14 @@ class Classifier(Model):
     def on_test_epoch_end(self) -> None:
         if self.logs_test_scores:
             self.log_dict(self._test_scores.finish_test(self.trainer, self.decision))
+
+    def ensemble_task(self) -> dict[str, object]:
+        if not self.card:
+            raise UserError("It was never calibrated or tested. A finished run's model is its checkpoints/best.ckpt.")
+        # Of two classes the order says which is positive. More than two are joined by their names.
+        classes = self.classes if len(self.classes) == 2 else sorted(self.classes)
+        target = normalise_name(self.card.get("target") or "")
+        return {"kind": self.job.rpartition(".")[2].removesuffix("Job"), "target": repr(target), "classes": classes}
 
     def prepare_to_learn(self, training: TrainingData) -> None:
         super().prepare_to_learn(training)

@@ -76,6 +76,9 @@ class FieldClassifier(ImageClassifier):
     def inputs(self) -> FieldInputs:
         return FieldInputs(tuple(self.classes), self.provenance, self.image_size, self.memory)
 
+    def ensemble_task(self) -> dict[str, object]:
+        return super().ensemble_task() | {"prevalence": self.prevalence}
+
     def prepare_to_learn(self, training: TrainingData) -> None:
         if not self._is_prepared:
             # First, so that the copy holds no earlier one.

@@ -13,7 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from giemsa.batches import Outputs, Photograph, PhotographBatch, to_images
-from giemsa.checkpoint import KEY, Checkpoint, fingerprint_of
+from giemsa.checkpoint import KEY, Checkpoint
 from giemsa.errors import UserError
 from giemsa.fields.crops import close_up
 from giemsa.fields.network import SHIPPED_WEIGHTS
@@ -104,8 +104,7 @@ class FieldReader(Model):
 
     def _adopt(self, classifier: ImageClassifier) -> None:
         self.caller, self.classifier, self.provenance = caller_for(classifier), classifier.eval(), classifier.provenance
-        weights = fingerprint_of(classifier.to_checkpoint())
-        self._key = key_of(_RECORD_VERSION, self.caller.decision, weights, checksum_of(SHIPPED_WEIGHTS))
+        self._key = key_of(_RECORD_VERSION, self.caller.decision, classifier.fingerprint, checksum_of(SHIPPED_WEIGHTS))
 
     def _read(self, picture: Image.Image, signature: np.ndarray) -> FieldRecord:
         pixels = np.asarray(picture)

@@ -56,6 +56,9 @@ class ThickClassifier(FieldClassifier):
     def inputs(self) -> FieldInputs:
         return replace(super().inputs, is_thick=True)
 
+    def ensemble_task(self) -> dict[str, object]:
+        raise UserError("Each model of thick smears finds objects of its own, so their calls cannot be averaged.")
+
     def training_step(self, batch: FieldBatch, batch_idx: int) -> Tensor:  # type: ignore[override]
         with hardware.autocast(self.device, None):
             tiles = to_images(batch["tiles"])
