@@ -1,1 +1,1 @@
-"""An image model as one ONNX file. It needs the `export` extra."""
+"""A model as one ONNX file, which needs the `export` extra, or as a checkpoint without patient data."""

@@ -30,7 +30,8 @@ def write_export(output: Path, model: bytes, card_text: str) -> Path:
 
 
 def _card_beside(output: Path) -> Path:
-    return output.with_suffix(".card.md")
+    """model.onnx and model.ckpt may lie side by side."""
+    return output.with_suffix(".card.md" if output.suffix == ".onnx" else f"{output.suffix}.card.md")
 
 
 def _hash(content: bytes) -> str:
