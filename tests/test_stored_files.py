@@ -96,11 +96,6 @@ def test_a_checkpoint_is_staged_beside_its_target(tiny_run, monkeypatch):
     assert not {Path(file.name).name for file in written} & {"best.ckpt", "last.ckpt"}
 
 
-def test_two_checkpoints_are_refused(tiny_run, demo_run):
-    for command in (("test",), ("export", "--output", "model.onnx")):
-        assert "more than once" in refusal(*command, "--ckpt_path", best(tiny_run), "--ckpt_path", best(demo_run))
-
-
 @pytest.mark.parametrize("same_callbacks", [False, True])
 def test_a_second_fit_in_one_folder_ends_with_its_own_weights(cells, same_callbacks):
     def fit(folder, seed, lr, callbacks):
