@@ -37,6 +37,13 @@ def normalise_name(name: str) -> str:
     return re.sub(r"[\s_\-.]+", "_", normalise_value(name)).strip("_")
 
 
+def header_words(name: str) -> str:
+    """A header's words in lower case, without accents, joined by underscores."""
+    parted = re.sub(r"(?<=[a-z])(?=I[Dd]s?\b|N(o|r|umber|ame)\b)", "_", name)
+    unaccented = "".join(sign for sign in unicodedata.normalize("NFKD", parted) if not unicodedata.combining(sign))
+    return re.sub(r"[^\w#]+", "_", unaccented.casefold()).strip("_")
+
+
 def without_accents(text: str) -> str:
     return text if text.isascii() else re.sub("[\\u0300-\\u036f]", "", unicodedata.normalize("NFD", text))
 

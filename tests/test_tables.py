@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from giemsa.datamodules import sheets
-from giemsa.datamodules.tables.values import infer_column, values_of
+from giemsa.datamodules.values import infer_column, values_of
 from giemsa.errors import UserError
 from tests.helpers import loaded_table
 

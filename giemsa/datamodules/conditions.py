@@ -8,7 +8,7 @@ from typing import Self
 import pandas as pd
 
 from giemsa.datamodules.extras import category_keys, filled, readings_as_dates
-from giemsa.datamodules.tables.values import holds_dates, numbers_in
+from giemsa.datamodules.values import holds_dates, numbers_in
 from giemsa.errors import UserError, format_list
 
 _CONDITION = re.compile(r"\s*(.+?)\s*(>=|<=|==?|>|<)\s*(.+?)\s*")

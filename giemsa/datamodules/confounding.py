@@ -8,10 +8,10 @@ import pandas as pd
 
 from giemsa.datamodules.extras import categories_of, filled, readings_as_dates
 from giemsa.datamodules.splits import linked_groups
-from giemsa.datamodules.tables.identifiers import header_words
-from giemsa.datamodules.tables.values import holds_dates
+from giemsa.datamodules.values import holds_dates
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.metrics import Ranking
+from giemsa.spelling import header_words
 
 DECIDING_AUC = 0.9
 _SITE_OR_PERIOD = re.compile(

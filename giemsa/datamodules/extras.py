@@ -8,7 +8,7 @@ import pandas as pd
 
 from giemsa.class_names import class_key
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.tables.values import SEXES, folded, holds_dates, truth_of
+from giemsa.datamodules.values import SEXES, folded, holds_dates, truth_of
 from giemsa.errors import UserError, format_list
 from giemsa.spelling import means_unknown, without_accents
 

@@ -7,7 +7,7 @@ from giemsa.datamodules.extras import extras_in
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.sites import HeldOut, hold_out, parse_hold_out, site_fold
 from giemsa.datamodules.subgroups import subgroups_of
-from giemsa.datamodules.tables.values import table_decimal_mark
+from giemsa.datamodules.values import table_decimal_mark
 from giemsa.errors import UserError
 
 

@@ -7,7 +7,7 @@ from giemsa.datamodules.conditions import Condition
 from giemsa.datamodules.confounding import names_site_or_period
 from giemsa.datamodules.extras import categories_of, filled, require_column
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.tables.values import holds_dates, holds_numbers, numbers_in
+from giemsa.datamodules.values import holds_dates, holds_numbers, numbers_in
 from giemsa.errors import UserError, format_list
 
 MAX_COLUMNS, MAX_SUBGROUPS = 20, 100

@@ -16,7 +16,7 @@ from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
 from giemsa.datamodules.split_names import split_name
-from giemsa.datamodules.tables.values import numbers_in, table_decimal_mark
+from giemsa.datamodules.values import numbers_in, table_decimal_mark
 from giemsa.errors import UserError, format_list, similar_path
 from giemsa.spelling import means_unknown, normalise_name, patient_key
 

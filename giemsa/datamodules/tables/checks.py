@@ -5,7 +5,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
-from giemsa.datamodules.tables.values import flag
+from giemsa.datamodules.values import flag
 from giemsa.errors import UserError
 from giemsa.schema import Column
 from giemsa.spelling import normalise_name

@@ -32,7 +32,7 @@ from giemsa.datamodules.tables.target import (
     refuse_unknown_classes,
     renamed_classes,
 )
-from giemsa.datamodules.tables.values import table_decimal_mark
+from giemsa.datamodules.values import table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import Inputs, Purpose, TableInputs, TableTrainingData
 from giemsa.runs.provenance import Provenance

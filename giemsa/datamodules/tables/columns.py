@@ -7,7 +7,7 @@ import pandas as pd
 from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.tables.values import flag, folded, infer_column
+from giemsa.datamodules.values import flag, folded, infer_column
 from giemsa.errors import UserError, format_list
 from giemsa.schema import Column
 

@@ -17,8 +17,8 @@ from giemsa.datamodules.tables.overlap import aliases_of
 from giemsa.datamodules.tables.people import People, keys_of, training_people
 from giemsa.datamodules.tables.pressures import parts_of, pressure_columns, with_pressures_parted
 from giemsa.datamodules.tables.ranges import refuse_missing_codes, refuse_two_scales
-from giemsa.datamodules.tables.values import flag, folded, usual_unit, values_of
 from giemsa.datamodules.tables.visits import find_patient_marks
+from giemsa.datamodules.values import flag, folded, usual_unit, values_of
 from giemsa.errors import UserError, format_list
 from giemsa.schema import Column
 from giemsa.spelling import normalise_name

@@ -1,15 +1,15 @@
 """Columns that name a person or a row, recognised by how their values behave. A usual header only adds to that."""
 
 import re
-import unicodedata
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.sheets import UNNAMED
-from giemsa.datamodules.tables.values import folded, holds_dates, holds_numbers
 from giemsa.datamodules.tables.visits import constant_within
+from giemsa.datamodules.values import folded, holds_dates, holds_numbers
+from giemsa.spelling import header_words
 
 _ROW_HEADER = re.compile(r"index|idx|unnamed_(column_)?\d+|s_?n|s_?no|serial(_.*)?|#|no|nr|row(_.*)?")
 _ID_HEADER = re.compile(r"(.*_)?(ids?|uuid|mrn|identifier|identifiant)|id_.*|pid|subject|participant")
@@ -223,13 +223,6 @@ def _counts_days(header: str, text: pd.Series) -> bool:
     """Whether the numbers are recent dates, as a spreadsheet counts them."""
     days = pd.to_numeric(text.head(500), errors="coerce")
     return bool(days.between(*_DAYS_2000_TO_2036).all() and not _MEASUREMENT_HEADER.fullmatch(header))
-
-
-def header_words(name: str) -> str:
-    """A header's words in lower case, without accents, joined by underscores."""
-    parted = re.sub(r"(?<=[a-z])(?=I[Dd]s?\b|N(o|r|umber|ame)\b)", "_", name)
-    unaccented = "".join(sign for sign in unicodedata.normalize("NFKD", parted) if not unicodedata.combining(sign))
-    return re.sub(r"[^\w#]+", "_", unaccented.casefold()).strip("_")
 
 
 def _ordered_codes(text: pd.Series, is_numeric: bool, rows: pd.Index) -> pd.Series:

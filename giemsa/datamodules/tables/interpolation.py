@@ -4,7 +4,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import binom
 
-from giemsa.datamodules.tables.values import decimals_of, flag
+from giemsa.datamodules.values import decimals_of, flag
 from giemsa.errors import UserError
 from giemsa.schema import Column
 

@@ -5,8 +5,9 @@ import re
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.tables.identifiers import NAME_JOINT, header_words
-from giemsa.datamodules.tables.values import truth_of
+from giemsa.datamodules.tables.identifiers import NAME_JOINT
+from giemsa.datamodules.values import truth_of
+from giemsa.spelling import header_words
 
 _GIVEN_NAME = re.compile(r"(patients?_)?((first|given|other)_?names?|forename|prenoms?|vorname|nombres?)")
 _SURNAME = re.compile(r"(patients?_)?((last|family|sur)_?name|nom(_de_famille)?|nachname|apellidos?)")

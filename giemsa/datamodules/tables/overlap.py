@@ -8,7 +8,7 @@ from scipy.stats import binom
 
 from giemsa.datamodules.tables.columns import patients_in
 from giemsa.datamodules.tables.people import STEMS, People, keys_of, stems_of
-from giemsa.datamodules.tables.values import decimals_of
+from giemsa.datamodules.values import decimals_of
 from giemsa.errors import UserError, format_list
 from giemsa.runs.provenance import Provenance
 from giemsa.spelling import normalise_name

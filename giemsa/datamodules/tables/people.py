@@ -10,8 +10,8 @@ import pandas as pd
 from giemsa.datamodules.tables.columns import MAX_CATEGORIES, patients_in
 from giemsa.datamodules.tables.identifiers import NAME_JOINT, Identifiers, find_identifiers, holds_contacts
 from giemsa.datamodules.tables.joined import with_columns_joined
-from giemsa.datamodules.tables.values import flag
 from giemsa.datamodules.tables.visits import constant_within
+from giemsa.datamodules.values import flag
 from giemsa.errors import UserError
 from giemsa.runs.provenance import Provenance
 from giemsa.spelling import patient_key

@@ -7,7 +7,7 @@ import pandas as pd
 
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.tables.missing import MissingCodes, blank_missing
-from giemsa.datamodules.tables.values import folded
+from giemsa.datamodules.values import folded
 from giemsa.schema import Column
 from giemsa.spelling import normalise_name
 

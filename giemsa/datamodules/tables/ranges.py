@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.tables.missing import Code
-from giemsa.datamodules.tables.values import USUAL_CODE, flag
+from giemsa.datamodules.values import USUAL_CODE, flag
 from giemsa.errors import UserError, format_list
 from giemsa.schema import Column
 

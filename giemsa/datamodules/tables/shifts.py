@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import binom
 
 from giemsa.datamodules.tables.features import Features
-from giemsa.datamodules.tables.values import names_unit
+from giemsa.datamodules.values import names_unit
 from giemsa.errors import format_list
 from giemsa.schema import Column
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from giemsa.class_names import class_key, means_infected
 from giemsa.datamodules.labels import one_spelling
-from giemsa.datamodules.tables.values import flag, folded, truth_of
+from giemsa.datamodules.values import flag, folded, truth_of
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import Purpose
 from giemsa.spelling import looks_misspelled, means_unknown, normalise_value

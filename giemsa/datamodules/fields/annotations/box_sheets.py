@@ -14,7 +14,7 @@ from giemsa.datamodules.images.listing import PATH_HEADERS
 from giemsa.datamodules.images.sources import Source
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.split_names import named_splits
-from giemsa.datamodules.tables.values import numbers_in, table_decimal_mark
+from giemsa.datamodules.values import numbers_in, table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.spelling import normalise_name
 
