@@ -1,15 +1,19 @@
 import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 from playwright.sync_api import sync_playwright
 
 from giemsa.commands.fit import open_session
 from giemsa.commands.options import parse_options
+from giemsa.report import plots, style
 from giemsa.report.page import render_report
 from giemsa.runs.files import RunFiles
-from tests.helpers import TINY, TINY_TABLE, best, giemsa
+from tests.helpers import TINY, TINY_TABLE, best, giemsa, read_json
+from tests.published_files import assert_tables_and_plots_are_files
 
 HOSTILE = '=1+1<img src=x onerror="document.title=1">$\\bad{$'
 
@@ -36,6 +40,8 @@ def opened(browser, run, width=1200):
     assert page.evaluate(
         "Promise.all([...document.images].map(image => (image.loading = 'eager', image.decode()))).then(() => true)"
     )
+    # Printing unfolds every part, so this measures them all.
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert (
         page.evaluate(
@@ -43,6 +49,7 @@ def opened(browser, run, width=1200):
         )
         == 0
     )
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
     return page
 
 
@@ -51,6 +58,7 @@ def test_the_verdict_comes_first_and_the_gallery_filters(browser, demo_run):
     headline, caveat = [line for line in page.inner_text("body").splitlines() if line][:2]
     assert headline.startswith("The model called")
     assert "synthetic" in caveat
+    page.click("nav a[href='#gallery']")
     page.select_option("#outcome", "true negative")
     page.select_option("#method-filter", "lime")
     cases = pd.read_csv(demo_run / "explanations/cases.csv")
@@ -75,6 +83,40 @@ def test_the_words_fit_a_table(tiny_table_run, table):
     assert "1 of 1 call is marked for referral: of a category that the model never saw (1)." in report
     assert "too uncertain" not in report
     assert list(pd.read_csv("out/patients.csv"))[:4] == ["patient", "split", "rows", "called_positive"]
+
+
+@pytest.mark.parametrize("run", ["demo_run", "table_run", "fields_run"])
+def test_each_table_is_a_csv_and_each_plot_an_svg(request, run):
+    run = request.getfixturevalue(run)
+    n_tables, n_plots = assert_tables_and_plots_are_files(run)
+    assert (n_tables >= 3, n_plots >= 5) == (True, True)
+    saved = pd.read_csv(run / "tables/metrics.csv").set_index(["split", "metric"]).loc["test", "sensitivity"]
+    assert saved.to_dict() == pytest.approx(read_json(run, "metrics.json")["test"]["sensitivity"])
+
+
+def test_an_svg_of_many_points_is_small_and_the_same_each_time():
+    points = np.random.default_rng(0).normal(size=(20_000, 4))
+    table = pd.DataFrame(points, columns=["pca_x", "pca_y", "tsne_x", "tsne_y"]).assign(label="a\x0b<b>")
+    figures = {name: plots.embeddings({"test": table}, ["a\x0b<b>"]) for name in ("first", "second")}
+    style.save_all(RunFiles("."), Path("plots"), figures)
+    svg = Path("plots/first.svg").read_bytes()
+    assert svg == Path("plots/second.svg").read_bytes()
+    assert len(svg) < 1e6
+    assert "a<b>" in "".join(ElementTree.fromstring(svg).itertext())
+
+
+def test_the_report_opens_short_and_unfolds_for_a_link_and_for_print(browser, demo_run):
+    page = opened(browser, demo_run)
+    assert page.locator("#evidence table").first.is_visible()
+    assert page.evaluate("document.documentElement.scrollHeight") < 4 * 800
+    for _ in range(2):
+        assert page.locator(".case:visible").count() == 0
+        page.click("nav a[href='#gallery']")
+        assert page.locator(".case").first.is_visible()
+        page.click("#gallery > summary")
+    page.evaluate("addEventListener('beforeprint', () => (window.n = document.querySelectorAll('.part[open]').length))")
+    page.pdf(page_ranges="1")
+    assert page.evaluate("n") == page.locator("nav a").count() > page.locator(".part[open]").count() == 1
 
 
 def test_no_caption_claims_a_finding(demo_run):
@@ -121,8 +163,10 @@ def test_column_names_stay_text(browser, table):
 
 def assert_stays_text(browser):
     page = opened(browser, "run")
-    assert HOSTILE in page.inner_text("body")
+    assert HOSTILE in page.text_content("body")
     assert page.title() == "giemsa report"
+    words = [text for path in Path("run").rglob("*.svg") for text in ElementTree.parse(path).getroot().itertext()]
+    assert any(HOSTILE[:30] in text for text in words)
     for path in Path("run").rglob("*.csv"):
         cells = pd.read_csv(path, dtype=str, header=None, keep_default_na=False).to_numpy().ravel()
         assert not any(cell.startswith(("=", "@")) for cell in cells), path

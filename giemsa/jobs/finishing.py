@@ -8,7 +8,7 @@ from giemsa.evaluation.decision import DecisionSettings
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, Rows
-from giemsa.report.page import render_report
+from giemsa.report.page import render_report, save_tables
 from giemsa.report.results import Results
 from giemsa.runs.folder import RunFolder
 from giemsa.runtime.console import say
@@ -40,6 +40,7 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
         results.verdict.findings.append(
             "The explanations failed, so this report has none. The cause is in explanations/error.txt."
         )
+    save_tables(files, results)
     if plan.report:
         files.write(files.report, render_report(results))
     for logger in job.trainer.loggers if results.scalars() else ():

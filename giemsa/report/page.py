@@ -11,8 +11,16 @@ from PIL import Image
 
 from giemsa.report import wording
 from giemsa.report.results import Results
+from giemsa.runs.files import RunFiles
 
 THUMBNAIL_SIDE = 224
+
+
+def save_tables(files: RunFiles, results: Results) -> None:
+    files.ledger.remove_own(files.tables)
+    for table in (results.metrics_table, *results.tables):
+        if table.is_saved and len(table.rows):
+            files.write(files.tables / f"{table.name}.csv", table.rows)
 
 
 def render_report(results: Results) -> str:

@@ -8,6 +8,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from giemsa.evaluation.intervals import Estimate
+from giemsa.report.tables import Table
 
 
 @dataclass
@@ -25,7 +26,10 @@ class Verdict:
 
 @dataclass
 class Figure:
-    """A PNG file. Unless `private` is False, it leaves the machine only when the user asks."""
+    """A PNG file, with its SVG beside it if it is a plot.
+
+    Unless `private` is False, it leaves the machine only when the user asks.
+    """
 
     name: str
     path: Path
@@ -36,23 +40,24 @@ class Figure:
     # The id of the one sample that it shows. That is private even where the picture is not.
     sample: str = ""
 
-
-@dataclass
-class Table:
-    """A table for the loggers. Unless `private` is False, it leaves the machine only when the user asks."""
-
-    name: str
-    rows: pd.DataFrame
-    private: bool = True
+    @property
+    def svg_address(self) -> str:
+        """Relative to the report; empty for a picture that is no plot."""
+        svg = self.path.with_suffix(".svg")
+        return f"{svg.parent.name}/{svg.name}" if svg.exists() else ""
 
 
 @dataclass
 class Section:
-    """A part of the report. `render` gives its HTML, and is called only when the report is written."""
+    """A part of the report. `render` gives its HTML, and is called only when the report is written.
+
+    The page opens with its first section unfolded, and with those that say `is_open`.
+    """
 
     anchor: str
     title: str
     render: Callable[[], Markup]
+    is_open: bool = False
 
 
 @dataclass
@@ -68,7 +73,7 @@ class Results:
         subtitle: The model and the method, in a line under the headline.
         figures: Those that name no section are shown at the end of the report.
         cases: Pictures of single samples, for the loggers. Those with one name form a gallery.
-        tables: Further tables, for the loggers.
+        tables: Those besides the metrics. Each is saved as a CSV file, and a section can show it.
         sections: The body of the report. Without any, it shows the metrics and the figures.
         closing_lines: For the console, under the headline and its metrics. They are private.
         totals: Counts over the whole run, which the loggers get beside the metrics.
@@ -94,6 +99,18 @@ class Results:
         """Those of the test, or else of the one split that was scored."""
         scored = self.metrics.get("test") or next(iter(self.metrics.values()), {})
         return {name: scored[name] for name in self.headline_metrics or scored if name in scored}
+
+    @property
+    def metrics_table(self) -> Table:
+        rows = [
+            {"split": split, "metric": name, **estimate}
+            for split, estimates in self.metrics.items()
+            for name, estimate in estimates.items()
+        ]
+        return Table("metrics", pd.DataFrame(rows), private=False)
+
+    def table(self, name: str) -> Table | None:
+        return next((table for table in self.tables if table.name == name), None)
 
     def scalars(self) -> dict[str, float]:
         """The totals and the metrics as loggers take them, such as `test/roc_auc`."""

@@ -34,6 +34,7 @@ class RunFiles:
         self.comparison = root / "comparison.json"
         self.always_wrong = root / "always_wrong.csv"
         self.plots = root / "plots"
+        self.tables = root / "tables"
         self.explanations = root / "explanations"
         self.cases = self.explanations / "cases.csv"
         self.case_scores = self.explanations / "scores.csv"

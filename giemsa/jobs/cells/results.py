@@ -7,6 +7,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from giemsa.evaluation.records import Summary
+from giemsa.jobs.cells.tables import explanation_tables, patient_tables
 from giemsa.jobs.classification.figures import existing_figures
 from giemsa.jobs.classification.gallery import list_cases, load_gallery
 from giemsa.jobs.review import PictureBudget
@@ -24,7 +25,6 @@ _PLOTS = {
 _EXPLANATION_PLOTS = {
     "faithfulness": ("faithfulness", "The mean probability as pixels are removed or restored in each map's order.")
 }
-_MOST_ROWS = 20
 # What the page has left beside its plots and its gallery.
 _REVIEW_BYTES = 4_000_000
 _MOST_SHARED_PREDICTIONS = 10_000
@@ -48,8 +48,10 @@ def extend_results(results: Results, summary: Summary, files: RunFiles) -> None:
         list(anonymous)
     )
     results.tables += [
-        Table("faithfulness_table", methods, private=False),
-        Table("predictions", anonymous, private=False),
+        Table("faithfulness_table", methods, private=False, is_saved=False),
+        Table("predictions", anonymous, private=False, is_saved=False),
+        *patient_tables(results.patients),
+        *explanation_tables(files),
     ]
     results.sections.append(
         Section("patients", "Patients and errors", partial(_render_patients, results, summary, files))
@@ -90,19 +92,14 @@ def _of_maps(faithfulness: dict[str, Any], files: RunFiles) -> list[str]:
 
 
 def _render_patients(results: Results, summary: Summary, files: RunFiles) -> Markup:
-    patients, review, budget = results.patients, csv_if_there(files.review), PictureBudget(files.root, _REVIEW_BYTES)
+    review, budget = csv_if_there(files.review), PictureBudget(files.root, _REVIEW_BYTES)
     # Format 1 has no pictures.
     shown = review[review["picture"] != ""] if "picture" in review else pd.DataFrame({"picture": []})
-    if "share_infected" in patients:
-        patients = patients[patients["split"] != "val"].sort_values("share_infected", ascending=False)
-    else:
-        patients = pd.DataFrame()
     return render(
         __package__,
         "patients.html",
         figures=results.figures,
-        patients=patients.head(_MOST_ROWS).to_dict("records"),
-        n_patients=len(patients),
+        patients=results.table("patients"),
         review=shown.assign(picture=[budget.address_of(name) for name in shown["picture"]]).to_dict("records"),
         n_doubtful=len(review),
         earlier_corrections=[[name, "", "", label] for name, label in summary.get("corrections", {}).items()],
@@ -118,25 +115,11 @@ def _render_maps(template: str, results: Results, files: RunFiles) -> Markup:
     return render(
         __package__,
         template,
-        figures=results.figures,
+        results=results,
         methods=methods,
         faithfulness=json_if_there(files.faithfulness),
         checks=json_if_there(files.checks),
-        placement=_placement(cases, csv_if_there(files.case_scores)),
         scales={"plain": colour_stops(methods["colormap"]), "signed": colour_stops(SIGNED_COLORMAP)},
         load_gallery=partial(load_gallery, files),
         n_cases=len(cases),
     )
-
-
-def _placement(cases: pd.DataFrame, scores: pd.DataFrame) -> list[dict[str, Any]]:
-    """For each outcome, the mean shares of attribution outside the cell and on its rim, by method."""
-    known = scores.dropna(subset="outside_cell").merge(cases[["case", "outcome"]], on="case")
-    return [
-        {
-            "outcome": outcome,
-            "n": part["case"].nunique(),
-            "shares": part.groupby("method")[["outside_cell", "on_rim"]].mean().to_dict("index"),
-        }
-        for outcome, part in known.groupby("outcome", sort=False)
-    ]
