@@ -16,7 +16,9 @@ from giemsa.evaluation.decision import DecisionSettings
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
+from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.base import Model
+from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.runs.files import RunFiles
 
@@ -59,6 +61,10 @@ class Job(ABC, Generic[M, D]):
     @abstractmethod
     def results(self) -> Results:
         """Read the results from `files`, so that a new, a resumed and a finished run all show the same."""
+
+    def describe_methods(self, course: Course) -> Methods | None:
+        """What this run did, for a paper. It is called after `evaluate`, and again after `explain`."""
+        return None
 
     def check_training(self, settings: DecisionSettings) -> None:
         """Refuse, before training, what cannot work."""

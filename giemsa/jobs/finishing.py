@@ -8,6 +8,8 @@ from giemsa.evaluation.decision import DecisionSettings
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, Rows
+from giemsa.jobs.methods import Course, Training
+from giemsa.report.methods import Methods
 from giemsa.report.page import render_report, save_tables
 from giemsa.report.results import Results
 from giemsa.runs.folder import RunFolder
@@ -19,6 +21,7 @@ class FinishingPlan:
     """The steps to take. Each of the trainer's callbacks adds its own, so their order does not matter."""
 
     decision: DecisionSettings = field(default_factory=DecisionSettings)
+    training: Training = field(default_factory=Training)
     explanations: ExplanationSettings | None = None
     report: bool = False
     publishers: list[Callable[[Results], None]] = field(default_factory=list)
@@ -26,16 +29,19 @@ class FinishingPlan:
 
 def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, plan: FinishingPlan) -> Results:
     """Only the first rank calls this. `rows` is None for a run that was stopped after its evaluation."""
-    files = job.files
+    files, course = job.files, Course(purpose, plan.decision, plan.training)
     if rows is not None:
         files.remove_results()
         job.evaluate(rows, purpose, plan.decision)
+        if (methods := job.describe_methods(course)) is not None:
+            methods.save(files)
         RunFolder(files).mark(evaluated=True)
     files.ledger.remove_own(files.explanations)
     files.explanation_error.unlink(missing_ok=True)
     if plan.explanations is not None:
         _explain(job, plan.explanations)
     results = job.results()
+    results.methods = _with_explanations(job, course)
     if files.explanation_error.exists():
         results.verdict.findings.append(
             "The explanations failed, so this report has none. The cause is in explanations/error.txt."
@@ -48,6 +54,15 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
     for publish in plan.publishers:
         publish(results)
     return results
+
+
+def _with_explanations(job: AnyJob, course: Course) -> Methods | None:
+    """The rest stays as the evaluation left it: a later process may explain, with other libraries and hardware."""
+    if (methods := Methods.load(job.files)) is not None and (now := job.describe_methods(course)) is not None:
+        methods.topics["explanations"] = now.topics.get("explanations", "")
+        methods.versions = {name: methods.versions.get(name, version) for name, version in now.versions.items()}
+        methods.save(job.files)
+    return methods
 
 
 def _explain(job: AnyJob, settings: ExplanationSettings) -> None:

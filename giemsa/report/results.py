@@ -8,6 +8,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from giemsa.evaluation.intervals import Estimate
+from giemsa.report.methods import Methods
 from giemsa.report.tables import Table
 
 
@@ -78,6 +79,7 @@ class Results:
         closing_lines: For the console, under the headline and its metrics. They are private.
         totals: Counts over the whole run, which the loggers get beside the metrics.
         shared_summary: Further figures by name, in plain types, for the loggers' summary. They are not private.
+        methods: The paragraph that ends the report. `finish_run` sets it.
     """
 
     verdict: Verdict
@@ -93,6 +95,7 @@ class Results:
     closing_lines: list[str] = field(default_factory=list)
     totals: Mapping[str, float] = field(default_factory=dict)
     shared_summary: dict[str, object] = field(default_factory=dict)
+    methods: Methods | None = None
 
     @property
     def headline_figures(self) -> dict[str, Estimate]:

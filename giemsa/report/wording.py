@@ -1,6 +1,10 @@
 """Metrics and counts as the console and the report write them."""
 
-from giemsa.evaluation.intervals import Estimate
+from collections.abc import Iterable
+
+import pandas as pd
+
+from giemsa.evaluation.intervals import RESAMPLES, Estimate
 
 METRIC_TITLES = {
     "accuracy": "Accuracy",
@@ -25,6 +29,10 @@ _OTHER_TITLES = {
     "white_cell_f1": "White cells, F1",
 }
 SPLIT_TITLES = {"test": "test", "val": "validation"}
+INTERVALS_SENTENCE = (
+    f"The 95% confidence intervals are percentiles of {RESAMPLES:,} bootstrap resamples [@bootstrap] of the {{units}}, "
+    "and those of proportions are never narrower than Wilson's [@wilson]."
+)
 _SHARES = (
     "accuracy",
     "balanced_accuracy",
@@ -67,3 +75,19 @@ def format_estimate(estimate: Estimate, metric: str = "") -> str:
 
 def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def format_series(parts: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    *first, last = list(parts) or [""]
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def describe_samples(samples: pd.DataFrame, unit: str, by_label: bool = False) -> str:
+    """How many there are, and from how many patients."""
+    text = format_count(len(samples), unit)
+    if patients := samples["patient"][samples["patient"] != ""].nunique():
+        text += f" from {format_count(patients, 'patient')}"
+    counts = samples["label"][samples["label"] != ""].value_counts().sort_index() if by_label else {}
+    labelled = format_series(f"{count:,} labelled “{label}”" for label, count in counts.items())
+    return f"{text}: {labelled}" if labelled else text

@@ -43,6 +43,9 @@ class RunFiles:
         self.checks = self.explanations / "checks.json"
         self.importance = self.explanations / "importance.csv"
         self.explanation_error = self.explanations / "error.txt"
+        self.methods_record = root / "methods.json"
+        self.methods_text = root / "methods.txt"
+        self.references = root / "references.bib"
         self.report = root / "report.html"
         self.wandb = root / "wandb"
 

@@ -19,10 +19,13 @@ from giemsa.export.card import model_card
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Export, Rows
 from giemsa.jobs.cells import details, explanations, feature_cache, label_review
+from giemsa.jobs.cells.methods import describe_cells
 from giemsa.jobs.cells.results import extend_results
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
+from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.images.backbones import PRETRAINED
 from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.runtime.console import say
 
@@ -61,6 +64,9 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
 
     def extend_results(self, results: Results, summary: Summary) -> None:
         extend_results(results, summary, self.files)
+
+    def describe_methods(self, course: Course) -> Methods:
+        return describe_cells(self.trainer, self.model, self.data, self.files, course)
 
     def needs_offline(self) -> list[str]:
         downloads = self.model.weights == PRETRAINED and not self.model.is_trained

@@ -16,10 +16,13 @@ from giemsa.fields.records import FieldRecord, FieldRecords
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.diagnosis import counts
+from giemsa.jobs.diagnosis.methods import describe_diagnosis
 from giemsa.jobs.diagnosis.patients import DETECTED, FalseAlarms, diagnose_patients, score_patients
 from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary, read_results
+from giemsa.jobs.methods import Course
 from giemsa.jobs.review import ReviewPictures
 from giemsa.lightning_modules.fields.field_reader import FieldReader
+from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.report.wording import format_count
 from giemsa.runtime.cache import key_of
@@ -88,6 +91,9 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
 
     def results(self) -> Results:
         return read_results(DiagnosisFiles(self.files.root))
+
+    def describe_methods(self, course: Course) -> Methods:
+        return describe_diagnosis(self.trainer, self.model, self.data, DiagnosisFiles(self.files.root), course)
 
     def _record(self, row: int) -> FieldRecord:
         """If another node's record does not show here yet, the photograph is read again."""
