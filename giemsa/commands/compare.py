@@ -1,8 +1,8 @@
 """`giemsa compare`."""
 
+import os
 from pathlib import Path
 
-from giemsa.callbacks import Wandb
 from giemsa.commands.options import Options
 from giemsa.evaluation.pooling import pooled_runs
 from giemsa.report.comparison import write_comparison
@@ -22,7 +22,11 @@ def run(options: Options) -> None:
         folder.require_same(identity)
         folder.begin_afresh("compare", identity)
         results = write_comparison(files, models)
-        Wandb(options.mode, options.project, options.entity).publish(files, results)
+        if "disabled" not in (options.mode, os.environ.get("WANDB_MODE")):
+            # Imported late: it loads torch and Lightning, which nothing else here needs.
+            from giemsa.callbacks import Wandb
+
+            Wandb(options.mode, options.project, options.entity).publish(files, results)
         folder.mark(finished=True)
     verdict = results.verdict
     findings = [f"  {finding}" for finding in verdict.findings]

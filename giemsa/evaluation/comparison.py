@@ -1,6 +1,6 @@
-"""Models side by side, with paired differences where they were tested on the same samples."""
+"""Models side by side: their folds, their seeds, their settings, and paired differences on the same samples."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -8,87 +8,194 @@ import numpy as np
 import pandas as pd
 
 from giemsa.errors import format_list
-from giemsa.evaluation.intervals import Estimate, resampled, units_of
-from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, statistics_of
-from giemsa.evaluation.pooling import Pooled
+from giemsa.evaluation.intervals import Estimate, Statistics, resampled, units_of
+from giemsa.evaluation.metrics import HEADLINE_METRICS, statistics_of
+from giemsa.evaluation.pooling import Config, Pooled
 
 
-def compare(models: Sequence[Pooled]) -> tuple[dict[str, Any], pd.DataFrame]:
+def compare(configs: Sequence[Config]) -> tuple[dict[str, Any], pd.DataFrame]:
     """The content of comparison.json, and the samples that every model gets wrong."""
-    caveats = [f"{model.name}: {caveat}" for model in models for caveat in model.summary["caveats"]]
+    pools = [pooled for config in configs for pooled in config.seeds]
+    caveats = [
+        f"{config.name}: {caveat}"
+        for config in configs
+        for caveat in dict.fromkeys(caveat for run in config.runs for caveat in run.summary["caveats"])
+    ]
     caveats += [
-        f"{model.name} lacks fold {format_list(model.missing_folds)}." for model in models if model.missing_folds
+        f"{pooled.name} lacks fold {format_list(pooled.missing_folds)}." for pooled in pools if pooled.missing_folds
     ]
     differences = []
-    for first, second in combinations(models, 2):
-        one, other = _on_shared_samples([first, second])
-        if (reason := _why_not_comparable(first, second)) or one.empty:
+    for first, second in combinations(configs, 2):
+        shared = frozenset.union(*first.test_sets) & frozenset.union(*second.test_sets)
+        if (reason := _why_not_comparable(first, second)) or not shared:
             caveats.append(
                 f"{first.name} and {second.name} are not comparable: {reason or 'they share no test sample'}."
             )
             continue
-        if not len(one) == len(first.table) == len(second.table):
+        if first.test_sets != second.test_sets:
             caveats.append(
                 f"{first.name} and {second.name} have different test sets, so their metrics are not comparable. "
-                f"Their paired difference uses the {len(one):,} samples that they share."
+                f"Their paired difference uses the {len(shared):,} samples that they share."
             )
-        differences.append(
-            {"first": first.name, "second": second.name, "n": len(one), **paired_differences(one, other, first.classes)}
-        )
-    comparable = not any(_why_not_comparable(models[0], model) for model in models)
-    aligned = _on_shared_samples(models)
-    wrong = np.logical_and.reduce([table["label"] != table["prediction"] for table in aligned]) & comparable
-    entries = {
-        model.name: {
-            "model": model.summary["model"],
-            "runs": list(map(str, model.runs)),
-            "test": measure(model.table, model.classes),
-        }
-        for model in models
-    }
-    comparison = {"models": entries, "differences": differences, "always_wrong": int(wrong.sum()), "caveats": caveats}
-    return comparison, aligned[0].loc[wrong, ["id", "patient", "label"]]
+        pair = {"first": first.name, "second": second.name, "n": len(shared)}
+        differences.append(pair | _paired_differences(first, second, shared))
+    is_comparable = not any(_why_not_comparable(configs[0], config) for config in configs)
+    wrong = _always_wrong(pools)[: None if is_comparable else 0]
+    return {
+        "models": {pooled.name: _describe_pool(pooled) for pooled in pools},
+        "seeds": {config.name: _describe_seeds(config) for config in configs if len(config.seeds) > 1},
+        "settings": differing_settings(configs),
+        "differences": differences,
+        "always_wrong": len(wrong),
+        "caveats": caveats,
+    }, wrong
 
 
-def headline_of(comparison: dict[str, Any]) -> str:
-    models, differences = comparison["models"], comparison["differences"]
-    if len(models) == 1:
-        ((name, entry),) = models.items()
-        test = entry["test"]
-        pooled = f", pooled over {len(entry['runs'])} folds" * (len(entry["runs"]) > 1)
+def headline_of(comparison: dict[str, Any], configs: Sequence[Config]) -> str:
+    differences = comparison["differences"]
+    if len(configs) == 1:
+        name, first = configs[0].name, configs[0].seeds[0]
+        pooled = f", pooled over {len(first.runs)} folds" * (len(first.runs) > 1)
+        if seeds := comparison["seeds"].get(name):
+            accuracy = seeds["spread"]["accuracy"]
+            return (
+                f"{name}: on average {accuracy['mean']:.1%} of the test samples were called correctly "
+                f"({accuracy['lowest']:.1%} to {accuracy['highest']:.1%} by seed){pooled}."
+            )
+        test = first.test
         return f"{name} called {test['accuracy']['value']:.1%} of {test['n']:,} test samples correctly{pooled}."
     if not differences:
         return "These runs are not comparable."
-    for name in models:
+    for name in (config.name for config in configs):
         leads = [
             pair["roc_auc"]["low"] > 0 if pair["first"] == name else pair["roc_auc"]["high"] < 0
             for pair in differences
             if name in (pair["first"], pair["second"]) and pair["roc_auc"]["low"] is not None
         ]
-        if len(leads) == len(models) - 1 and all(leads):
+        if len(leads) == len(configs) - 1 and all(leads):
             return f"{name} has a higher ROC AUC than every other model, on the same patients."
     return "No model is shown to have a higher ROC AUC than all the others."
 
 
-def _why_not_comparable(first: Pooled, second: Pooled) -> str | None:
-    if first.classes != second.classes:
-        return "their classes differ"
-    if first.summary["data_fingerprint"] != second.summary["data_fingerprint"]:
-        return "they were tested on different data"
-    return None
+def differing_settings(configs: Sequence[Config], is_shared: bool = False) -> dict[str, dict[str, Any]]:
+    """By setting, then by config. With `is_shared`, a value that may hold a path or a patient is withheld."""
+    values = {config.name: _settings_of(config) for config in configs}
+    if len({config.runs[0].summary["data_fingerprint"] for config in configs}) == 1:
+        values = {name: {**own, "data.path": None} for name, own in values.items()}
+    names = sorted({name for own in values.values() for name in own})
+    # A model of another kind, or of an earlier release, lacks many settings, which says nothing new.
+    differing = [name for name in names if len({repr(own[name]) for own in values.values() if name in own}) > 1]
+
+    def shown(config: Config, name: str) -> Any:
+        value, is_harmless = values[config.name].get(name), name in config.runs[0].shared_settings
+        return "(private)" if is_shared and value is not None and not is_harmless else value
+
+    return {name: {config.name: shown(config, name) for config in configs} for name in differing}
 
 
-def _on_shared_samples(models: Sequence[Pooled]) -> list[pd.DataFrame]:
-    shared = sorted(set.intersection(*(set(model.table["id"]) for model in models)))
-    return [model.table.set_index("id").loc[shared].reset_index() for model in models]
+def _settings_of(config: Config) -> dict[str, Any]:
+    run = config.runs[0]
+    seeds = sorted(pooled.seed for pooled in config.seeds if pooled.seed is not None)
+    return run.settings | {
+        "seed_everything": seeds[0] if len(seeds) == 1 else seeds,
+        "data.path": run.config.get("data", {}).get("init_args", {}).get("path"),
+        "ckpt_path": run.config.get("ckpt_path"),
+    }
 
 
-def paired_differences(first: pd.DataFrame, second: pd.DataFrame, classes: Sequence[str]) -> dict[str, Estimate]:
+def _estimates_in(test: Mapping[str, Any]) -> dict[str, Estimate]:
+    return {
+        name: entry
+        for name, entry in test.items()
+        if isinstance(entry, dict) and "value" in entry and name != "per_class"
+    }
+
+
+def _spread(tests: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]]:
+    """For each metric, over the `n` tests that have it. `sd` is the sample standard deviation."""
+    values = pd.DataFrame(
+        [{name: one["value"] for name, one in _estimates_in(test).items()} for test in tests], dtype=float
+    )
+    spread = values.agg(["mean", "std", "min", "max"]).set_axis(["mean", "sd", "lowest", "highest"])
+    return {
+        name: {"n": int(values[name].count())} | {key: None if np.isnan(one) else one for key, one in column.items()}
+        for name, column in spread.items()
+    }
+
+
+def _describe_pool(pooled: Pooled) -> dict[str, Any]:
+    entry: dict[str, Any] = {
+        "model": format_list(dict.fromkeys(run.summary["model"] for run in pooled.runs), len(pooled.runs)),
+        "runs": [str(run.folder) for run in pooled.runs],
+        "test": pooled.test,
+    }
+    if len(pooled.runs) > 1:
+        entry["folds"] = [
+            {"fold": run.fold, "name": run.fold_name, "model": run.summary["model"], "test": run.test}
+            for run in pooled.runs
+        ]
+        entry["spread"] = _spread([run.test for run in pooled.runs])
+    return entry
+
+
+def _describe_seeds(config: Config) -> dict[str, Any]:
+    tests, samples = [pooled.test for pooled in config.seeds], _samples_of(config.seeds)
+    means = resampled(_mean_over_seeds(config, samples), units_of(samples["patient"]))
+    for name in _estimates_in(tests[0]):
+        ends = [(test[name]["low"], test[name]["high"]) for test in tests]
+        # Resampling tests without an error would claim certainty, which each seed's own interval does not.
+        if means[name]["low"] == means[name]["high"] and all(None not in pair for pair in ends):
+            means[name]["low"], means[name]["high"] = np.mean(ends, axis=0).tolist()
+    return {
+        "models": {pooled.name: pooled.seed for pooled in config.seeds},
+        "split_varies": config.split_varies,
+        "test": {"n": len(samples), **{name: means[name] for name in _estimates_in(tests[0])}},
+        "spread": _spread(tests),
+    }
+
+
+def _samples_of(pools: Sequence[Pooled]) -> pd.DataFrame:
+    """Each sample that any of them tested, once."""
+    samples = pd.concat([pooled.table[["id", "patient"]] for pooled in pools])
+    return samples.drop_duplicates("id").sort_values("id").reset_index(drop=True)
+
+
+def _mean_over_seeds(config: Config, samples: pd.DataFrame) -> Statistics:
+    """From one weight for each of `samples`, which every seed shares: a patient who is tested again is not new."""
+    ids, seeds = pd.Index(samples["id"]), []
+    for pooled in config.seeds:
+        if len(table := pooled.table[pooled.table["id"].isin(ids)]):
+            seeds.append((statistics_of(table, config.classes), ids.get_indexer(table["id"])))
+
+    def means(weights: np.ndarray) -> dict[str, np.ndarray]:
+        each = [statistics(weights[:, rows]) for statistics, rows in seeds]
+        return {name: np.mean([values[name] for values in each], axis=0) for name in each[0]}
+
+    return means
+
+
+def _paired_differences(first: Config, second: Config, shared: frozenset[str]) -> dict[str, Estimate]:
     """First minus second, with both resampled on the same patients."""
-    of_first, of_second = statistics_of(first, classes), statistics_of(second, classes)
+    samples = _samples_of(first.seeds)
+    samples = samples[samples["id"].isin(shared)]
+    of_first, of_second = _mean_over_seeds(first, samples), _mean_over_seeds(second, samples)
 
     def differences(weights: np.ndarray) -> dict[str, np.ndarray]:
         one, other = of_first(weights), of_second(weights)
         return {name: one[name] - other[name] for name in HEADLINE_METRICS}
 
-    return resampled(differences, units_of(first["patient"]))
+    return resampled(differences, units_of(samples["patient"]))
+
+
+def _why_not_comparable(first: Config, second: Config) -> str | None:
+    if first.classes != second.classes:
+        return "their classes differ"
+    if first.runs[0].summary["data_fingerprint"] != second.runs[0].summary["data_fingerprint"]:
+        return "they were tested on different data"
+    return None
+
+
+def _always_wrong(pools: Sequence[Pooled]) -> pd.DataFrame:
+    errors = [pooled.table[pooled.table["label"] != pooled.table["prediction"]] for pooled in pools]
+    everywhere = set.intersection(*(set(table["id"]) for table in errors))
+    return errors[0].loc[errors[0]["id"].isin(everywhere), ["id", "patient", "label"]].sort_values("id")

@@ -1,136 +1,152 @@
-"""Reading finished runs, and pooling the folds of one config."""
+"""Pooling the folds of one config, and grouping the repeats of one config with other seeds."""
 
+import os
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
-import yaml
 
 from giemsa.errors import UserError, format_list
-from giemsa.evaluation.predictions import called
-from giemsa.evaluation.records import Summary
-from giemsa.files import read_csv, read_json
-from giemsa.runs.files import RunFiles, json_if_there
-from giemsa.runs.folder import RunFolder, RunState
+from giemsa.evaluation.finished_runs import SEEDS, Run, finished_runs
+from giemsa.evaluation.metrics import measure
+
+T = TypeVar("T")
 
 MAX_MODELS = 30
 
 
 @dataclass
 class Pooled:
-    """One config's test predictions."""
+    """The test predictions of one config and seed: those of one run, or of its folds, which test each sample once."""
 
     name: str
-    runs: list[Path]
-    summary: Summary
+    runs: list[Run]
     table: pd.DataFrame
-    missing_folds: list[int]
 
     @property
     def classes(self) -> list[str]:
-        return self.summary["classes"]
+        return self.runs[0].summary["classes"]
+
+    @property
+    def seed(self) -> int | None:
+        return self.runs[0].settings.get("seed_everything")
+
+    @property
+    def missing_folds(self) -> list[int]:
+        return sorted(set(range(self.runs[0].folds)) - {run.fold for run in self.runs})
+
+    @cached_property
+    def test(self) -> dict[str, Any]:
+        return measure(self.table, self.classes)
+
+
+@dataclass
+class Config:
+    """One config with each of its seeds. Their rows are never pooled, since they test the same samples again."""
+
+    name: str
+    seeds: list[Pooled]
+
+    @property
+    def runs(self) -> list[Run]:
+        return [run for pooled in self.seeds for run in pooled.runs]
+
+    @property
+    def classes(self) -> list[str]:
+        return self.seeds[0].classes
+
+    @property
+    def test_sets(self) -> set[frozenset[str]]:
+        return {frozenset(pooled.table["id"]) for pooled in self.seeds}
+
+    @property
+    def split_varies(self) -> bool | None:
+        """None for runs of `test`, which do not record how their models' training data was split."""
+        if not self.runs[0].is_fit:
+            return None
+        splits = {(run.fold, run.state.identity["split"]) for run in self.runs}
+        return len(splits) > len({fold for fold, _ in splits})
 
 
 def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
-    groups: dict[tuple[str, int], dict[int, Path]] = {}
-    for folder in dict.fromkeys(run for path in paths for run in _runs_in(path)):
-        key, fold = _config_and_fold(folder)
-        # A fold that comes again is a repeat of the run, and starts a pool of its own.
-        repeat = sum(fold in folds for (other, _), folds in groups.items() if other == key)
-        groups.setdefault((key, repeat), {})[fold] = folder
+    def config_of(run: Run) -> str:
+        return _key_of(run) if run.folds else str(run.folder)
+
+    groups = [
+        sorted(runs, key=lambda run: run.fold)
+        for runs in _grouped(finished_runs(paths), config_of, lambda run: run.fold)
+    ]
     if len(groups) > MAX_MODELS:
-        raise UserError(f"These runs have {len(groups)} configs, and at most {MAX_MODELS} can be compared.")
-    models: list[Pooled] = []
-    for folds in groups.values():
-        runs = [folds[fold] for fold in sorted(folds)]
-        table = pd.concat([_test_predictions(RunFiles(run)) for run in runs], ignore_index=True)
+        raise UserError(f"These runs have {len(groups)} configs and seeds, and at most {MAX_MODELS} can be compared.")
+    folders = [[run.folder for run in runs] for runs in groups]
+    names = [_name_of(own) for own in folders]
+    names = [
+        f"{own[0].parent.name}/{name}" if names.count(name) > 1 else name
+        for name, own in zip(names, folders, strict=True)
+    ]
+    pools = []
+    for name, runs in zip(_made_unique(names), groups, strict=True):
+        table = pd.concat([run.test_predictions() for run in runs], ignore_index=True)
         if table["id"].duplicated().any():
-            raise UserError(f"The folds in {format_list(runs)} share test samples, so they cannot be pooled.")
-        name = _name_of(runs)
-        if sum(_name_of(list(other.values())) == name for other in groups.values()) > 1:
-            name = f"{runs[0].parent.name}/{name}"
-        taken = sum(model.name == name or model.name.startswith(f"{name} (") for model in models)
-        missing = sorted(set(range(_data_settings(runs[0]).get("folds") or 0)) - set(folds))
-        summary = read_json(RunFiles(runs[0]).summary)
-        models.append(
-            Pooled(
-                f"{name} ({taken + 1})" if taken else name, runs, summary, table, missing if summary["own_data"] else []
-            )
-        )
-    return models
+            listed = format_list(run.folder for run in runs)
+            raise UserError(f"The folds in {listed} share test samples, so they cannot be pooled.")
+        pools.append(Pooled(name, runs, table))
+    return pools
 
 
-def _test_predictions(files: RunFiles) -> pd.DataFrame:
-    edited = [path for path in files.ledger.changed() if path in (files.predictions, files.summary)]
-    if not edited and files.predictions.exists():
-        table = read_csv(files.predictions)
-        # A model of whole fields is measured on those, and not on the cut-outs beside them.
-        test, scored = (
-            called(table[(table["split"] == "test") & table.get("in_metrics", True)]),
-            read_json(files.metrics)["test"],
-        )
-        # A folder of format 1 has no ledger, but its rows must still give its score.
-        right = int((test["label"] == test["prediction"]).sum())
-        if (len(test), right) == (scored["n"], round(scored["n"] * scored["accuracy"]["value"])):
-            return test
-    raise UserError(
-        f"{format_list(edited or [files.predictions])} is not as the run left it, so its scores would be wrong. "
-        "Restore it, or score the run's checkpoint again with giemsa test and compare that folder."
+def configs_of(pools: Sequence[Pooled]) -> list[Config]:
+    def config_of(pooled: Pooled) -> str:
+        # A fold that is missing for one seed would pass for an effect of the seed.
+        return repr((_key_of(pooled.runs[0], without=SEEDS), pooled.missing_folds))
+
+    groups = _grouped(pools, config_of, lambda pooled: pooled.seed)
+    names = [seeds[0].name if len(seeds) == 1 else f"{_common_name(seeds)}, {len(seeds)} seeds" for seeds in groups]
+    return [Config(name, seeds) for name, seeds in zip(_made_unique(names), groups, strict=True)]
+
+
+def _key_of(run: Run, without: Sequence[str] = ()) -> str:
+    settings = sorted(
+        (name, value) for name, value in run.settings.items() if name not in without and value is not None
     )
+    return repr((settings, run.origin))
 
 
-def _name_of(runs: list[Path]) -> str:
-    """The folder's name; for folds, less the fold's number, or else that of the folder around them."""
-    if len(runs) == 1:
-        return runs[0].name
-    return re.sub(r"[-_. ]*(task|fold|f)?[-_. ]*\d+$", "", runs[0].name) or runs[0].parent.name
+def _grouped(items: Iterable[T], key_of: Callable[[T], str], place_of: Callable[[T], Hashable]) -> list[list[T]]:
+    """By key. An item whose place is taken is a repeat, and starts a group of its own."""
+    groups: dict[tuple[str, int], list[T]] = {}
+    taken: Counter[tuple[str, Hashable]] = Counter()
+    for item in items:
+        key, place = key_of(item), place_of(item)
+        groups.setdefault((key, taken[key, place]), []).append(item)
+        taken[key, place] += 1
+    return list(groups.values())
 
 
-def _runs_in(path: Path) -> list[Path]:
-    folders = [path] if RunFiles(path).state.exists() else [state.parent for state in sorted(path.rglob("run.json"))]
-    if folders != [path]:
-        folders = [folder for folder in folders if _state_of(folder).command in ("fit", "test")]
-    if not folders:
-        raise UserError(f"{path} is not the folder of a run, nor a folder of such folders.")
-    if unfinished := [folder for folder in folders if not RunFiles(folder).metrics.exists()]:
-        raise UserError(f"There are no test results in {format_list(unfinished)}. Finish the run first.")
-    if others := [folder for folder in folders if "classes" not in json_if_there(RunFiles(folder).summary)]:
-        raise UserError(f"compare takes the runs of classifiers, and these are none: {format_list(others)}.")
-    if others := [
-        folder for folder in folders if "accuracy" not in read_json(RunFiles(folder).metrics).get("test", {})
-    ]:
-        raise UserError(
-            f"compare takes neither adapt runs nor those of thick smears: {format_list(others)}. "
-            "Score an adapted model on new fields with giemsa test, and compare that folder."
-        )
-    return [folder.resolve() for folder in folders]
+def _made_unique(names: Sequence[str]) -> list[str]:
+    repeats = (names[:index].count(name) for index, name in enumerate(names))
+    return [f"{name} ({repeat + 1})" if repeat else name for name, repeat in zip(names, repeats, strict=True)]
 
 
-def _state_of(folder: Path) -> RunState:
-    state = RunFolder(RunFiles(folder)).state
-    assert state is not None
-    return state
+def _name_of(folders: list[Path]) -> str:
+    """The folder's name; for folds, what their names share, or else that of the folder around them."""
+    if len(folders) == 1:
+        return folders[0].name
+    return _shared_words([folder.name for folder in folders], "task|fold|f") or folders[0].parent.name
 
 
-def _config(folder: Path) -> dict[str, Any]:
-    return yaml.safe_load(RunFiles(folder).config.read_bytes())
+def _common_name(seeds: list[Pooled]) -> str:
+    folders = [run.folder for pooled in seeds for run in pooled.runs]
+    return _shared_words([pooled.name for pooled in seeds], "seed|s") or Path(os.path.commonpath(folders)).name
 
 
-def _data_settings(folder: Path) -> dict[str, Any]:
-    return _config(folder)["data"].get("init_args", {})
-
-
-def _config_and_fold(folder: Path) -> tuple[str, int]:
-    files, data = RunFiles(folder), _data_settings(folder)
-    state, summary = _state_of(folder), read_json(files.summary)
-    if not (data.get("folds") and summary["own_data"]):
-        return str(folder), 0
-    if state.command == "fit":
-        shaping = {name: value for name, value in state.identity.items() if name != "split"}
-    else:
-        shaping = {name: _config(folder).get(name) for name in ("seed_everything", "model", "evaluation")}
-    split = [data.get(name) for name in ("folds", "split_seed", "split_by")]
-    return repr((shaping, split, summary["data_fingerprint"])), data["fold"]
+def _shared_words(names: list[str], counters: str) -> str:
+    """What the names start with, less the part that counts them, such as `-fold-1`."""
+    words = zip(*(re.findall(r"\d+|[^\W\d_]+|.", name) for name in names), strict=False)
+    start = "".join(alike[0] for alike in takewhile(lambda alike: len(set(alike)) == 1, words))
+    return re.sub(rf"((^|[-_. /]+)({counters}))?[-_. /=]*$", "", start)

@@ -1,54 +1,105 @@
 """The files and the page of a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
 
 import pandas as pd
 
 from giemsa.evaluation.comparison import compare, headline_of
-from giemsa.evaluation.metrics import HEADLINE_METRICS
-from giemsa.evaluation.pooling import Pooled
+from giemsa.evaluation.pooling import Config, Pooled, configs_of
 from giemsa.report import plots, style
-from giemsa.report.page import render
-from giemsa.report.results import Figure, Results, Table, Verdict
-from giemsa.report.wording import METRIC_TITLES, format_estimate
+from giemsa.report.comparison_methods import describe_comparison
+from giemsa.report.comparison_tables import list_tables, tests_of
+from giemsa.report.page import render, render_report, save_tables
+from giemsa.report.results import Figure, Results, Section, Verdict
+from giemsa.report.wording import METRIC_TITLES, format_estimate, format_number
 from giemsa.runs.files import RunFiles
 
-_ROWS_ON_THE_PAGE = 20
+_SECTIONS = {
+    "metrics": "Metrics",
+    "differences": "Paired differences",
+    "settings": "Settings that differ",
+    "folds": "Each fold",
+    "seeds": "Each seed",
+    "subgroups": "Subgroups",
+    "errors": "Wrong in every model",
+}
+_SPLITS = {
+    True: "The split varied with the seed too.",
+    False: "The split was the same for every seed.",
+    None: "These runs do not record whether the models' training splits varied too.",
+}
+_MOST_MATRICES = 6
 
 
-def write_comparison(files: RunFiles, models: Sequence[Pooled]) -> Results:
-    comparison, always_wrong = compare(models)
-    predictions = pd.concat([model.table.assign(model=model.name) for model in models])
+def write_comparison(files: RunFiles, pools: Sequence[Pooled]) -> Results:
+    configs = configs_of(pools)
+    comparison, always_wrong = compare(configs)
+    predictions = pd.concat([pooled.table.assign(model=pooled.name) for pooled in pools])
     files.write(files.comparison, comparison)
     files.write(files.always_wrong, always_wrong)
     files.write(files.predictions, predictions)
-    classes, roc = models[0].classes, Figure("roc", files.plots / "roc.png", "ROC curves.", private=False)
-    tables = {model.name: model.table for model in models if model.classes == classes}
-    files.write(roc.path, style.to_png(plots.roc(tables, classes)))
-    headline, tests = headline_of(comparison), {name: entry["test"] for name, entry in comparison["models"].items()}
-    page = render(
-        "giemsa.report",
-        "comparison.html",
-        headline=headline,
-        comparison=comparison,
-        roc=roc.path,
-        metrics=METRIC_TITLES,
-        paired_metrics=HEADLINE_METRICS,
-        always_wrong=always_wrong.head(_ROWS_ON_THE_PAGE).to_dict("records"),
-    )
-    files.write(files.report, page)
-    findings = [
-        f"{name}: accuracy {format_estimate(test['accuracy'], 'accuracy')}, ROC AUC {format_estimate(test['roc_auc'])}"
-        for name, test in tests.items()
-    ]
-    rows = [
-        {"model": name, "n": test["n"], "metric": metric, **test[metric]}
-        for name, test in tests.items()
-        for metric in METRIC_TITLES
-    ]
-    return Results(
-        Verdict(headline, comparison["caveats"], findings),
+    tests = tests_of(comparison, configs)
+    results = Results(
+        Verdict(headline_of(comparison, configs), comparison["caveats"], _findings(comparison, tests)),
         predictions,
-        figures=[roc],
-        tables=[Table("comparison", pd.DataFrame(rows), private=False)],
+        subtitle="Test predictions only. The folds of one config are pooled, and its seeds are averaged. Ranges are "
+        "95% intervals from resampling patients.",
+        figures=_draw_figures(files, configs),
+        tables=list_tables(comparison, configs, always_wrong),
+        methods=describe_comparison(configs, has_differences=bool(comparison["differences"])),
     )
+    values = {"results": results, "comparison": comparison, "configs": configs, "tests": tests}
+    page = partial(render, __package__, "comparison.html", metrics=METRIC_TITLES, splits=_SPLITS, **values)
+    results.sections = [
+        Section(anchor, title, partial(page, section=anchor), is_open=anchor in ("differences", "settings"))
+        for anchor, title in _SECTIONS.items()
+    ]
+    save_tables(files, results)
+    if results.methods is not None:
+        results.methods.save(files)
+    files.write(files.report, render_report(results, "giemsa comparison"))
+    return results
+
+
+def _findings(comparison: Mapping[str, Any], tests: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    findings = []
+    for name, test in tests.items():
+        accuracy, auc = format_estimate(test["accuracy"], "accuracy"), format_estimate(test["roc_auc"])
+        finding = f"{name}: accuracy {accuracy}, ROC AUC {auc}."
+        seeds = comparison["seeds"].get(name)
+        if (spread := (seeds or comparison["models"][name]).get("spread")) and spread["roc_auc"]["n"] > 1:
+            sd, lowest, highest = (format_number(spread["roc_auc"][key]) for key in ("sd", "lowest", "highest"))
+            finding += f" By {'seed' if seeds else 'fold'}, the AUC runs from {lowest} to {highest} (SD {sd})."
+        findings.append(f"{finding} {_SPLITS[seeds['split_varies']]}" if seeds else finding)
+    return findings
+
+
+def _draw_figures(files: RunFiles, configs: Sequence[Config]) -> list[Figure]:
+    classes = configs[0].classes
+    pools = [pooled for config in configs if config.classes == classes for pooled in config.seeds]
+    caption = "ROC curves."
+    if len(classes) > 2:
+        caption = "ROC curves of each class against the rest."
+        if len(pools) > 1:
+            caption = "ROC curves over all classes at once. Their areas differ from the table's means of the classes."
+    drawn = {"roc": plots.roc({pooled.name: pooled.table for pooled in pools}, classes)}
+    figures = [Figure("roc", files.plots / "roc.png", caption, private=False, section="metrics")]
+    if len(pools) <= _MOST_MATRICES:
+        drawn["confusion"] = plots.confusions({pooled.name: pooled.test["confusion"] for pooled in pools}, classes)
+        caption = "Calls against labels. The shade is the share of each row."
+        figures.append(Figure("confusion", files.plots / "confusion.png", caption, False, "metrics", len(pools) > 1))
+    folds = [
+        (config.name, {run.fold_name: run.test for run in pooled.runs} | {"All, pooled": pooled.test})
+        for config in configs
+        for pooled in config.seeds
+        if len(pooled.runs) > 1
+    ]
+    if folds:
+        drawn["folds"] = plots.forest(folds, ("roc_auc", "accuracy"))
+        caption = "Each fold, with its 95% interval. A model with several seeds has a mark for each."
+        # It can name sites.
+        figures.append(Figure("folds", files.plots / "folds.png", caption, section="folds", wide=True))
+    style.save_all(files, files.plots, drawn)
+    return figures

@@ -89,7 +89,7 @@ class Methods:
     @property
     def text(self) -> str:
         numbers = {key: f"[{number}]" for number, key in enumerate(self.references, 1)}
-        return _CITATION.sub(lambda found: numbers.get(found[1], found[0]), self._with_keys).replace(" \n", "\n")
+        return _CITATION.sub(lambda found: numbers.get(found[1], found[0]), self._with_keys).replace("\n ", "\n")
 
     @property
     def _with_keys(self) -> str:

@@ -23,9 +23,10 @@ def save_tables(files: RunFiles, results: Results) -> None:
             files.write(files.tables / f"{table.name}.csv", table.rows)
 
 
-def render_report(results: Results) -> str:
+def render_report(results: Results, title: str = "giemsa report") -> str:
     bodies = [(section, section.render()) for section in results.sections]
-    return render("giemsa.report", "run.html", results=results, sections=[pair for pair in bodies if pair[1].strip()])
+    sections = [pair for pair in bodies if pair[1].strip()]
+    return render("giemsa.report", "run.html", results=results, sections=sections, page_title=title)
 
 
 def render(package: str, template: str, **content: object) -> Markup:

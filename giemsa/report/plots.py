@@ -1,6 +1,7 @@
 """Plots of predictions tables. `tables` maps a legend's label, such as a split, to its table."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from giemsa.evaluation.intervals import wilson
 from giemsa.evaluation.metrics import calibration_bin, confidence_and_hit
 from giemsa.evaluation.predictions import indices_of, probabilities_of
 from giemsa.report.style import BLUE, GREY, ORANGE, panels, shorten, styled
+from giemsa.report.wording import metric_title
 
 Tables = Mapping[str, pd.DataFrame]
 
@@ -195,6 +197,28 @@ def faithfulness(curves: Sequence[tuple[str, np.ndarray, np.ndarray]], titles: M
     )
     insertion.set(title="Insertion: should rise early", xlabel="Share of pixels restored")
     insertion.legend(loc="lower right")
+    return figure
+
+
+@styled
+def forest(series: Sequence[tuple[str, Mapping[str, Mapping[str, Any]]]], metrics: Sequence[str]) -> Figure:
+    """Each series has a name, which others may share, and its estimates by row and then by metric."""
+    # A row that they all end with stays last.
+    rows = list(dict.fromkeys(row for _, estimates in reversed(series) for row in reversed(list(estimates))))
+    names = list(dict.fromkeys(name for name, _ in series))
+    height = min(1.2 + len(rows) * (0.16 + 0.1 * len(series)) + 0.1 * len(names), 14)
+    figure, all_axes = panels(len(metrics), 4, height)
+    offsets = np.linspace(0.45, -0.45, len(series) + 2)[1:-1]
+    for axes, metric in zip(all_axes, metrics, strict=True):
+        for (name, estimates), offset in zip(series, offsets, strict=True):
+            points = pd.DataFrame([one[metric] for one in estimates.values()], dtype=float)
+            places, colour = pd.Index(rows).get_indexer(list(estimates)) + offset, f"C{names.index(name)}"
+            axes.hlines(places, points["low"], points["high"], color=colour, linewidth=0.8)
+            axes.plot(points["value"], places, "o", color=colour, markersize=4, label=f" {shorten(name)}")
+        axes.set(xlabel=metric_title(metric), ylim=(-0.6, len(rows) - 0.4))
+        axes.set_yticks(range(len(rows)), [shorten(row) * (axes is all_axes[0]) for row in rows])
+    marks = {line.get_label(): line for line in all_axes[0].lines}
+    figure.legend(marks.values(), marks, loc="outside upper center", ncols=2)
     return figure
 
 

@@ -1,0 +1,136 @@
+"""Reading the finished runs of classifiers, for `compare`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import yaml
+
+from giemsa.errors import UserError, format_list
+from giemsa.evaluation.predictions import called
+from giemsa.files import read_csv, read_json
+from giemsa.runs.files import RunFiles, json_if_there
+from giemsa.runs.folder import RunFolder, RunState
+from giemsa.runs.migration import migrate_identity
+from giemsa.runs.settings import Settings, flatten, shared_and_private
+
+SEEDS = ("seed_everything", "data.split_seed")
+# They say where the data lay, which fold was tested or what was reported, and change no model.
+_NOT_SHAPING = ("data.path", "data.download", "data.own_split", "data.num_workers", "data.fold", "data.subgroups")
+_FINGERPRINTS = ("data", "split", "checkpoint")
+
+
+@dataclass
+class Run:
+    folder: Path
+
+    @cached_property
+    def files(self) -> RunFiles:
+        return RunFiles(self.folder)
+
+    @cached_property
+    def state(self) -> RunState:
+        state = RunFolder(self.files).state
+        assert state is not None
+        return state
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return json_if_there(self.files.summary)
+
+    @cached_property
+    def test(self) -> dict[str, Any]:
+        return read_json(self.files.metrics).get("test", {})
+
+    @cached_property
+    def config(self) -> Settings:
+        """Empty for a run that was started from Python."""
+        return yaml.safe_load(self.files.config.read_bytes()) if self.files.config.exists() else {}
+
+    @cached_property
+    def settings(self) -> Settings:
+        """All that shaped its model and its split, under the names of their flags."""
+        groups = ("data",) if self.is_fit else ("seed_everything", "model", "data", "evaluation")
+        settings = flatten({group: self.config[group] for group in groups if group in self.config})
+        if self.is_fit:
+            settings |= migrate_identity(self.state.identity)
+        # The identity names each class twice.
+        repeated = [name for name in settings if f"{name}.class_path" in settings]
+        return {name: settings[name] for name in settings if name not in (*_NOT_SHAPING, *_FINGERPRINTS, *repeated)}
+
+    @cached_property
+    def shared_settings(self) -> Settings:
+        """Those whose values may leave the machine."""
+        shared = flatten(shared_and_private(self.config)[0]) if self.config else {}
+        return {
+            name: value
+            for name, value in self.settings.items()
+            if shared.get(name) == value or (name.startswith("trainer.") and isinstance(value, int | float))
+        }
+
+    @property
+    def is_fit(self) -> bool:
+        return self.state.command == "fit"
+
+    @property
+    def origin(self) -> tuple[object, ...]:
+        """Tells apart the data that it read, and the trained model that it started from."""
+        trained_from = [self.state.identity.get(name) for name in ("data", "checkpoint")] if self.is_fit else []
+        return self.state.command, self.summary["data_fingerprint"], *trained_from
+
+    @property
+    def folds(self) -> int:
+        """0 unless it is one fold of a cross-validation."""
+        return (self.summary.get("folds") or self.settings.get("data.folds") or 0) * self.summary["own_data"]
+
+    @property
+    def fold(self) -> int:
+        return self.summary.get("fold", flatten(self.config).get("data.fold", 0)) if self.folds else 0
+
+    @property
+    def fold_name(self) -> str:
+        """That of its site, for folds by site."""
+        return self.summary.get("held_out", "").partition(" is ")[2] or f"Fold {self.fold}"
+
+    def test_predictions(self) -> pd.DataFrame:
+        files = self.files
+        edited = [path for path in files.ledger.changed() if path in (files.predictions, files.summary, files.metrics)]
+        if not edited and files.predictions.exists():
+            table = read_csv(files.predictions)
+            # A model of whole fields is measured on those, and not on the cut-outs beside them.
+            test = called(table[(table["split"] == "test") & table.get("in_metrics", True)])
+            # A folder of format 1 has no ledger, but its rows must still give its score.
+            right, n = int((test["label"] == test["prediction"]).sum()), self.test["n"]
+            if (len(test), right) == (n, round(n * self.test["accuracy"]["value"])):
+                return test
+        raise UserError(
+            f"{format_list(edited or [files.predictions])} is not as the run left it, so its scores would be wrong. "
+            "Restore it, or score the run's checkpoint again with giemsa test and compare that folder."
+        )
+
+
+def finished_runs(paths: Sequence[Path]) -> list[Run]:
+    return list({run.folder: run for path in paths for run in _runs_in(path)}.values())
+
+
+def _runs_in(path: Path) -> list[Run]:
+    if RunFiles(path).state.exists():
+        runs = [Run(path)]
+    else:
+        found = (Run(state.parent) for state in sorted(path.rglob("run.json")))
+        runs = [run for run in found if run.state.command in ("fit", "test")]
+    if not runs:
+        raise UserError(f"{path} is not the folder of a run, nor a folder of such folders.")
+    if unfinished := [run.folder for run in runs if not run.files.metrics.exists()]:
+        raise UserError(f"There are no test results in {format_list(unfinished)}. Finish the run first.")
+    if others := [run.folder for run in runs if "classes" not in run.summary]:
+        raise UserError(f"compare takes the runs of classifiers, and these are none: {format_list(others)}.")
+    if others := [run.folder for run in runs if "accuracy" not in run.test]:
+        raise UserError(
+            f"compare takes neither adapt runs nor those of thick smears: {format_list(others)}. "
+            "Score an adapted model on new fields with giemsa test, and compare that folder."
+        )
+    return [Run(run.folder.resolve()) for run in runs]
