@@ -7,9 +7,9 @@ from functools import reduce
 from typing import Any
 
 import torch
-from timm.layers import to_2tuple
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
 from giemsa.runtime import hardware
@@ -45,10 +45,10 @@ class _FasterOnCpu(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if function is functional.max_pool2d and args[0].dtype == torch.bfloat16:
-            values, window = args[0], to_2tuple(args[1])
+            values, window = args[0], _pair(args[1])
             # A window of one would give a view of the input, which a later step might change in place.
-            if max(window) > 1 and not kwargs["ceil_mode"] and to_2tuple(kwargs["dilation"]) == (1, 1):
-                return _max_pooled(values, window, to_2tuple(kwargs["stride"] or window), to_2tuple(kwargs["padding"]))
+            if max(window) > 1 and not kwargs["ceil_mode"] and _pair(kwargs["dilation"]) == (1, 1):
+                return _max_pooled(values, window, _pair(kwargs["stride"] or window), _pair(kwargs["padding"]))
         elif function is functional.linear and args and args[0].dim() == 3 and not torch.is_autocast_enabled("cpu"):
             return _linear_on_tokens(*args, **kwargs)
         return function(*args, **kwargs)
