@@ -7,8 +7,6 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from giemsa.errors import UserError
 from giemsa.files import Guard, replacing
 
@@ -21,6 +19,8 @@ Checkpoint = dict[str, Any]
 
 def load(path: Path) -> Checkpoint:
     """The checkpoint, checked for damage. A model that restores an earlier format migrates it."""
+    import torch  # Late, so that reading a run folder does not load it.
+
     require_whole(path)
     try:
         checkpoint = torch.load(path, map_location="cpu", weights_only=True)
@@ -47,6 +47,8 @@ def require_whole(path: Path) -> None:
 
 
 def save(checkpoint: Checkpoint, path: Path, guard: Guard | None = None) -> None:
+    import torch
+
     with replacing(path, guard) as partial, partial.open("wb") as file:
         try:
             torch.save(checkpoint, file)

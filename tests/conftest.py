@@ -113,8 +113,10 @@ def tiny_table_run(shared, table):
 def no_plots(monkeypatch):
     """Skips the slow rendering, for tests that look at numbers only."""
     from matplotlib.figure import Figure
+    from matplotlib.layout_engine import ConstrainedLayoutEngine
     from PIL import Image
 
+    monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
     monkeypatch.setattr(Figure, "savefig", lambda figure, path, **_: Image.new("RGB", (1, 1)).save(path, "PNG"))
 
 

@@ -245,6 +245,7 @@ def test_a_cells_run_learns_from_the_review_of_its_labels_on_the_same_split(brow
     giemsa(*command, "--run_dir", "first")
     doubtful = table("review", "first").dropna(subset="picture").reset_index()
     page = opened(browser, "first", 360)
+    page.click("nav a[href='#patients']")
     page.click("[data-review] > summary")
     chosen = doubtful.groupby("split").head(1)
     assert set(chosen["split"]) == {"train", "val", "test"}

@@ -23,6 +23,7 @@ from giemsa.callbacks.time_limit import TimeLimit
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, job_of
+from giemsa.jobs.finishing import FinishingPlan
 from giemsa.lightning_modules.averaging import validated_weights
 from giemsa.runs.provenance import provenance_of
 from giemsa.runs.settings import Settings
@@ -81,6 +82,10 @@ class Checkpoints(JobCallback, Checkpoint):
         """What a resume must repeat. It depends on the model and on the other callbacks."""
         monitor = choose_monitor(job.trainer, job.model, self.monitor, self.mode)
         return {"checkpoints.monitor": None if monitor == own_monitor(job.model) else " ".join(monitor or ())}
+
+    def add_step(self, plan: FinishingPlan) -> None:
+        if self._monitor is not None and self.best_score is not None:
+            plan.training.best = (*self._monitor, self.best_score)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         job, self.has_paused_training = job_of(trainer), False

@@ -19,6 +19,7 @@ from giemsa.callbacks.stages import FreshOptimizer, Schedule, Stage, monitor_of,
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, job_of
+from giemsa.jobs.finishing import FinishingPlan
 from giemsa.lightning_modules.averaging import restart_averaging
 from giemsa.lightning_modules.base import Model, require_module
 from giemsa.runs.settings import Settings, flatten
@@ -112,6 +113,10 @@ class StagedFinetuning(JobCallback):
 
     def shaping_settings(self) -> Settings:
         return flatten(self._shaping, "finetuning")
+
+    def add_step(self, plan: FinishingPlan) -> None:
+        plan.training.stages = [asdict(stage) for stage in self.stages]
+        plan.training.freezes_batchnorm = self.freeze_batchnorm and bool(self.stages)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit" and self.stages:

@@ -19,6 +19,7 @@ from giemsa.callbacks.stages import Schedule, Stage, monitor_of
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, job_of
+from giemsa.jobs.finishing import FinishingPlan
 from giemsa.lightning_modules.base import Model
 from giemsa.runs.settings import Settings, flatten
 from giemsa.runtime.console import say
@@ -62,6 +63,9 @@ class Optimization(JobCallback):
     def shaping_settings(self) -> Settings:
         chosen = {"optimizer": self.optimizer, "lr_scheduler": self.lr_scheduler}
         return flatten({name: factory and _describe(factory) for name, factory in chosen.items()})
+
+    def add_step(self, plan: FinishingPlan) -> None:
+        plan.training.scheduler = _describe(self.lr_scheduler)["class_path"] if self.lr_scheduler else ""
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if stage == "fit" and (self.optimizer or self.lr_scheduler):

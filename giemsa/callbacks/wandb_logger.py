@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 from lightning import Trainer
 from lightning.fabric.loggers.logger import _DummyExperiment
 from lightning.fabric.utilities.logger import _add_prefix, _convert_json_serializable, _convert_params
@@ -130,13 +129,8 @@ class FilteredWandbLogger(WandbLogger):
     def _tables(self, results: Results) -> dict[str, Any]:
         import wandb
 
-        estimates = [
-            {"split": split, "metric": name, **estimate}
-            for split, metrics in results.metrics.items()
-            for name, estimate in metrics.items()
-        ]
-        tables = {"metrics": pd.DataFrame(estimates)}
-        tables |= {table.name: table.rows for table in results.tables if self.include_private or not table.private}
+        every = (results.metrics_table, *results.tables)
+        tables = {table.name: table.rows for table in every if self.include_private or not table.private}
         if self.include_private:
             tables["predictions"] = results.predictions
         return {name: wandb.Table(dataframe=rows.head(MOST_ROWS)) for name, rows in tables.items() if len(rows)}

@@ -22,6 +22,7 @@ from giemsa.files import read_csv, read_json
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.classification.figures import draw_figures, list_figures
+from giemsa.jobs.classification.tables import list_tables
 from giemsa.jobs.classification.verdict import verdict_of
 from giemsa.lightning_modules.base import Classifier
 from giemsa.report.page import render
@@ -140,6 +141,7 @@ class ClassificationJob(Job[C, D]):
             HEADLINE_METRICS,
             " ".join(filter(None, method)),
             list_figures(files),
+            tables=list_tables(summary, metrics.get("test")),
         )
         self.extend_results(results, summary)
         page = partial(render, __package__, results=results, summary=summary, metrics=metrics)

@@ -28,10 +28,13 @@ from giemsa.jobs.cells import label_review
 from giemsa.jobs.cells.job import CellsJob
 from giemsa.jobs.fields import measures
 from giemsa.jobs.fields.hard_cells import find_hard_rows
+from giemsa.jobs.fields.methods import describe_fields
 from giemsa.jobs.fields.preview import LEGEND, write_previews
 from giemsa.jobs.fields.results import FieldsFiles, FieldsSummary, draw_plots, read_results
+from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
 from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.runtime.modes import evaluating
 
@@ -127,6 +130,9 @@ class FieldsJob(CellsJob):
             "For each laboratory, the range of its fields' colours and sizes, and the distribution of false-alarm "
             "rates that was fitted to its validation patients. The counts of single patients are left out."
         ]
+
+    def describe_methods(self, course: Course) -> Methods:
+        return describe_fields(self.trainer, self.model, self.data, self.files, course)
 
     def explainable_predictions(self) -> pd.DataFrame:
         """Cells of whole fields where there are any. An adapted model has only validation cells to show."""

@@ -13,8 +13,9 @@ from giemsa.files import read_csv, read_json
 from giemsa.jobs import classification
 from giemsa.jobs.cells.results import extend_results
 from giemsa.jobs.classification.figures import by_split, draw_figures, existing_figures, list_figures
-from giemsa.jobs.fields.measures import CELLS_READ, COMPARED_SENSITIVITY, SOURCE_METRICS
+from giemsa.jobs.fields.measures import CELLS_READ, COMPARED_SENSITIVITY
 from giemsa.jobs.fields.preview import LEGEND
+from giemsa.jobs.fields.tables import list_tables
 from giemsa.report.page import render
 from giemsa.report.results import Figure, Results, Section, Verdict
 from giemsa.report.wording import format_count, format_number
@@ -73,25 +74,21 @@ def read_results(files: FieldsFiles) -> Results:
         f"patients. The limit of detection is in parasites a microlitre, for {CELLS_READ:,} red cells.",
         existing_figures(files.plots, _PLOTS) + [figure for figure in list_figures(files) if figure.name != "roc"],
     )
-    add_sections(results, files, "evidence.html", source_metrics=SOURCE_METRICS)
+    add_sections(results, files, "evidence.html")
     return results
 
 
-def add_sections(results: Results, files: FieldsFiles, evidence: str, **values: Any) -> None:
-    """`evidence` is the template of the main section, which is also given `values`."""
+def add_sections(results: Results, files: FieldsFiles, evidence: str) -> None:
+    """`evidence` is the template of the main section."""
     summary, details, sources = read_json(files.summary), read_json(files.details), read_csv(files.sources)
     extend_results(results, summary, files)
+    results.tables += list_tables(summary, details, sources, results.patients)
     results.figures += [
         Figure(Path(path).stem, files.root / path, f"{name}. {LEGEND}", section="boxes")
         for path, name in details["previews"].items()
     ]
-    values |= {
-        "results": results,
-        "summary": summary,
-        "details": details,
-        "sensitivity": COMPARED_SENSITIVITY,
-    }
-    page = partial(render, __package__, sources=sources.to_dict("records"), **values)
+    values = {"results": results, "summary": summary, "details": details}
+    page = partial(render, __package__, **values)
     results.sections[:0] = [
         *[Section("adaptation", "Before and after", partial(page, "adaptation.html"))] * bool(details["adaptation"]),
         Section("evidence", "Evidence", partial(page, evidence)),

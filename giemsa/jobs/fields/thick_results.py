@@ -44,7 +44,7 @@ def read_results(files: FieldsFiles) -> Results:
         "Ranges are 95% intervals from resampling patients.",
         existing_figures(files.plots, _PLOTS) + list_figures(files),
     )
-    add_sections(results, files, "thick.html", slides=slides.to_dict("records"), source_metrics=SOURCE_METRICS)
+    add_sections(results, files, "thick.html")
     return results
 
 
