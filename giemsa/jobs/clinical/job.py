@@ -21,9 +21,12 @@ from giemsa.jobs.classification.gallery import list_cases, load_gallery
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
 from giemsa.jobs.classification.verdict import class_in_words
 from giemsa.jobs.clinical import details, explanations
+from giemsa.jobs.clinical.methods import describe_clinical
 from giemsa.jobs.clinical.sharing import prepare_to_share
+from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES
+from giemsa.report.methods import Methods
 from giemsa.report.page import render
 from giemsa.report.results import Figure, Results, Section, Table
 from giemsa.runs.files import csv_if_there, json_if_there
@@ -121,6 +124,9 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
     @classmethod
     def prepare_to_share(cls, model: ClinicalEnsembles) -> list[str]:
         return prepare_to_share(model)
+
+    def describe_methods(self, course: Course) -> Methods:
+        return describe_clinical(self.trainer, self.model, self.data, self.files, course)
 
     def check_explanations(self, settings: ExplanationSettings) -> None:
         super().check_explanations(settings)
