@@ -41,7 +41,7 @@ def one_split(
         if not leak and not shuffled:
             recipes["unbalanced"] = replace(balanced, balancing="none")
         if candidates and not shuffled:
-            recipes["tuned"] = search_parameters(balanced, folds, candidates, lambda share: None)[0]
+            recipes["tuned"] = search_parameters([balanced], folds, candidates)[name].recipe
         for variant, recipe in recipes.items():
             probability = recipe.fit(values[train], labels[train]).probabilities(values[test])[:, 1]
             results.append(

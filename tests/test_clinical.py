@@ -150,7 +150,9 @@ def assert_predicts_as_scikit_learn(recipe, values, labels, new_values):
     pipeline = load_pipeline(
         recipe.model, dump_pipeline(recipe.fit(values, labels)), len(recipe.columns), len(set(labels))
     )
-    expected = recipe.build_pipeline().fit(values, labels).predict_proba(new_values)
+    rows = recipe.prepare(values, labels)[1]
+    estimator = recipe.build_estimator(rows).fit(rows.features, rows.labels, sample_weight=rows.weights)
+    expected = estimator.predict_proba(recipe.build_preparation().fit(values, labels).transform(new_values))
     # XGBoost works in float32.
     rounding = 1e-7 if recipe.model == "xgboost" else 1e-14
     np.testing.assert_allclose(pipeline.probabilities(new_values), expected, rtol=0, atol=rounding)
@@ -216,7 +218,7 @@ def test_balancing_raises_the_rare_class(table, balancing):
     data = loaded_table(table)
     folds = Folds(data.values[:, :2], data.class_indices(), np.arange(400) % 2)
     plain, balanced = (
-        folds.out_of_fold(Recipe("logistic_regression", {}, data.columns[:2], kind, 0, 0))[:, 1]
+        folds.cross_validate([Recipe("logistic_regression", {}, data.columns[:2], kind, 0, 0)])[0].out_of_fold[:, 1]
         for kind in ("none", balancing)
     )
     assert (plain.mean(), balanced.mean()) == pytest.approx((folds.labels.mean(), 0.5), abs=0.03)

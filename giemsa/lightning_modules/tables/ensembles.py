@@ -14,7 +14,7 @@ from giemsa.lightning_modules.base import Classifier
 from giemsa.lightning_modules.tables.models import TITLES, Balancing, ModelName, Variant
 from giemsa.lightning_modules.tables.predictors import FittedPipeline
 from giemsa.lightning_modules.tables.storage import dump_pipeline, load_pipeline
-from giemsa.runtime.console import Progress, say
+from giemsa.runtime.console import Progress, say, track
 from giemsa.schema import Column
 
 BACKGROUND_ROWS = 300
@@ -117,27 +117,35 @@ class ClinicalEnsembles(Classifier):
 
     def training_step(self, batch: TableBatch, batch_idx: int) -> None:
         # Imported here, so that the image path and prediction load no library that they do not use.
-        from giemsa.lightning_modules.tables.pipelines import Recipe
+        from giemsa.lightning_modules.tables.pipelines import Recipe, fit_pipelines
         from giemsa.lightning_modules.tables.search import Folds, search_parameters
 
         values, labels = batch["values"].numpy(), batch["label"].numpy()
         folds = Folds(values, labels, self._fold_of)
         search_folds = folds.subsample(self.search_rows, self._seed)
-        best = {}
-        with Progress("Tuning", len(self.models)) as progress:
-            for name in self.models:
-                plain = Recipe(name, {}, self.columns, self.balancing, self.spearman_threshold, self._seed)
-                best[name], cv_auc = search_parameters(plain, search_folds, self.candidates, progress.advance)
-                self.search[name] = {"parameters": best[name].parameters, "cv_auc": cv_auc}
-                recipes: dict[Variant, Recipe] = {"unbalanced": replace(plain, balancing="none")}
-                if self.balancing != "none":
-                    recipes["balanced"] = plain
-                recipes["tuned"] = best[name]
-                self.pipelines[name] = {variant: recipe.fit(values, labels) for variant, recipe in recipes.items()}
-                say(f"{TITLES[name]}: cross-validated AUC {cv_auc:.3f}")
-        self.winner = max(self.models, key=lambda name: self.search[name]["cv_auc"])
-        self.log("val_roc_auc", self.search[self.winner]["cv_auc"], on_step=False, on_epoch=True, batch_size=1)
-        self.out_of_fold_logits = torch.from_numpy(_logits(folds.out_of_fold(best[self.winner])))
+        plain = [
+            Recipe(name, {}, self.columns, self.balancing, self.spearman_threshold, self._seed) for name in self.models
+        ]
+        with Progress("Tuning", 1) as progress:
+            best = search_parameters(plain, search_folds, self.candidates, progress.advance)
+        recipes: dict[tuple[ModelName, Variant], Recipe] = {}
+        for recipe, (name, trial) in zip(plain, best.items(), strict=True):
+            self.search[name] = {"parameters": trial.recipe.parameters, "cv_auc": trial.auc}
+            say(f"{TITLES[name]}: cross-validated AUC {trial.auc:.3f}")
+            recipes[name, "unbalanced"] = replace(recipe, balancing="none")
+            if self.balancing != "none":
+                recipes[name, "balanced"] = recipe
+            recipes[name, "tuned"] = trial.recipe
+        fitted = track(fit_pipelines(list(recipes.values()), values, labels), "Fitting", len(recipes))
+        self.pipelines = {name: {} for name in self.models}
+        for (name, variant), pipeline in zip(recipes, fitted, strict=True):
+            self.pipelines[name][variant] = pipeline
+        self.winner = max(self.models, key=lambda name: best[name].auc)
+        trial = best[self.winner]
+        self.log("val_roc_auc", trial.auc, on_step=False, on_epoch=True, batch_size=1)
+        if search_folds is not folds:
+            (trial,) = folds.cross_validate([trial.recipe])
+        self.out_of_fold_logits = torch.from_numpy(_logits(trial.out_of_fold))
 
     def predict_step(self, batch: TableBatch, batch_idx: int = 0) -> Outputs:
         return {"logits": torch.from_numpy(_logits(self.probabilities(batch["values"].numpy())))}

@@ -1,47 +1,58 @@
 """Fitting the clinical models, each behind the same preparation."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import catboost
 import numpy as np
-import torch
 import xgboost
-from imblearn import FunctionSampler
 from imblearn.over_sampling import SMOTE, RandomOverSampler
-from imblearn.pipeline import Pipeline
+from joblib import delayed
 from scipy.stats import rankdata
 from sklearn import ensemble
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
 from sklearn.feature_selection import SelectorMixin
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
+from giemsa.evaluation.estimators import TrainingRows, fit_estimator
 from giemsa.lightning_modules.tables.extraction import extract_predictor, extract_preparation
 from giemsa.lightning_modules.tables.models import Balancing, ModelName
-from giemsa.lightning_modules.tables.predictors import FittedPipeline
+from giemsa.lightning_modules.tables.predictors import FittedPipeline, Preparation
+from giemsa.runtime.workers import run_in_processes
 from giemsa.schema import Column
 
 # These keep a large table's forest to tens of megabytes; a small table never reaches them.
 _MAX_LEAVES = 1000
 _MAX_ROWS_A_TREE = 20_000
-_ROWS_WORTH_THREADS = 5000
+# A round of boosting costs as much again for each class, so with more than two it tries fewer splits.
+_FOR_MORE_CLASSES: dict[ModelName, dict[str, Any]] = {
+    "gradient_boosting": {"max_features": "sqrt"},
+    "xgboost": {"max_bin": 64},
+    "catboost": {"border_count": 32},
+}
 
 
 class SpearmanSelector(SelectorMixin, BaseEstimator):
-    """Keeps the columns whose rank correlation with the target reaches `threshold`, and always the best one."""
+    """Keeps the columns whose rank correlation with the target reaches `threshold`, and always the best one.
+
+    More than two classes have no order, so a column's correlation is its strongest with one class against the rest.
+    """
 
     def __init__(self, threshold: float = 0.0) -> None:
         self.threshold = threshold
 
     def fit(self, values: np.ndarray, labels: np.ndarray) -> Self:
-        ranks, target = rankdata(values, axis=0), labels - labels.mean()
+        ranks, is_class = rankdata(values, axis=0), labels[:, None] == np.unique(labels)
+        targets = is_class - is_class.mean(axis=0)
         ranks -= ranks.mean(axis=0)
-        norms = np.linalg.norm(ranks, axis=0) * np.linalg.norm(target)
-        strength = np.abs(target @ ranks) / np.maximum(norms, 1e-12)
+        norms = np.outer(np.linalg.norm(targets, axis=0), np.linalg.norm(ranks, axis=0))
+        strength = (np.abs(targets.T @ ranks) / np.maximum(norms, 1e-12)).max(axis=0)
         self.n_features_in_ = values.shape[1]
         self.support_ = strength >= min(self.threshold, strength.max())
         return self
@@ -50,31 +61,9 @@ class SpearmanSelector(SelectorMixin, BaseEstimator):
         return self.support_
 
 
-class NamedModel(ClassifierMixin, BaseEstimator):
-    """One of the six models. It is built in `fit`, since its limits and class weights depend on the rows it gets."""
-
-    def __init__(self, name: ModelName, parameters: dict[str, Any], weigh_classes: bool, seed: int) -> None:
-        self.name, self.parameters, self.weigh_classes, self.seed = name, parameters, weigh_classes, seed
-
-    def fit(self, features: np.ndarray, labels: np.ndarray) -> Self:
-        weights = compute_sample_weight("balanced", labels) if self.weigh_classes else None
-        self.classes_ = np.unique(labels)
-        self.estimator_ = _estimator(self.name, self.parameters, self.seed, len(labels))
-        self.estimator_.fit(features, labels, sample_weight=weights)
-        if self.name == "random_forest":
-            self.estimator_.set_params(n_jobs=1)  # Threads would add the trees up in a varying order.
-        return self
-
-    def predict(self, features: np.ndarray) -> np.ndarray:
-        return self.estimator_.predict(features)
-
-    def predict_proba(self, features: np.ndarray) -> np.ndarray:
-        return self.estimator_.predict_proba(features).astype(float)
-
-
 @dataclass(frozen=True)
 class Recipe:
-    """Imputation, selection, scaling, balancing and a model. All of it sees only the rows given to `fit`."""
+    """Imputation, selection, scaling, balancing and a model. All of it sees only the rows that it is given."""
 
     model: ModelName
     parameters: dict[str, Any]
@@ -83,20 +72,47 @@ class Recipe:
     spearman_threshold: float
     seed: int
 
-    def build_pipeline(self) -> Pipeline:
-        return Pipeline(
-            [
-                ("encode", _encoder(self.columns)),
-                ("select", SpearmanSelector(self.spearman_threshold)),
-                ("scale", StandardScaler()),
-                ("balance", FunctionSampler(func=_resample, kw_args={"balancing": self.balancing, "seed": self.seed})),
-                ("model", NamedModel(self.model, self.parameters, self.balancing == "class_weights", self.seed)),
-            ]
-        )
+    def build_preparation(self) -> Pipeline:
+        selector = SpearmanSelector(self.spearman_threshold)
+        return Pipeline([("encode", _encoder(self.columns)), ("select", selector), ("scale", StandardScaler())])
+
+    def prepare(self, values: np.ndarray, labels: np.ndarray) -> tuple[Preparation, TrainingRows]:
+        steps = self.build_preparation()
+        features, labels = _resample(steps.fit_transform(values, labels), labels, self.balancing, self.seed)
+        weights = compute_sample_weight("balanced", labels) if self.balancing == "class_weights" else None
+        return extract_preparation(steps.named_steps), TrainingRows(features, labels, weights)
+
+    def build_estimator(self, rows: TrainingRows) -> Any:
+        """It uses one thread, since several are fitted side by side."""
+        parameters, n_rows = {"random_state": self.seed, **self.parameters}, len(rows.labels)
+        if self.model == "logistic_regression":
+            return LogisticRegression(max_iter=2000, **parameters)
+        if self.model == "random_forest":
+            drawn = _MAX_ROWS_A_TREE if n_rows > _MAX_ROWS_A_TREE else None
+            return ensemble.RandomForestClassifier(max_leaf_nodes=_MAX_LEAVES, max_samples=drawn, **parameters)
+        if self.model == "adaboost":
+            return ensemble.AdaBoostClassifier(**parameters)
+        if rows.labels.max() > 1:
+            parameters = _FOR_MORE_CLASSES[self.model] | parameters
+        if self.model == "gradient_boosting":
+            return ensemble.GradientBoostingClassifier(subsample=min(1.0, _MAX_ROWS_A_TREE / n_rows), **parameters)
+        if self.model == "xgboost":
+            return xgboost.XGBClassifier(n_jobs=1, **parameters)
+        return catboost.CatBoostClassifier(verbose=False, allow_writing_files=False, thread_count=1, **parameters)
 
     def fit(self, values: np.ndarray, labels: np.ndarray) -> FittedPipeline:
-        steps = self.build_pipeline().fit(values, labels).named_steps
-        return FittedPipeline(extract_preparation(steps), extract_predictor(self.model, steps["model"].estimator_))
+        (pipeline,) = fit_pipelines([self], values, labels)
+        return pipeline
+
+
+def fit_pipelines(recipes: Sequence[Recipe], values: np.ndarray, labels: np.ndarray) -> Iterator[FittedPipeline]:
+    """The recipes differ only in their model, its parameters and their balancing."""
+    by_balancing = {recipe.balancing: recipe for recipe in recipes}
+    prepared = {balancing: recipe.prepare(values, labels) for balancing, recipe in by_balancing.items()}
+    inputs = [(recipe, *prepared[recipe.balancing]) for recipe in recipes]
+    fitted = run_in_processes(delayed(fit_estimator)(recipe.build_estimator(rows), rows) for recipe, _, rows in inputs)
+    for (recipe, preparation, _), estimator in zip(inputs, fitted, strict=True):
+        yield FittedPipeline(preparation, extract_predictor(recipe.model, estimator))
 
 
 def _resample(features: np.ndarray, labels: np.ndarray, balancing: Balancing, seed: int) -> tuple[np.ndarray, ...]:
@@ -121,22 +137,3 @@ def _encoder(columns: list[Column]) -> ColumnTransformer:
             ("categories", Pipeline([("unknown", unknown), ("one_hot", one_hot)]), categories),
         ]
     )
-
-
-def _estimator(name: ModelName, parameters: dict[str, Any], seed: int, n_rows: int) -> Any:
-    threads = torch.get_num_threads() if n_rows >= _ROWS_WORTH_THREADS else 1
-    parameters = {"random_state": seed, **parameters}
-    if name == "logistic_regression":
-        return LogisticRegression(max_iter=2000, **parameters)
-    if name == "random_forest":
-        rows = _MAX_ROWS_A_TREE if n_rows > _MAX_ROWS_A_TREE else None
-        return ensemble.RandomForestClassifier(
-            max_leaf_nodes=_MAX_LEAVES, max_samples=rows, n_jobs=threads, **parameters
-        )
-    if name == "adaboost":
-        return ensemble.AdaBoostClassifier(**parameters)
-    if name == "gradient_boosting":
-        return ensemble.GradientBoostingClassifier(subsample=min(1.0, _MAX_ROWS_A_TREE / n_rows), **parameters)
-    if name == "xgboost":
-        return xgboost.XGBClassifier(n_jobs=threads, **parameters)
-    return catboost.CatBoostClassifier(verbose=False, allow_writing_files=False, thread_count=threads, **parameters)
