@@ -78,7 +78,7 @@ def test_the_words_fit_a_table(tiny_table_run, table):
     frame = pd.read_csv(table).drop(columns="severe_malaria").assign(haemoglobin=6.0, convulsions="yes")
     frame[:1].assign(district="Hills", patient="P1").to_csv("one.csv", index=False)
     output = giemsa("predict", "--ckpt_path", best(tiny_table_run), "--data.path", "one.csv", "--run_dir", "out")
-    assert "The model called this row positive for “severe_malaria”" in output
+    assert "The model called this patient positive for severe malaria" in output
     report = Path("out/report.html").read_text()
     assert "1 of 1 call is marked for referral: of a category that the model never saw (1)." in report
     assert "too uncertain" not in report

@@ -1,48 +1,61 @@
-"""SHAP, LIME and permutation importance for any function from a table's own values to a probability."""
+"""SHAP, LIME and permutation importance for any function from a table's own values to probabilities."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from sklearn.metrics import roc_auc_score
 
+from giemsa.evaluation.metrics import Ranking
 from giemsa.schema import Column
 
-Probability = Callable[[np.ndarray], np.ndarray]
+# From rows x columns to rows x classes.
+Probabilities = Callable[[np.ndarray], np.ndarray]
 
-SHAP_BACKGROUND_ROWS = 30
-# Orders of the columns tried for a row, each forwards and backwards; fewer for a wide table.
-_SHAP_ORDERS = 3
-_SHAP_EVALUATIONS = 120
+# The predictions that SHAP may spend on one of many rows, and on a patient who is explained alone.
+SHAP_EVALUATIONS, SHAP_EVALUATIONS_ALONE = 1800, 12_000
+_FEWEST_BACKGROUND_ROWS = 10
 LIME_SAMPLES = 5000
 PERMUTATIONS = 30
 
 
 def shap_values(
-    probability: Probability, rows: np.ndarray, background: np.ndarray, seed: int
-) -> tuple[float, np.ndarray]:
-    """The base value and each column's contribution, which together give the row's probability.
+    probabilities: Probabilities,
+    rows: np.ndarray,
+    background: np.ndarray,
+    seed: int,
+    evaluations: int = SHAP_EVALUATIONS,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each class's base value, and the contributions as rows x columns x classes. They sum to the probabilities.
 
-    Tree explainers work in each library's own units and lack AdaBoost, so all models share this one.
+    Each background row is turned into the explained row a column at a time, in a random order and in its reverse,
+    and a column is credited with the change that it brings. Tree explainers work in each library's own units and lack
+    AdaBoost. shap's own permutation explainer takes seconds to compile, and predicts again where no value changed.
     """
-    import shap
-
-    background = background[:SHAP_BACKGROUND_ROWS]
-
-    # shap's own table masker skips values that are merely close, and then the sum is not exact.
-    def masker(mask: np.ndarray, row: np.ndarray) -> tuple[np.ndarray]:
-        return (np.where(mask, row, background),)
-
-    an_order = 2 * rows.shape[1] + 1
-    evaluations = an_order * int(np.clip(_SHAP_EVALUATIONS // an_order, 1, _SHAP_ORDERS))
-    explainer = shap.PermutationExplainer(probability, masker, seed=seed)
-    explanation = explainer(rows, max_evals=evaluations, batch_size=evaluations, silent=True)
-    return float(explanation.base_values[0]), explanation.values
+    n_columns = rows.shape[1]
+    background = background[: max(_FEWEST_BACKGROUND_ROWS, evaluations // (2 * n_columns))]
+    orders = np.random.default_rng(seed).random(background.shape).argsort(axis=1)
+    orders, starts = np.vstack([orders, orders[:, ::-1]]), np.vstack([background, background])
+    step_of, at_start = orders.argsort(axis=1), probabilities(starts)
+    contributions = np.zeros((*rows.shape, at_start.shape[1]))
+    for row, credit in zip(rows, contributions, strict=True):
+        differs = (starts != row) & ~(np.isnan(starts) & np.isnan(row))
+        path, step = np.nonzero(np.take_along_axis(differs, orders, axis=1))
+        if len(path):
+            after = probabilities(np.where(step_of[path] <= step[:, None], row, starts[path]))
+            is_first = np.diff(path, prepend=-1) > 0
+            before = np.where(is_first[:, None], at_start[path], np.roll(after, 1, axis=0))
+            np.add.at(credit, orders[path, step], after - before)
+    return at_start.mean(axis=0), contributions / len(starts)
 
 
 def lime_weights(
-    probability: Probability, row: np.ndarray, background: np.ndarray, columns: Sequence[Column], seed: int
+    probabilities: Probabilities,
+    row: np.ndarray,
+    background: np.ndarray,
+    columns: Sequence[Column],
+    target: int,
+    seed: int,
 ) -> tuple[np.ndarray, float]:
-    """How much having this row's value in each column changes the probability, and the surrogate's R²."""
+    """How much each of this row's values changes the probability of class `target`, and the surrogate's R²."""
     from lime.lime_tabular import LimeTabularExplainer
 
     discrete = np.array([column.kind != "number" for column in columns])
@@ -58,22 +71,30 @@ def lime_weights(
     )
     explanation = explainer.explain_instance(
         np.where(np.isnan(row), fill, row),
-        lambda samples: probability(np.where(discrete & (samples == -1), np.nan, samples)),
+        lambda samples: probabilities(np.where(discrete & (samples == -1), np.nan, samples))[:, target],
         num_features=len(columns),
         num_samples=LIME_SAMPLES,
     )
     return np.array([weight for _, weight in sorted(explanation.as_map()[1])]), float(explanation.score)
 
 
-def permutation_importance(probability: Probability, rows: np.ndarray, positive: np.ndarray, seed: int) -> np.ndarray:
-    """The AUC lost when a column is shuffled: columns x repeats."""
+def permutation_importance(probabilities: Probabilities, rows: np.ndarray, labels: np.ndarray, seed: int) -> np.ndarray:
+    """The AUC lost when a column is shuffled: columns x repeats. `labels` holds class indices."""
     random = np.random.default_rng(seed)
-    whole = roc_auc_score(positive, probability(rows))
+    whole = _auc(labels, probabilities(rows))
     # Many rows give a steady figure in few repeats.
     repeats = int(np.clip(PERMUTATIONS * 500 // len(rows), 5, PERMUTATIONS))
     losses = []
     for column in range(rows.shape[1]):
         copies = np.tile(rows, (repeats, 1))
         copies[:, column] = np.concatenate([random.permutation(rows[:, column]) for _ in range(repeats)])
-        losses.append([whole - roc_auc_score(positive, scores) for scores in probability(copies).reshape(repeats, -1)])
+        losses.append([whole - _auc(labels, scores) for scores in np.split(probabilities(copies), repeats)])
     return np.array(losses)
+
+
+def _auc(labels: np.ndarray, probabilities: np.ndarray) -> float:
+    """The mean over the classes that are there, each against the rest."""
+    scored, once = [1] if probabilities.shape[1] == 2 else np.unique(labels), np.ones((1, len(labels)))
+    return float(
+        np.mean([Ranking(probabilities[:, index], 1.0 * (labels == index)).areas(once)[0] for index in scored])
+    )

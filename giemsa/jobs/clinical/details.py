@@ -3,8 +3,9 @@
 import numpy as np
 
 from giemsa.datamodules import ClinicalTable
+from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.metrics import measure
-from giemsa.evaluation.predictions import Reason, refer
+from giemsa.evaluation.predictions import Reason, probability_columns, refer
 from giemsa.jobs.classification.job import Evaluated
 from giemsa.lightning_modules import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES
@@ -29,10 +30,11 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     if not evaluated.purpose.needs_labels:
         return
     test = predictions[predictions["split"] == "test"]
-    tables, rows = {}, []
+    tables, rows, columns = {}, [], probability_columns(model.classes)
     for name, variant in model.variants:
-        probability = model.probabilities(data.values[test.index], name, variant)[:, 1]
-        table = test.assign(probability=probability, prediction=np.where(probability >= 0.5, *reversed(model.classes)))
+        probabilities = model.probabilities(data.values[test.index], name, variant)
+        table = test.assign(prediction=np.array(model.classes, dtype=object)[Decision().calls(probabilities)])
+        table[columns] = probabilities[:, -len(columns) :]
         search = model.search[name] if variant == "tuned" else {}
         metrics = measure(table, model.classes)
         rows.append(
@@ -55,6 +57,8 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     if evaluated.purpose.learns:
         train = data.rows("train")
         labels = data.class_indices()[train]
-        figures["correlations"] = table_plots.correlations(model.columns, data.values[train], labels, str(data.target))
+        figures["correlations"] = table_plots.correlations(
+            model.columns, data.values[train], labels, str(data.target), model.classes
+        )
         figures["class-counts"] = table_plots.class_counts(np.bincount(labels), model.classes, model.balancing)
     style.save_all(files, files.plots, figures)

@@ -1,5 +1,6 @@
 """Explaining the clinical models, in the table's own names and units."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -7,11 +8,12 @@ import pandas as pd
 
 from giemsa.datamodules import ClinicalTable
 from giemsa.errors import UserError, format_list
+from giemsa.evaluation.predictions import indices_of
 from giemsa.explain import tables
 from giemsa.explain.cases import choose_cases
 from giemsa.explain.settings import TableExplanationSettings
 from giemsa.lightning_modules import ClinicalEnsembles
-from giemsa.lightning_modules.tables.models import TITLES, ModelName
+from giemsa.lightning_modules.tables.models import TITLES
 from giemsa.runs.files import RunFiles
 from giemsa.runtime.console import say, track
 
@@ -43,14 +45,14 @@ def explain_table(
 
     importance = pd.DataFrame({"feature": [column.name for column in model.columns]})
     shuffled = predictions.sample(frac=1, random_state=data.seed)
-    labelled = shuffled[shuffled["label"] != ""].head(_PERMUTED_ROWS)
-    if labelled["label"].nunique() == 2:
-        positive = (labelled["label"] == model.classes[1]).to_numpy()
+    labelled = shuffled[shuffled["label"].isin(model.classes)].head(_PERMUTED_ROWS)
+    if labelled["label"].nunique() > 1:
+        labels = indices_of(labelled["label"], model.classes)
         losses = tables.permutation_importance(
-            partial(_probability, model, model.winner), data.values[labelled.index], positive, data.seed
+            model.calibrated_probabilities, data.values[labelled.index], labels, data.seed
         )
         importance["permutation_mean"], importance["permutation_sd"] = losses.mean(axis=1), losses.std(axis=1)
-        files.write(files.explanations / "permutation.png", style.to_png(plots.permutation(model.columns, losses)))
+        style.save_all(files, files.explanations, {"permutation": plots.permutation(model.columns, losses)})
     if model.background is None:
         say("SHAP and LIME are left out: a shared checkpoint holds no training rows for their background.")
     else:
@@ -67,13 +69,14 @@ def explain_table(
     files.write(files.importance, importance)
 
 
-def _probability(model: ClinicalEnsembles, name: ModelName | None, values: np.ndarray) -> np.ndarray:
-    return (model.calibrated_probabilities(values) if name == model.winner else model.probabilities(values, name))[:, 1]
-
-
 def _named(samples: pd.DataFrame, names: list[str]) -> pd.Series:
     column = "patient" if samples["patient"].ne("").any() else "id"
     return samples[column].str.casefold().isin([name.casefold() for name in names])
+
+
+def explained_class(classes: Sequence[str], call: str) -> int:
+    """A patient's explanation is of the positive class of two, and otherwise of the class that was called."""
+    return 1 if len(classes) == 2 else classes.index(call)
 
 
 def _explain_models(
@@ -83,20 +86,34 @@ def _explain_models(
     from giemsa.report import style
 
     assert model.background is not None
-    values, names = data.values[rows], [column.name for column in model.columns]
-    contributions = {}
+    values, classes = data.values[rows], model.classes
+    headers = [f"shap_{column.name}" for column in model.columns]
+    scored, importance = [1] if len(classes) == 2 else list(range(len(classes))), {}
     for name in track(model.search, "Explaining", len(model.search)):
-        # The winner's is the probability in predictions.csv; the others' are those in the comparison.
-        probability = partial(_probability, model, name)
-        base, contributions[name] = tables.shap_values(probability, values, model.background.numpy(), data.seed)
-        table = pd.DataFrame(
-            {"id": data.samples["id"][rows].to_numpy(), "probability": probability(values), "base_value": base}
+        # The winner's are the probabilities in predictions.csv; the others' are those in the comparison.
+        is_winner = name == model.winner
+        predict = model.calibrated_probabilities if is_winner else partial(model.probabilities, name=name)
+        base, shares = tables.shap_values(predict, values, model.background.numpy(), data.seed)
+        ids, probabilities = data.samples["id"][rows].to_numpy(), predict(values)
+        table = pd.concat(
+            pd.DataFrame(
+                {"id": ids, "class": classes[index], "probability": probabilities[:, index], "base_value": base[index]}
+                | dict(zip(headers, shares[..., index].T, strict=True))
+            )
+            for index in scored
         )
-        shares = pd.DataFrame(contributions[name], columns=[f"shap_{feature}" for feature in names])
-        files.write(files.explanations / f"shap-{name}.csv", pd.concat([table, shares], axis=1))
-        figure = plots.shap_overview(model.columns, values, contributions[name], TITLES[name])
-        files.write(files.explanations / f"shap-{'winner' if name == model.winner else name}.png", style.to_png(figure))
-    return {f"shap_{name}": np.abs(shares).mean(axis=0) for name, shares in contributions.items()}
+        files.write(files.explanations / f"shap-{name}.csv", table.drop(columns="class") if len(scored) == 1 else table)
+        importance[f"shap_{name}"] = np.abs(shares[..., scored]).mean(axis=(0, 2))
+        stem = f"shap-{'winner' if is_winner else name}"
+        if len(classes) == 2:
+            figures = {stem: plots.shap_overview(model.columns, values, shares[..., 1], TITLES[name])}
+        else:
+            figures = {stem: plots.shap_by_class(model.columns, shares, classes, TITLES[name])}
+            for index in scored if is_winner else ():
+                overview = plots.shap_overview(model.columns, values, shares[..., index], classes[index])
+                figures[f"shap-class-{index + 1:02}"] = overview
+        style.save_all(files, files.explanations, figures)
+    return importance
 
 
 def _explain_patients(
@@ -106,19 +123,19 @@ def _explain_patients(
     from giemsa.report import style
 
     assert model.background is not None
-    background, probability = model.background.numpy(), partial(_probability, model, model.winner)
+    background, predict = model.background.numpy(), model.calibrated_probabilities
     records, magnitudes = [], []
     for row, case in cases.iterrows():
-        values = data.values[row]
-        base, shares = tables.shap_values(probability, values[None], background, data.seed)
-        weights, fit = tables.lime_weights(probability, values, background, model.columns, data.seed)
+        values, target = data.values[row], explained_class(model.classes, case["prediction"])
+        base, shares = tables.shap_values(predict, values[None], background, data.seed, tables.SHAP_EVALUATIONS_ALONE)
+        shap = shares[0, :, target]
+        weights, fit = tables.lime_weights(predict, values, background, model.columns, target, data.seed)
         facts = [f"{column.name} = {column.reads(value)}" for column, value in zip(model.columns, values, strict=True)]
-        files.write(
-            files.explanations / f"{case['case']}.png",
-            style.to_png(plots.patient(facts, base, shares[0], weights, fit)),
+        style.save_all(
+            files, files.explanations, {case["case"]: plots.patient(facts, base[target], shap, weights, fit)}
         )
         records.append(
-            pd.DataFrame({"case": case["case"], "feature": facts, "shap": shares[0], "lime": weights, "lime_fit": fit})
+            pd.DataFrame({"case": case["case"], "feature": facts, "shap": shap, "lime": weights, "lime_fit": fit})
         )
         magnitudes.append(np.abs(weights))
     files.write(files.cases, cases[["case", "id", "patient", "label", "prediction", "confidence", "outcome"]])

@@ -20,7 +20,7 @@ from giemsa.jobs.classification.figures import existing_figures
 from giemsa.jobs.classification.gallery import list_cases, load_gallery
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
 from giemsa.jobs.classification.verdict import class_in_words
-from giemsa.jobs.clinical import details, explanations
+from giemsa.jobs.clinical import details, explanations, patient_pages
 from giemsa.jobs.clinical.methods import describe_clinical
 from giemsa.jobs.clinical.sharing import prepare_to_share
 from giemsa.jobs.methods import Course
@@ -34,15 +34,15 @@ from giemsa.runtime import cache
 
 STUDY_METRICS = ("roc_auc", "accuracy", "balanced_accuracy", "mcc", "kappa", "precision", "sensitivity", "f1")
 _PLOTS = {
-    "models-roc": ("models", "The tuned models on the test rows."),
-    "models-confusion": ("models", "Each model's calls on the test rows, at its own probability of 0.5."),
+    "models-roc": ("models", "The tuned models on the test rows. With more than two classes, a curve pools them all."),
+    "models-confusion": ("models", "Each model's calls on the test rows, by its own likeliest class."),
     "correlations": ("training", "Correlations in the training rows."),
     "class-counts": ("training", "Classes before and after balancing, which is done inside each training fold."),
 }
 _EXPLANATION_PLOTS = {
     "shap-winner": (
         "importance",
-        "SHAP for the chosen model. Each dot is a row; contributions sum to its probability.",
+        "SHAP for the chosen model: how far each column moves the probabilities.",
     ),
     "permutation": ("importance", "Permutation importance on held-out rows."),
 }
@@ -64,6 +64,8 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
 
     def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:
         super().evaluate(rows, purpose, replace(settings, shift_each_class=True))
+        if not purpose.needs_labels and 0 < len(rows["logits"].samples) <= patient_pages.MOST_PATIENTS:
+            patient_pages.write_pages(self.files, self.model, self.data, self.called_samples())
 
     def scored_samples(self, rows: Mapping[str, Rows], purpose: Purpose) -> tuple[pd.DataFrame, np.ndarray]:
         """After fit, the winner's out-of-fold predictions on the training rows serve as validation data."""
@@ -85,6 +87,10 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
             Figure(path.stem, path, "SHAP, in this model's own probability.", False, "other-models", wide=True)
             for name in TITLES
             if (path := files.explanations / f"shap-{name}.png").exists()
+        ]
+        results.figures += [
+            Figure(path.stem, path, "SHAP for one class. Each dot is a row.", False, "each-class", wide=True)
+            for path in sorted(files.explanations.glob("shap-class-*.png"))
         ]
         # Each shows one patient's row.
         results.cases = list_cases(files, private=True)
@@ -110,6 +116,7 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
             Section("explanations", "What the model relies on", partial(page, "importance.html")),
             Section("gallery", "Single patients", partial(page, "patients.html")),
         ]
+        patient_pages.show_pages(files, results)
 
     def export(self, int8: bool) -> Export:
         from giemsa.export.clinical_steps import checked_export

@@ -10,7 +10,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from matplotlib.patches import FancyArrow
 
-from giemsa.report.style import BLUE, GREY, ORANGE, panels, shorten, styled
+from giemsa.report.style import BLUE, COLOURS, GREY, ORANGE, panels, shorten, styled
 from giemsa.schema import Column
 
 _MOST_FEATURES = 20
@@ -21,7 +21,9 @@ _RAISES, _LOWERS = "#ff0051", "#008bfb"
 
 
 @styled
-def correlations(columns: Sequence[Column], values: np.ndarray, labels: np.ndarray, target: str) -> Figure:
+def correlations(
+    columns: Sequence[Column], values: np.ndarray, labels: np.ndarray, target: str, classes: Sequence[str]
+) -> Figure:
     features = {}
     for column, column_values in zip(columns, values.T, strict=True):
         if column.kind == "category":
@@ -29,33 +31,40 @@ def correlations(columns: Sequence[Column], values: np.ndarray, labels: np.ndarr
                 features[f"{column.name} = {level}"] = (column_values[:5000] == index).astype(float)
         else:
             features[column.name] = column_values[:5000]
-    ranks = pd.DataFrame({**features, target: labels[:5000]}).rank()
+    # More than two classes have no order, so each is set against the rest.
+    names = {1: target} if len(classes) == 2 else {index: f"class {name}" for index, name in enumerate(classes)}
+    targets = {name: labels[:5000] == index for index, name in names.items()}
+    ranks = pd.DataFrame(features | targets).rank()
     ranks = ranks.loc[:, ranks.nunique() > 1]
-    strongest = ranks.corrwith(ranks[target]).abs().nlargest(_MOST_FEATURES + 1).index if target in ranks else []
+    strengths = pd.DataFrame({name: ranks.corrwith(ranks[name]).abs() for name in targets if name in ranks})
+    strongest = strengths.max(axis=1).nlargest(_MOST_FEATURES + len(targets)).index
     matrix = ranks[[name for name in ranks if name in strongest]].corr()
     figure, (axes,) = panels(1, 6, 5.2)
     image = axes.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
-    names = [shorten(name) for name in matrix]
-    axes.set_xticks(range(len(names)), names, rotation=60, ha="right")
-    axes.set_yticks(range(len(names)), names)
+    ticks = [shorten(name) for name in matrix]
+    axes.set_xticks(range(len(ticks)), ticks, rotation=60, ha="right")
+    axes.set_yticks(range(len(ticks)), ticks)
     figure.colorbar(image, label="Spearman correlation", shrink=0.7)
     return figure
 
 
 @styled
 def class_counts(counts: np.ndarray, classes: Sequence[str], balancing: str) -> Figure:
-    figure, all_axes = panels(2, 2.6, 2.8)
-    balanced = {"none": counts, "class_weights": np.full(2, counts.mean())}.get(balancing, np.full(2, counts.max()))
+    figure, all_axes = panels(2, 3.2, 0.9 + 0.4 * len(classes))
+    even = np.full(len(counts), counts.mean() if balancing == "class_weights" else counts.max())
+    balanced = counts if balancing == "none" else even
     titles = ("Training rows", f"After balancing ({balancing.replace('_', ' ')})")
     for axes, title, heights in zip(all_axes, titles, (counts, balanced), strict=True):
-        bars = axes.bar([0, 1], heights, tick_label=[shorten(name) for name in classes], color=[BLUE, ORANGE])
-        axes.bar_label(bars, fmt="{:,.0f}")
-        axes.set(title=title, ylim=(0, counts.max() * 1.12))
+        bars = axes.barh(range(len(classes)), heights, color=COLOURS)
+        axes.bar_label(bars, fmt="{:,.0f}", padding=2)
+        axes.set(title=title, xlim=(0, counts.max() * 1.25), yticks=[])
+        axes.invert_yaxis()
+    all_axes[0].set_yticks(range(len(classes)), [shorten(name) for name in classes])
     return figure
 
 
 @styled
-def shap_overview(columns: Sequence[Column], values: np.ndarray, contributions: np.ndarray, model: str) -> Figure:
+def shap_overview(columns: Sequence[Column], values: np.ndarray, contributions: np.ndarray, title: str) -> Figure:
     from shap import Explanation
     from shap.plots import beeswarm
 
@@ -76,7 +85,22 @@ def shap_overview(columns: Sequence[Column], values: np.ndarray, contributions: 
     scale.set_yticks([0, 1], ["low, no,\nmale", "high, yes,\nfemale"], fontsize="medium")
     scale.set_ylabel("Grey: a category, or missing", fontsize="medium")
     bars.barh(range(len(order)), strength[order][::-1], tick_label=names[::-1])
-    bars.set(xlabel="Mean |change in probability|", title=model, ylim=swarm.get_ylim())
+    bars.set(xlabel="Mean |change in probability|", title=shorten(title), ylim=swarm.get_ylim())
+    return figure
+
+
+@styled
+def shap_by_class(columns: Sequence[Column], contributions: np.ndarray, classes: Sequence[str], title: str) -> Figure:
+    """`contributions` is rows x columns x classes."""
+    strength = np.abs(contributions).mean(axis=0)
+    order = np.argsort(strength.sum(axis=1))[-_MOST_FEATURES:]
+    figure, (axes,) = panels(1, 7.6, 1.1 + 0.26 * max(len(order), len(classes)))
+    ends = strength[order].cumsum(axis=1)
+    for name, widths, right in zip(classes, strength[order].T, ends.T, strict=True):
+        axes.barh(range(len(order)), widths, left=right - widths, label=f" {shorten(name)}")
+    axes.set_yticks(range(len(order)), [shorten(columns[index].name) for index in order])
+    axes.set(xlabel="Mean |change in each class's probability|", title=title)
+    figure.legend(loc="outside right center")
     return figure
 
 
@@ -124,6 +148,26 @@ def patient(facts: Sequence[str], base: float, shap: np.ndarray, lime: np.ndarra
     bars.axvline(0, color=GREY, linewidth=0.8)
     bars.set(title=f"LIME (its fit: R² {lime_fit:.2f})", xlabel="Change in probability")
     bars.locator_params(axis="x", nbins=4)
+    return figure
+
+
+@styled
+def reasons(steps: Sequence[tuple[str, float]], start: tuple[str, float], outcome: str) -> Figure:
+    """From the probability at `start` to the patient's, one named step at a time."""
+    figure, (axes,) = panels(1, 7.6, 1.4 + 0.36 * len(steps))
+    changes = np.array([change for _, change in steps])
+    levels = start[1] + np.concatenate([[0], changes.cumsum()])
+    colours = [GREY, *np.where(changes > 0, ORANGE, BLUE), "black"]
+    lefts, widths = [0, *np.minimum(levels[:-1], levels[1:]), 0], [levels[0], *np.abs(changes), levels[-1]]
+    bars = axes.barh(range(len(widths)), widths, left=lefts, color=colours, height=0.6)
+    axes.bar_label(
+        bars, [f"{levels[0]:.1%}", *(f"{100 * change:+.1f}" for change in changes), f"{levels[-1]:.1%}"], padding=3
+    )
+    axes.vlines(levels, np.arange(len(levels)), np.arange(len(levels)) + 1, color=GREY, linewidth=0.6, zorder=0)
+    axes.set_yticks(range(len(widths)), [start[0], *(name for name, _ in steps), "This patient"])
+    axes.set_xticks(np.linspace(0, 1, 6), [f"{share:.0%}" for share in np.linspace(0, 1, 6)])
+    axes.set(xlabel=f"Probability of {shorten(outcome)}", xlim=(min(0, levels.min()), max(1, levels.max()) + 0.12))
+    axes.invert_yaxis()
     return figure
 
 
