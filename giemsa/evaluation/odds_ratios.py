@@ -155,9 +155,10 @@ def _caveats_on(table: pd.DataFrame) -> list[str]:
 def _describe_method(units: np.ndarray, n_classes: int) -> str:
     n_patients = units.max() + 1
     return (
-        f"Odds ratios come from an unpenalised logistic regression on {len(units):,} training rows, without balancing"
+        f"Odds ratios came from an unpenalised logistic regression on {len(units):,} complete training rows, "
+        "without balancing"
         + ", for each class against the rest" * (n_classes > 2)
-        + ". Each is adjusted for all the other terms, and has a 95% Wald interval"
-        + f" that allows for the repeated rows of the {n_patients:,} patients" * int(n_patients < len(units))
+        + ". Each was adjusted for all the other terms, with a 95% Wald interval"
+        + f" from errors clustered within the {n_patients:,} patients" * int(n_patients < len(units))
         + "."
     )

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.special import logit
 
 from giemsa.lightning_modules.tables.predictors import NONE, Booster, Trees
-from giemsa.runtime.cache import cache_root
+from giemsa.runtime.cache import cache_root, require_writable
 
 
 class _Tree(NamedTuple):
@@ -39,8 +39,7 @@ def _read_xgboost(model: Any) -> tuple[np.ndarray, list[_Tree]]:
     for tree, score in zip(forest["trees"], forest["tree_info"], strict=True):
         # A leaf's value stands in place of a threshold, and a row goes left where it is below the threshold.
         numbers = np.array(tree["split_conditions"], dtype=np.float32)
-        structure = (np.array(tree[name]) for name in ("left_children", "right_children", "split_indices"))
-        left, right, feature = structure
+        left, right, feature = (np.array(tree[name]) for name in ("left_children", "right_children", "split_indices"))
         trees.append(
             _Tree(left, right, feature, np.nextafter(numbers, -np.inf), np.outer(numbers, np.eye(n_scores)[score]))
         )
@@ -48,6 +47,7 @@ def _read_xgboost(model: Any) -> tuple[np.ndarray, list[_Tree]]:
 
 
 def _read_catboost(model: Any) -> tuple[np.ndarray, list[_Tree]]:
+    require_writable(cache_root())  # CatBoost dumps its trees only into a file.
     with tempfile.TemporaryDirectory(dir=cache_root()) as folder:
         model.save_model(f"{folder}/model.json", format="json")
         dump = json.loads(Path(folder, "model.json").read_bytes())
