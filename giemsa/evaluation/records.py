@@ -11,7 +11,14 @@ class Counts(TypedDict):
     rows: dict[str, list[int]]
 
 
-class Summary(TypedDict):
+class ColumnNames(TypedDict, total=False):
+    """The user's own columns in predictions.csv, and those of them that name subgroups."""
+
+    extras: list[str]
+    subgroups: list[str]
+
+
+class Summary(ColumnNames):
     purpose: str
     model: str
     classes: list[str]
@@ -33,6 +40,10 @@ class Summary(TypedDict):
     # The label that each reviewed sample was given, by id.
     corrections: NotRequired[dict[str, str]]
     target: NotRequired[str | None]
+    # Who was tested, as in "site is Accra", and in which of how many folds.
+    held_out: NotRequired[str]
+    fold: NotRequired[int]
+    folds: NotRequired[int]
     # The number of members, where several models made the calls together.
     ensemble: NotRequired[int]
 

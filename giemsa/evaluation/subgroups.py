@@ -1,8 +1,8 @@
 """A run's metrics within each subgroup."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypedDict
 
 import pandas as pd
 
@@ -12,18 +12,23 @@ from giemsa.evaluation.intervals import Estimate
 Measure = Callable[[pd.DataFrame], Mapping[str, Any]]
 
 
-def measure_subgroups(table: pd.DataFrame, columns: Sequence[str], measure: Measure) -> list[dict[str, Any]]:
-    """For each value of each column: the `column`, the `value`, the `counts` and the `estimates`."""
-    subgroups = []
-    for column in columns:
-        for value, part in sorted(table.groupby(column), key=lambda group: _natural_order(str(group[0]))):
+class Subgroup(TypedDict):
+    column: str
+    value: str
+    counts: dict[str, int]
+    estimates: dict[str, Estimate]
+
+
+def measure_subgroups(table: pd.DataFrame, groups: pd.DataFrame, measure: Measure) -> list[Subgroup]:
+    """For each value in each column of `groups`, which has a row for each of the table's."""
+    subgroups: list[Subgroup] = []
+    for column, values in groups.items():
+        for value, part in sorted(table.groupby(values.to_numpy()), key=lambda group: _natural_order(str(group[0]))):
             measured = measure(part)
             counts = {name: measured[name] for name in ("n", "patients") if name in measured}
             counts |= {f"labelled {name}": one["n"] for name, one in measured.get("per_class", {}).items()}
-            estimates: dict[str, Estimate] = {
-                name: one for name, one in measured.items() if isinstance(one, dict) and name != "per_class"
-            }
-            subgroups.append({"column": column, "value": str(value), "counts": counts, "estimates": estimates})
+            estimates = {name: one for name, one in measured.items() if isinstance(one, dict) and name != "per_class"}
+            subgroups.append({"column": str(column), "value": str(value), "counts": counts, "estimates": estimates})
     return subgroups
 
 
