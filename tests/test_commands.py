@@ -237,7 +237,7 @@ def test_an_override_that_cannot_take_effect_is_refused(tiny_run, flags, message
         (("fitt",), "Use fit"),
         (("fit",), "Start with a preset"),
         (("fit", "--config", "one_stage"), "Start with a preset"),
-        (("fit", "--config", "cell"), "Presets: cells"),
+        (("fit", "--config", "cell"), "Presets: adapt, cells"),
         (("fit", "--config", "demo", "--run_dri", "x"), "Did you mean --run_dir?"),
         (("fit", "--config", "demo", "--data.pth", "x"), "Did you mean --data.path?"),
         (("fit", "--config", "demo", "--trainer.device_count", "2"), "no setting"),

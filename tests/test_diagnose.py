@@ -97,8 +97,8 @@ def test_bad_and_repeated_photographs_are_named_and_cost_nobody_a_result(command
     Path("photos/ill/broken.jpg").write_bytes(Path("photos/ill/field-1.jpg").read_bytes()[:2000])
     Image.new("RGB", SIZE, "white").save("photos/well/blank.png")
     Image.open("photos/ill/field-2.jpg").rotate(180).save("photos/ill/twice.jpg", quality=80)
-    Path("photos/phone").mkdir()
-    Path("photos/phone/a.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    Path("photos/amina").mkdir()
+    Path("photos/amina/a.heic").write_bytes(b"\0\0\0\x18ftypheic")
     trained_on = pd.read_csv(demo_run / "splits.csv").query("split == 'train'")["patient"].iloc[0]
     draw_patients(Path("photos"), {trained_on: 0}, fields=1, seed=3, size=SIZE)
     output = giemsa(*command[:3], "--data.path", "photos", *command[5:], "--run_dir", "again")
@@ -106,13 +106,13 @@ def test_bad_and_repeated_photographs_are_named_and_cost_nobody_a_result(command
     assert reasons.str[:10].to_dict() == {
         "ill/broken.jpg": "it cannot ",
         "ill/twice.jpg": "it repeats",
-        "phone/a.heic": "it cannot ",
+        "amina/a.heic": "it cannot ",
         "well/blank.png": "blank: it ",
     }
     assert all(name in output for name in reasons.index)
     columns = ["fields", "red_cells", "infected", "parasitaemia", "result"]
     assert patients("again").loc[["ill", "well"], columns].equals(expected[columns])
-    assert patients("again").loc["phone", "result"] == "inconclusive"
+    assert patients("again").loc["amina", "result"] == "inconclusive"
     assert patients("again").query("trained_on").index.tolist() == [trained_on]
 
 
@@ -164,11 +164,11 @@ def test_one_field_alone_is_not_detected_and_an_infected_control_is_named(comman
 def test_a_correction_beside_a_cells_centre_is_from_another_photograph(command, diagnosed):
     cell = table("objects").query("kind == 'red_cell'").iloc[0]
     Path("marks.csv").write_text(f"id,x,y,label\n{cell['field']},{cell['x'] + 15},{cell['y']},infected\n")
-    assert "no red cell at that place" in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
+    assert "no red cell or parasite at that place" in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
 
 
 def test_other_models_are_refused(command, tiny_table_run, demo_run):
-    assert "a model of single cells" in refusal("diagnose", "--ckpt_path", best(tiny_table_run), *command[3:])
+    assert "a model that calls cells" in refusal("diagnose", "--ckpt_path", best(tiny_table_run), *command[3:])
     assert "was validated" in refusal("diagnose", "--ckpt_path", demo_run / "checkpoints/last.ckpt", *command[3:])
     assert "fixes the settings" in refusal(*command, "--evaluation.threshold", 0.9)
 
@@ -177,7 +177,7 @@ def test_other_models_are_refused(command, tiny_table_run, demo_run):
     ("row", "message"),
     [
         ("other.jpg,5,5,infected", "'other.jpg' is not among these photographs"),
-        ("ill/field-1.jpg,9000,5,infected", "has no red cell at that place"),
+        ("ill/field-1.jpg,9000,5,infected", "has no red cell or parasite at that place"),
         ("ill/field-1.jpg,5,5,perhaps", "neither infected nor uninfected"),
     ],
 )

@@ -84,7 +84,12 @@ def test_the_figures_are_those_of_whole_fields_and_diagnose_gives_the_same_calls
     names = "north/" + objects["field"] + "#" + objects["x"].map("{:.0f},".format) + objects["y"].map("{:.0f}".format)
     both = in_fields.merge(objects.assign(id=names), on="id", suffixes=("", "_diagnosed"))
     assert len(both) > 0.8 * len(in_fields)
-    assert both["probability_diagnosed"].tolist() == pytest.approx(both["probability"].tolist(), abs=0.01)
+    assert both["infected"].tolist() == both["prediction"].eq("infected").tolist()
+    # Rounding can move a cell across the floor of the small network, below which its probability is 0.
+    is_passed_over = both[["probability", "probability_diagnosed"]] < 1e-4
+    alike = both[is_passed_over.nunique(axis=1) == 1]
+    assert len(alike) > 0.9 * len(both)
+    assert alike["probability_diagnosed"].tolist() == pytest.approx(alike["probability"].tolist(), abs=0.01)
     assert set(patients.index[~patients["trained_on"]]) == set(in_fields["patient"])
 
 

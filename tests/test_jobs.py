@@ -154,7 +154,7 @@ def test_every_flag_in_the_help_is_a_real_setting(capsys):
     from giemsa.cli import main
 
     printed = ""
-    for command in (["fit", "--config", "cells"], ["fit", "--config", "clinical"], ["diagnose"]):
+    for command in (*(["fit", "--config", preset] for preset in ("fields", "clinical")), ["diagnose"]):
         with pytest.raises(SystemExit, match="0"):
             main([*command, "--print_config"])
         printed += capsys.readouterr().out
