@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -76,15 +76,17 @@ def write_csv(path: Path, table: pd.DataFrame, guard: Guard | None = None) -> No
     write_text(path, safe.to_csv(index=False, lineterminator="\n"), guard)
 
 
-def read_csv(path: Path) -> pd.DataFrame:
+def read_csv(path: Path, skipped: Collection[str] = (), as_text: Collection[str] = ()) -> pd.DataFrame:
     """Read a table of `write_csv`. Ids and class names such as `007` or `NA` stay as they are."""
     with _naming_damage(path):
-        names = pd.read_csv(path, nrows=0).columns
+        names = [name for name in pd.read_csv(path, nrows=0).columns if _ESCAPED.sub("", name) not in skipped]
+        texts = [name for name in names if name in _TEXT_COLUMNS or _ESCAPED.sub("", name) in as_text]
         table = pd.read_csv(
             path,
-            dtype={name: str for name in names if name in _TEXT_COLUMNS},
+            usecols=names,
+            dtype=dict.fromkeys(texts, str),
             keep_default_na=False,
-            na_values={name: [""] for name in names if name not in _TEXT_COLUMNS},
+            na_values={name: [""] for name in names if name not in texts},
         )
     for name in table.select_dtypes(exclude=["number", "bool"]).columns:
         table[name] = unescape_formulas(table[name])

@@ -164,7 +164,9 @@ def test_one_field_alone_is_not_detected_and_an_infected_control_is_named(comman
 def test_a_correction_beside_a_cells_centre_is_from_another_photograph(command, diagnosed):
     cell = table("objects").query("kind == 'red_cell'").iloc[0]
     Path("marks.csv").write_text(f"id,x,y,label\n{cell['field']},{cell['x'] + 15},{cell['y']},infected\n")
-    assert "no red cell or parasite at that place" in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
+    assert "no red cell or parasite at that place" in refusal(
+        *command, "--data.corrections", "marks.csv", "--run_dir", diagnosed
+    )
 
 
 def test_other_models_are_refused(command, tiny_table_run, demo_run):

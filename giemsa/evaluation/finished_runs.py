@@ -11,8 +11,8 @@ import yaml
 
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.predictions import called
-from giemsa.files import read_csv, read_json
-from giemsa.runs.files import RunFiles, json_if_there
+from giemsa.files import read_json
+from giemsa.runs.files import RunFiles, json_if_there, read_own_columns
 from giemsa.runs.folder import RunFolder, RunState
 from giemsa.runs.migration import migrate_identity
 from giemsa.runs.settings import Settings, flatten, shared_and_private
@@ -99,7 +99,7 @@ class Run:
         files = self.files
         edited = [path for path in files.ledger.changed() if path in (files.predictions, files.summary, files.metrics)]
         if not edited and files.predictions.exists():
-            table = read_csv(files.predictions)
+            table = read_own_columns(files, files.predictions, with_subgroups=True)
             # A model of whole fields is measured on those, and not on the cut-outs beside them.
             test = called(table[(table["split"] == "test") & table.get("in_metrics", True)])
             # A folder of format 1 has no ledger, but its rows must still give its score.

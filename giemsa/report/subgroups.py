@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from giemsa.evaluation.intervals import Estimate
+import numpy as np
+
+from giemsa.evaluation.intervals import Estimate, estimate
 from giemsa.evaluation.subgroups import Subgroup
 from giemsa.files import read_json
 from giemsa.report.page import render
@@ -18,14 +20,14 @@ _LOWER_IS_BETTER = ("false_alarms", "false_alarms_a_field", "inconclusive")
 
 
 def write_subgroups(files: RunFiles, subgroups: list[Subgroup], metrics: Sequence[str]) -> None:
-    from giemsa.report import style
-    from giemsa.report.forest import forest
+    from giemsa.report import plots, style
 
     shown = [name for name in metrics if any(_value_of(group, name) is not None for group in subgroups)]
     files.write(_path_in(files), {"shown": shown, "subgroups": subgroups})
     if shown:
-        rows = {f"{group['column']}: {group['value']}": group["estimates"] for group in subgroups[:_MOST_PLOTTED]}
-        style.save_all(files, files.plots, {"subgroups": forest(rows, shown)})
+        unknown = dict.fromkeys(shown, estimate(np.nan, np.nan, np.nan))
+        rows = {f"{one['column']}: {one['value']}": unknown | one["estimates"] for one in subgroups[:_MOST_PLOTTED]}
+        style.save_all(files, files.plots, {"subgroups": plots.forest([("With 95% interval", rows)], shown)})
 
 
 def show_subgroups(results: Results, files: RunFiles) -> None:
@@ -36,7 +38,15 @@ def show_subgroups(results: Results, files: RunFiles) -> None:
     subgroups, shown = stored["subgroups"], stored["shown"]
     results.tables.append(subgroups_table(subgroups, shown))
     if (plot := files.plots / "subgroups.png").exists():
-        results.figures.append(Figure("subgroups", plot, "With 95% intervals.", section="subgroups", wide=True))
+        results.figures.append(
+            Figure(
+                "subgroups",
+                plot,
+                f"The first {_MOST_PLOTTED} subgroups." if len(subgroups) > _MOST_PLOTTED else "Each subgroup.",
+                section="subgroups",
+                wide=True,
+            )
+        )
     overall = results.metrics.get("test") or next(iter(results.metrics.values()))
     results.verdict.findings += find_weak_subgroups(subgroups, shown, overall)
     results.sections.insert(

@@ -81,6 +81,13 @@ class RunFiles:
         return [path for path in paths if path.parent == self.root and path.exists()]
 
 
+def read_own_columns(files: RunFiles, path: Path, with_subgroups: bool = False) -> pd.DataFrame:
+    """A table without the user's extra columns, which could pass for giemsa's own, and must not reach a logger."""
+    summary = json_if_there(files.summary)
+    subgroups = summary.get("subgroups", []) * with_subgroups
+    return read_csv(path, set(summary.get("extras", ())) - set(subgroups), subgroups)
+
+
 def json_if_there(path: Path) -> Any:
     return read_json(path) if path.exists() else {}
 

@@ -14,21 +14,23 @@ from giemsa.batches import Outputs
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.evaluation.decision import DecisionSettings, fit_decision
-from giemsa.evaluation.metrics import HEADLINE_METRICS, measure_splits
+from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, measure_splits
 from giemsa.evaluation.patients import per_patient
 from giemsa.evaluation.predictions import Reason, called, predictions_table
 from giemsa.evaluation.records import SplitMetrics, Summary
-from giemsa.files import read_csv, read_json
+from giemsa.files import read_json
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.classification.figures import draw_figures, list_figures
 from giemsa.jobs.classification.tables import list_tables
 from giemsa.jobs.classification.verdict import verdict_of
+from giemsa.jobs.subgroups import extras_beside
 from giemsa.lightning_modules.base import Classifier
 from giemsa.report.page import render
 from giemsa.report.results import Results, Section
+from giemsa.report.subgroups import show_subgroups
 from giemsa.report.wording import METRIC_TITLES
-from giemsa.runs.files import csv_if_there, json_if_there
+from giemsa.runs.files import csv_if_there, json_if_there, read_own_columns
 from giemsa.runtime.ranks import describe_hardware
 
 C = TypeVar("C", bound=Classifier)
@@ -114,19 +116,23 @@ class ClassificationJob(Job[C, D]):
         calls = called(predictions)
         if len(patients := per_patient(calls, model.classes)):
             files.write(files.patients, patients.rename(columns=self.patient_columns))
-        files.write(files.predictions, predictions)
-        files.write(files.summary, summary)
+        extras = extras_beside(predictions, self.data.grouping)
+        files.write(files.predictions, predictions.join(extras.columns))
+        files.write(files.summary, summary | extras.names)
         if not purpose.needs_labels or "test" not in (metrics := measure_splits(calls, model.classes)):
             return {}
         files.write(files.metrics, metrics)
         draw_figures(files, calls, patients, model.classes, metrics)
+        extras.measure(
+            files, calls[calls["split"] == "test"], partial(measure, classes=model.classes), HEADLINE_METRICS
+        )
         return metrics
 
     def results(self) -> Results:
         files = self.files
         summary: Summary = read_json(files.summary)
         metrics = {split: SplitMetrics.from_json(entry) for split, entry in json_if_there(files.metrics).items()}
-        predictions = read_csv(files.predictions)
+        predictions = read_own_columns(files, files.predictions)
         target = f", predicting “{summary['target']}”" if summary.get("target") else ""
         method = [
             f"{summary['model']}{target}.",
@@ -147,6 +153,7 @@ class ClassificationJob(Job[C, D]):
         page = partial(render, __package__, results=results, summary=summary, metrics=metrics)
         results.sections.insert(0, Section("evidence", "Evidence", partial(page, "evidence.html")))
         results.sections.append(Section("method", "Data and method", partial(page, "method.html")))
+        show_subgroups(results, files)
         return results
 
     def explainable_predictions(self) -> pd.DataFrame:
@@ -155,7 +162,7 @@ class ClassificationJob(Job[C, D]):
 
     def called_samples(self) -> pd.DataFrame:
         """The calls that were written, indexed by row of the samples table."""
-        predictions = read_csv(self.files.predictions)
+        predictions = read_own_columns(self.files, self.files.predictions)
         predictions.index = pd.Index(self.data.samples["id"]).get_indexer(predictions["id"])
         return called(predictions)
 
@@ -168,7 +175,7 @@ class ClassificationJob(Job[C, D]):
             caveats.append("This checkpoint was never calibrated. A finished run's model is its best.ckpt.")
         if data.own_split and (shift := self._changed_test_classes(counts)):
             caveats.append(shift)
-        return {
+        summary: Summary = {
             "purpose": purpose.value,
             "model": model.title,
             "classes": model.classes,
@@ -186,6 +193,12 @@ class ClassificationJob(Job[C, D]):
             "notes": list(data.notes),
             "hardware": describe_hardware(self.trainer),
         }
+        held_out = data.grouping.held_out
+        if held_out is not None:
+            summary["held_out"] = held_out.phrase
+        if summary["own_data"] and (folds := held_out.folds if held_out else data.folds):
+            summary["fold"], summary["folds"] = data.fold, folds
+        return summary
 
     def _changed_test_classes(self, counts: pd.DataFrame) -> str | None:
         """Format 1 kept no test labels, so a change shows only in the sizes of the classes."""

@@ -14,12 +14,19 @@ def verdict_of(summary: Summary, test: SplitMetrics | None, predictions: pd.Data
     scored = predictions[predictions["split"] != "val"]
     verdict = _of_scores(summary, test) if test else Verdict(_of_calls(summary, scored))
     verdict.caveats[:0] = summary["caveats"]
+    verdict.findings[:0] = about_held_out(summary) if test else []
     if len(calls := called(scored)):
         verdict.findings.append(_of_referrals(calls, summary["unit"], test))
     if test and len(calls) < len(scored):
         left_out = format_count(len(scored) - len(calls), summary["unit"])
         verdict.caveats.append(f"The scores leave out the {left_out} without a call.")
     return verdict
+
+
+def about_held_out(summary: Summary) -> list[str]:
+    if "held_out" not in summary:
+        return []
+    return [f"The test is of the {summary['unit']}s whose {summary['held_out']}. The model learned from none of those."]
 
 
 def class_in_words(name: str, summary: Summary) -> str:

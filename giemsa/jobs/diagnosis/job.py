@@ -21,6 +21,7 @@ from giemsa.jobs.diagnosis.patients import DETECTED, FalseAlarms, diagnose_patie
 from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary, read_results
 from giemsa.jobs.methods import Course
 from giemsa.jobs.review import ReviewPictures
+from giemsa.jobs.subgroups import extras_beside
 from giemsa.lightning_modules.fields.field_reader import FieldReader
 from giemsa.report.methods import Methods
 from giemsa.report.results import Results
@@ -53,24 +54,32 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         sensitivity = sensitivity_from(caller.found, caller.infected)
         patients = diagnose_patients(fields, false_alarms, sensitivity, caller)
         table = counts.objects_table(objects, fields)
-        patients["stages"] = patients["patient"].map(self._subtypes(table, "stage")).fillna("")
+        patients["stages"] = self._subtypes(table, "stage", patients["patient"])
         patients["trained_on"] = patients["patient"].isin(self._trained_on(fields))
         if caller.is_thick:
-            patients["species_counts"] = patients["patient"].map(self._subtypes(table, "species")).fillna("")
+            patients["species_counts"] = self._subtypes(table, "species", patients["patient"])
             patients["species"] = (
                 patients["species_counts"].str.partition(":")[0].where(patients["result"] == DETECTED, "")
             )
         files.write(files.objects, table)
-        files.write(
-            files.fields,
-            fields.rename(columns={"id": "field"})[_FIELD_COLUMNS].assign(picture=self._save_overlays(fields, files)),
+        listed = fields.rename(columns={"id": "field"})[_FIELD_COLUMNS].assign(
+            picture=self._save_overlays(fields, files)
         )
+        extras = extras_beside(pd.DataFrame(columns=[*patients, *listed]), data.grouping, fields.index)
+        files.write(files.fields, listed.join(extras.columns))
         if len(controls):
             files.write(files.controls, controls.rename(columns={"id": "field"})[_FIELD_COLUMNS])
-        files.write(files.patients, patients)
+        extras = extras.by_patient(fields["patient"])
+        files.write(files.patients, patients.join(extras.columns, on="patient"))
         files.write(files.suspects, self._save_suspects(fields, objects, table, files))
-        if metrics := score_patients(patients[~patients["trained_on"]]):
+        scored = patients[~patients["trained_on"] & (patients["known_result"] != "")].set_index("patient")
+        if metrics := score_patients(scored):
             files.write(files.metrics, {"test": metrics})
+            extras.measure(files, scored, lambda own: {"n": len(own), **score_patients(own)}, list(metrics))
+        elif extras.subgroups:
+            data.caveats.append(
+                "The subgroups are not scored, since no new patient has a known result in the manifest."
+            )
         rates = false_alarms.slides["called"] / false_alarms.slides["places"]
         summary: DiagnosisSummary = {
             "model": self.model.title,
@@ -87,7 +96,7 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
             "caveats": self._caveats(patients, fields, controls) + _about_outliers(false_alarms),
             "hardware": describe_hardware(self.trainer),
         }
-        files.write(files.summary, summary)
+        files.write(files.summary, {**summary, **extras.names})
 
     def results(self) -> Results:
         return read_results(DiagnosisFiles(self.files.root))
@@ -100,15 +109,16 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         records = FieldRecords(self.files.root)
         return records.load(self._keys[row]) or self.model.record_of(self.data.file(row), records)[1]
 
-    def _subtypes(self, objects: pd.DataFrame, kind: str) -> dict[str, str]:
+    def _subtypes(self, objects: pd.DataFrame, kind: str, patients: pd.Series) -> list[str]:
         """For a model that names them, how many of each patient's parasites it gave each stage or species."""
         if self.model.caller.subtype != kind:
-            return {}
+            return [""] * len(patients)
         staged = objects[objects["infected"] & (objects["prediction"] != self.model.caller.healthy_class)]
-        return {
-            str(patient): "; ".join(f"{stage}: {count}" for stage, count in calls.value_counts().items())
+        counted = {
+            patient: "; ".join(f"{stage}: {count}" for stage, count in calls.value_counts().items())
             for patient, calls in staged.groupby("patient")["prediction"]
         }
+        return [counted.get(patient, "") for patient in patients]
 
     def _trained_on(self, fields: pd.DataFrame) -> list[str]:
         """The patients whom the model knows, by their name, by any of their folders, or by a photograph."""

@@ -14,8 +14,9 @@ from giemsa.jobs.diagnosis.patients import DETECTED, INCONCLUSIVE, NOT_DETECTED
 from giemsa.jobs.review import PictureBudget
 from giemsa.report.page import render
 from giemsa.report.results import Results, Section, Verdict
+from giemsa.report.subgroups import show_subgroups
 from giemsa.report.wording import format_count
-from giemsa.runs.files import RunFiles, json_if_there
+from giemsa.runs.files import RunFiles, json_if_there, read_own_columns
 
 # In the order of the page: those who need attention first, and within a result the higher counts.
 RESULTS = (DETECTED, INCONCLUSIVE, NOT_DETECTED)
@@ -46,7 +47,7 @@ class DiagnosisSummary(TypedDict):
 
 def read_results(files: DiagnosisFiles) -> Results:
     summary: DiagnosisSummary = read_json(files.summary)
-    patients, metrics = read_csv(files.patients), json_if_there(files.metrics)
+    patients, metrics = read_own_columns(files, files.patients), json_if_there(files.metrics)
     is_thick = summary.get("is_thick", False)
     describe = describe_thick_film if is_thick else describe_patient
     patients = patients.assign(words=[describe(patient) for _, patient in patients.iterrows()])
@@ -59,7 +60,7 @@ def read_results(files: DiagnosisFiles) -> Results:
     # The headline describes a single patient.
     shown = patients.head(_PATIENTS_ON_THE_CONSOLE if len(patients) > 1 else 0)
     lines = [f"  {patient}: {words}" for patient, words in zip(shown["patient"], shown["words"], strict=True)]
-    return Results(
+    results = Results(
         Verdict(_headline(patients, tally), summary["caveats"], _findings(summary, bool(metrics))),
         read_csv(files.objects),
         patients.drop(columns="words"),
@@ -72,6 +73,8 @@ def read_results(files: DiagnosisFiles) -> Results:
         ],
         closing_lines=[*lines, f"All patients: {files.patients}"],
     )
+    show_subgroups(results, files)
+    return results
 
 
 def describe_patient(patient: pd.Series) -> str:
@@ -145,7 +148,11 @@ def _findings(summary: DiagnosisSummary, is_scored: bool) -> list[str]:
 
 
 def _render_patients(files: DiagnosisFiles, patients: pd.DataFrame, summary: DiagnosisSummary) -> Markup:
-    budget, suspects, fields = PictureBudget(files.root), read_csv(files.suspects), read_csv(files.fields)
+    budget, suspects, fields = (
+        PictureBudget(files.root),
+        read_csv(files.suspects),
+        read_own_columns(files, files.fields),
+    )
     labels = {CONFIRMED: "infected", REJECTED: "uninfected"}
     judged = suspects[suspects["review"] != ""].itertuples()
     earlier = [[cell.field, str(cell.x), str(cell.y), labels[cell.review]] for cell in judged]

@@ -32,6 +32,7 @@ from giemsa.jobs.fields.methods import describe_fields
 from giemsa.jobs.fields.preview import LEGEND, write_previews
 from giemsa.jobs.fields.results import FieldsFiles, FieldsSummary, draw_plots, read_results
 from giemsa.jobs.methods import Course
+from giemsa.jobs.subgroups import extras_beside
 from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
 from giemsa.lightning_modules.images.classifier import ImageClassifier
 from giemsa.report.methods import Methods
@@ -102,10 +103,11 @@ class FieldsJob(CellsJob):
         files = FieldsFiles(self.files.root)
         scored = {split: measures.representative(part) for split, part in cells.groupby("split")}
         predictions = cells.loc[:, :"found"].assign(in_metrics=cells.index.isin(pd.concat(scored.values()).index))
-        files.write(files.predictions, predictions)
+        extras = extras_beside(predictions, self.data.grouping)
+        files.write(files.predictions, predictions.join(extras.columns))
         if len(patients := per_patient(called(predictions), CLASSES)):
             files.write(files.patients, patients)
-        files.write(files.summary, summary)
+        files.write(files.summary, summary | extras.names)
         if not purpose.needs_labels:
             return {}
         metrics = {}
@@ -114,6 +116,7 @@ class FieldsJob(CellsJob):
             metrics[split] = measures.measure_cells(part) | {"detection_limit": measures.detection_limit(part, units)}
         files.write(files.metrics, metrics)
         files.write(files.sources, measures.measure_sources(cells))
+        extras.measure(files, scored[min(scored)], measures.measure_cells, measures.SOURCE_METRICS)
         files.write(files.details, self._details(cells, purpose))
         draw_plots(files, pd.concat(scored.values()), self.data.pixels.array, metrics)
         return metrics

@@ -52,6 +52,8 @@ def highest_threshold(cells: pd.DataFrame, sensitivity: float) -> float:
 def measure_cells(cells: pd.DataFrame) -> dict[str, Any]:
     """A classifier's metrics, with the false alarms in 1,000 healthy cells. `unit` says which cells go together."""
     metrics = measure(cells.assign(patient=cells["unit"]), CLASSES)
+    if cells["label"].nunique() < 2:
+        metrics["average_precision"] = estimate(np.nan, np.nan, np.nan)
     metrics["patients"] = int(cells["patient"][cells["patient"] != ""].nunique())
     specificity = {end: np.nan if value is None else value for end, value in metrics["specificity"].items()}
     return metrics | {"false_alarms": estimate(*(1000 * (1 - specificity[end]) for end in ("value", "high", "low")))}
@@ -91,8 +93,6 @@ def measure_sources(cells: pd.DataFrame) -> pd.DataFrame:
     rows = []
     for (split, source), own in cells.groupby(["split", "source"], sort=False):
         metrics, infected = measure_cells(own), own[own["label"] == INFECTED]
-        if infected.empty or len(infected) == len(own):
-            metrics["average_precision"] = estimate(np.nan, np.nan, np.nan)
         counts = {"patients": metrics["patients"], "healthy": len(own) - len(infected), "infected": len(infected)}
         counts |= {"not_found": (~infected["found"]).sum(), "lost_by_shortcut": infected["lost_by_shortcut"].sum()}
         rows.append({"split": split, "source": source, **counts, **flat_estimates(metrics, SOURCE_METRICS)})

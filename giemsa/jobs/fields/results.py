@@ -13,13 +13,15 @@ from giemsa.files import read_csv, read_json
 from giemsa.jobs import classification
 from giemsa.jobs.cells.results import extend_results
 from giemsa.jobs.classification.figures import by_split, draw_figures, existing_figures, list_figures
+from giemsa.jobs.classification.verdict import about_held_out
 from giemsa.jobs.fields.measures import CELLS_READ, COMPARED_SENSITIVITY
 from giemsa.jobs.fields.preview import LEGEND
 from giemsa.jobs.fields.tables import list_tables
 from giemsa.report.page import render
 from giemsa.report.results import Figure, Results, Section, Verdict
+from giemsa.report.subgroups import show_subgroups
 from giemsa.report.wording import format_count, format_number
-from giemsa.runs.files import RunFiles, csv_if_there
+from giemsa.runs.files import RunFiles, csv_if_there, read_own_columns
 
 _HEADLINE = ("false_alarms", "sensitivity", "detection_limit", "average_precision")
 _METRICS = (*_HEADLINE, "precision", "specificity", "roc_auc", "calibration_error")
@@ -66,7 +68,7 @@ def read_results(files: FieldsFiles) -> Results:
     sources, split = read_csv(files.sources), min(metrics)
     results = Results(
         _verdict(summary, details, metrics[split], sources, split),
-        read_csv(files.predictions),
+        read_own_columns(files, files.predictions),
         csv_if_there(files.patients),
         {name: {metric: part.estimates[metric] for metric in _METRICS} for name, part in metrics.items()},
         _HEADLINE,
@@ -101,6 +103,8 @@ def add_sections(results: Results, files: FieldsFiles, evidence: str) -> None:
         results.closing_lines = results.verdict.findings[:1]
         results.shared_summary["adaptation"] = details["adaptation"]
     results.closing_lines.append(f"Each source: {files.sources}")
+    results.verdict.findings[:0] = about_held_out(summary)
+    show_subgroups(results, files)
 
 
 def _verdict(

@@ -22,7 +22,6 @@ from giemsa.evaluation.parasitaemia import PLACES_A_THICK_FIELD
 from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
 from giemsa.fields.objects import BOX, PARASITE, centres
 from giemsa.fields.thick import inside_boxes, match_in_boxes
-from giemsa.files import read_csv
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Export, Rows
 from giemsa.jobs.cells.explanations import explain_images
@@ -32,8 +31,10 @@ from giemsa.jobs.fields.measures import flat_estimates, measure_subtype
 from giemsa.jobs.fields.preview import write_previews
 from giemsa.jobs.fields.results import FieldsFiles, FieldsSummary
 from giemsa.jobs.fields.thick_results import SOURCE_METRICS, draw_plots, read_results
+from giemsa.jobs.subgroups import extras_beside
 from giemsa.lightning_modules.fields.thick_classifier import ThickClassifier
 from giemsa.report.results import Results
+from giemsa.runs.files import read_own_columns
 from giemsa.runtime.console import track
 
 _FEWEST_TO_CALIBRATE, _MOST_TRAINING_FIELDS = 3, 40
@@ -53,8 +54,11 @@ class ThickJob(FieldsJob):
         if purpose.learns:
             self._calibrate_on(objects[(objects["split"] == "val") & (objects["source"] != EARLIER)], objects, settings)
         objects, summary = _called(model, objects), self._summary(purpose)
-        files.write(files.predictions, self._predictions(objects))
-        files.write(files.summary, summary)
+        predictions = self._predictions(objects)
+        extras = extras_beside(predictions, data.grouping, fields.index)
+        of_objects = extras.columns.loc[objects["sample"][predictions.index]].set_axis(predictions.index)
+        files.write(files.predictions, predictions.join(of_objects))
+        files.write(files.summary, summary | extras.names)
         if not purpose.needs_labels:
             return
         new = [table[table["source"] != EARLIER] for table in (objects, fields)]
@@ -64,6 +68,12 @@ class ThickJob(FieldsJob):
         files.write(files.metrics, metrics)
         files.write(files.patients, thick_measures.count_by_slide(*new))
         files.write(files.sources, _measure_sources(objects, fields))
+        extras.measure(
+            files,
+            new[1][new[1]["split"] == min(metrics)],
+            lambda own: thick_measures.measure_objects(objects[objects["sample"].isin(own.index)], own),
+            SOURCE_METRICS,
+        )
         shown = new[0][(new[0]["split"] == min(metrics)) & (new[0]["kind"] == PARASITE)]
         details: FieldsSummary = {
             "sources": data.describe()[: len(data.sources)],
@@ -94,7 +104,7 @@ class ThickJob(FieldsJob):
     def explain(self, settings: ExplanationSettings) -> None:
         """The classifier's calls on the proposed places, which are not among the data's samples."""
         assert isinstance(settings, ImageExplanationSettings)
-        calls = read_csv(self.files.predictions)
+        calls = read_own_columns(self.files, self.files.predictions)
         calls = calls[calls["found"] & (calls["split"] == calls["split"].min())].reset_index(drop=True)
         if calls.empty:
             return
@@ -136,7 +146,9 @@ class ThickJob(FieldsJob):
                 missed = truth[~np.isin(np.arange(len(truth)), matches)].assign(kind=kind, found=False, boxed=True)
                 both = pd.concat([own.assign(found=True, boxed=matches >= 0, **labels), missed])
                 described = {name: getattr(row, name) for name in ("id", "patient", "split", "source", "unit")}
-                tables.append(field.field.to_photograph(both[: len(both) * is_boxed]).assign(**described))
+                tables.append(
+                    field.field.to_photograph(both[: len(both) * is_boxed]).assign(**described, sample=row.Index)
+                )
         return pd.concat(tables, ignore_index=True).astype({"found": bool, "boxed": bool})
 
     def _calibrate_on(self, new: pd.DataFrame, everything: pd.DataFrame, settings: DecisionSettings) -> None:

@@ -10,7 +10,7 @@ from giemsa.jobs.fields.results import FieldsFiles, FieldsSummary, add_sections,
 from giemsa.jobs.fields.thick_measures import COUNTED_FROM
 from giemsa.report.results import Results, Verdict
 from giemsa.report.wording import format_count, format_number
-from giemsa.runs.files import csv_if_there
+from giemsa.runs.files import csv_if_there, read_own_columns
 
 SOURCE_METRICS = ("average_precision", "sensitivity", "false_alarms_a_field", "white_cell_f1")
 _METRICS = (*SOURCE_METRICS, "precision", "counts_within_25", "species_by_slide")
@@ -36,7 +36,7 @@ def read_results(files: FieldsFiles) -> Results:
     ]
     results = Results(
         _verdict(summary, details, metrics[split], slides[slides["split"] == split], split),
-        read_csv(files.predictions),
+        read_own_columns(files, files.predictions),
         slides,
         {name: {metric: part.estimates[metric] for metric in measured} for name, part in metrics.items()},
         SOURCE_METRICS,
