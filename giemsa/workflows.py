@@ -65,7 +65,10 @@ def fit(trainer: Trainer, model: Model, datamodule: SampleDataModule, config: Se
         if folder.finished:
             if files.best.exists():
                 require_whole(files.best)
-            say("This run is finished, and is left as it is. For other explanations, use giemsa explain.")
+            say(
+                "This run is finished, and is left as it is. For other explanations use giemsa explain, "
+                "and for other subgroups giemsa test."
+            )
         else:
             prepare_training(job)
             resuming = files.last.exists()

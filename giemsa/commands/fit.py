@@ -26,7 +26,8 @@ def open_session(options: Options) -> Session:
         raise presets.none_given()
     stored = settings_from(start) if start else {}
     if start:
-        stored["data"]["init_args"] |= {"folds": None, "fold": 0}
+        for name in ("folds", "fold", "folds_by", "hold_out"):
+            stored["data"]["init_args"].pop(name, None)
         stored["model"]["init_args"].pop("lr", None)
     run_dir = Path("runs", "-".join(Path(config).stem for config in options.config) or "run")
     session = Session(options, {**stored, "run_dir": str(run_dir)})

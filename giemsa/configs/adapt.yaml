@@ -5,18 +5,7 @@ model:
     augmentation: {flips: true, zoom: 0.15, stain: 0.7, background: 0.0, shading: 0.0, blur: 0.02, noise: 0.02, spared: 0.4}
 data:
   class_path: giemsa.datamodules.LocalFields
-  init_args:
-    batch_size: 64
-    cells_per_epoch: 2048
-    # What the checkpoint says of its own data does not hold for yours.
-    drawn_fields: 0
-    download: false
-    patient_pattern: null
-    split_by: patient
-    folds: null
-    fold: 0
-    folds_by: null
-    hold_out: null
+  init_args: {batch_size: 64, cells_per_epoch: 2048, drawn_fields: 0, download: false, patient_pattern: null, split_by: patient}
 finetuning:
   # A few fields' statistics would replace those of the whole training set.
   freeze_batchnorm: true

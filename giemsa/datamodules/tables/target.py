@@ -41,7 +41,8 @@ def labels_in(cells: pd.Series, purpose: Purpose, as_trained: bool, is_chosen: b
         names = ("1", "0")
         if not as_trained and truth.notna().all() and not text.str[0].str.isdigit().any():
             names = ("positive", "negative") if text.str.match(r"pos|neg|[+-]").all() else ("yes", "no")
-        labels = labels.mask(truth.notna(), truth.map({1.0: names[0], 0.0: names[1]}))
+        if truth.notna().all() or not is_chosen:
+            labels = labels.mask(truth.notna(), truth.map({1.0: names[0], 0.0: names[1]}))
     if purpose.learns and labels.nunique() == 1:
         raise UserError(f"Column '{target}' is '{labels.iloc[0]}' in every row; training needs two classes.")
     return labels.reindex(cells.index, fill_value="").to_numpy()

@@ -13,13 +13,14 @@ from giemsa.jobs.methods import Course, describe_computing
 from giemsa.lightning_modules.fields.field_reader import FieldReader
 from giemsa.report.methods import Methods, installed_versions
 from giemsa.report.wording import format_count, format_series
+from giemsa.runs.files import read_own_columns
 
 
 def describe_diagnosis(
     trainer: Trainer, model: FieldReader, data: Photographs, files: DiagnosisFiles, course: Course
 ) -> Methods:
     summary: DiagnosisSummary = read_json(files.summary)
-    patients, is_thick = read_csv(files.patients), model.caller.is_thick
+    patients, is_thick = read_own_columns(files, files.patients), model.caller.is_thick
     finder = "It called the red cells that giemsa's cell finder found."
     if is_thick:
         finder = "A finder that was trained with it proposed the parasites and found the white cells."
