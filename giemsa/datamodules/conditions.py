@@ -7,8 +7,8 @@ from typing import Self
 
 import pandas as pd
 
-from giemsa.datamodules.extras import category_keys, filled, readings_as_dates
-from giemsa.datamodules.values import holds_dates, numbers_in
+from giemsa.datamodules.extras import category_keys, filled, holds_days, readings_as_dates
+from giemsa.datamodules.values import numbers_in
 from giemsa.errors import UserError, format_list
 
 _CONDITION = re.compile(r"\s*(.+?)\s*(>=|<=|==?|>|<)\s*(.+?)\s*")
@@ -52,10 +52,7 @@ class Condition:
 
     def _is_about_dates(self, cells: pd.Series) -> bool:
         names_a_day = self.sign != "=" and "-" in self.value and _PERIOD.fullmatch(self.value)
-        # Some programs write 31 December 2021 as 20211231, and a spreadsheet may write it as 44561.
-        is_coded = _PERIOD.fullmatch(self.value) and cells.head(500).str.fullmatch(r"(19|20)\d{6}|[34]\d{4}").all()
-        is_named = re.search("date", str(cells.name), re.IGNORECASE)
-        return bool(len(cells) and (names_a_day or (is_coded and is_named) or holds_dates(cells)))
+        return bool(len(cells) and names_a_day) or holds_days(cells)
 
     def _holds_on_days(self, days: pd.Series) -> pd.Series:
         """A year or a month stands for all of its days."""

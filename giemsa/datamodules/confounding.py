@@ -6,9 +6,8 @@ from collections.abc import Collection
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.extras import categories_of, filled, readings_as_dates
+from giemsa.datamodules.extras import categories_of, filled, holds_days, readings_as_dates
 from giemsa.datamodules.splits import linked_groups
-from giemsa.datamodules.values import holds_dates
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.metrics import Ranking
 from giemsa.spelling import header_words
@@ -33,8 +32,8 @@ def find_confounders(samples: pd.DataFrame, extras: pd.DataFrame, named: Collect
     """A caveat, if a site or a period by itself tells a class from the others. `named` are the user's own choice."""
     groups, found = linked_groups(samples), []
     for name, cells in extras.items():
-        is_date = len(known := filled(cells.head(200))) and not _OF_THE_PATIENT.fullmatch(header_words(str(name)))
-        if not (name in named or names_site_or_period(str(name)) or (is_date and holds_dates(known))):
+        is_date = holds_days(filled(cells.head(200))) and not _OF_THE_PATIENT.fullmatch(header_words(str(name)))
+        if not (name in named or names_site_or_period(str(name)) or is_date):
             continue
         # Being filled in can itself mark a site, but not for a source that lacks the column.
         rows = np.flatnonzero(cells.notna() & (samples["label"] != ""))
@@ -60,7 +59,7 @@ def _levels_of(cells: pd.Series) -> pd.Series:
     """Dates are cut into periods with equally many samples."""
     known = filled(cells)
     try:
-        if len(known) and holds_dates(known):
+        if holds_days(known):
             days = readings_as_dates(known)[0]
             periods = days.groupby((days.rank(method="min", pct=True) * _PERIODS).astype(int))
             levels = periods.transform("min").dt.strftime("%Y-%m-%d to ") + periods.transform("max").astype(str)

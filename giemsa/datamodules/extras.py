@@ -62,10 +62,17 @@ def category_keys(cells: pd.Series) -> pd.Series:
     return cells.map(words)
 
 
+def holds_days(cells: pd.Series) -> bool:
+    """Of filled cells. Some programs write 31 December 2021 as 20211231, and a spreadsheet may write it as 44561."""
+    is_named = re.search("date", str(cells.name), re.IGNORECASE)
+    is_coded = is_named and cells.head(500).str.fullmatch(r"(19|20)\d{6}|[34]\d{4}([.,]\d+)?").all()
+    return bool(len(cells) and (is_coded or holds_dates(cells.head(500))))
+
+
 def categories_of(cells: pd.Series) -> pd.Series:
     """The filled cells, each category in its most common spelling. Dates are given by their year."""
     cells = filled(cells)
-    if len(cells) and holds_dates(cells):
+    if holds_days(cells):
         return readings_as_dates(cells)[0].dt.year.astype(str)
     keys = category_keys(cells)
     counts = pd.DataFrame({"key": keys, "cell": cells}).value_counts().sort_index().sort_values(kind="stable")

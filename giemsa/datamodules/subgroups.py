@@ -5,9 +5,9 @@ import pandas as pd
 
 from giemsa.datamodules.conditions import Condition
 from giemsa.datamodules.confounding import names_site_or_period
-from giemsa.datamodules.extras import categories_of, filled, require_column
+from giemsa.datamodules.extras import categories_of, filled, holds_days, require_column
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.values import holds_dates, holds_numbers, numbers_in
+from giemsa.datamodules.values import holds_numbers, numbers_in
 from giemsa.errors import UserError, format_list
 
 MAX_COLUMNS, MAX_SUBGROUPS = 20, 100
@@ -25,7 +25,7 @@ def subgroups_of(extras: pd.DataFrame, asked: list[str], decimal_mark: str | Non
         cells = extras[require_column(extras, condition.column if condition else entry, "subgroups")]
         if condition:
             groups[condition.describe(cells)] = condition.holds(cells, decimal_mark).map({True: "yes", False: "no"})
-        elif len(known := filled(cells)) and holds_dates(known):
+        elif holds_days(known := filled(cells)):
             groups[f"year of {cells.name}"] = categories_of(known)
         elif _is_measurement(known):
             groups[f"quarter of {cells.name}"] = _quarters(numbers_in(known, decimal_mark))
