@@ -29,6 +29,8 @@ class Evaluation(JobCallback):
             balanced accuracy on the validation data.
         target_sensitivity: Instead, take the highest threshold that reaches this sensitivity on the validation data.
         refer_below: Mark a sample for referral when the probability of its call is below this.
+        prevalence: For a clinical table, the share of patients with the condition at which the predictive values
+            and the decision curve are given; by default, that of the test rows. It changes no call.
     """
 
     def __init__(
@@ -37,13 +39,19 @@ class Evaluation(JobCallback):
         threshold: float | Literal["balanced"] = 0.5,
         target_sensitivity: float | None = None,
         refer_below: float = 0.8,
+        prevalence: float | None = None,
     ) -> None:
-        self.settings = DecisionSettings(calibrate, threshold, target_sensitivity, refer_below)
+        self.settings = DecisionSettings(calibrate, threshold, target_sensitivity, refer_below, prevalence)
         self._collector: RowCollector | None = None
         self._rows: Mapping[str, Rows] | None = None
         self._returned: list[Any] = []
 
     def check(self, job: AnyJob, purpose: Purpose) -> None:
+        if self.settings.prevalence is not None and not job.takes_prevalence:
+            raise UserError(
+                "--evaluation.prevalence sets the predictive values of a clinical table, and has no effect on "
+                f"{type(job.model).__name__}. Leave it out."
+            )
         if purpose.learns:
             job.check_training(self.settings)
         name = "limit_test_batches" if purpose.needs_labels else "limit_predict_batches"

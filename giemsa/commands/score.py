@@ -71,7 +71,11 @@ def open_session(options: Options, ensemble_key: str | None = None) -> Session:
         base["evaluation"]["threshold"] = "balanced"
     session = Session(options, base)
     recalibrates = bool(session.datamodule.local_patients)
-    refuse_changes(stored, session.settings, ["model"] if recalibrates else ["model", "evaluation"])
+    prevalences = [settings.get("evaluation", {}).get("prevalence") for settings in (stored, session.settings)]
+    if options.command != "test" and prevalences[0] != prevalences[1]:
+        raise UserError(f"--evaluation.prevalence has no effect on {options.command}. Give it to giemsa fit or test.")
+    groups = ["model"] if recalibrates else ["model", "evaluation"]
+    refuse_changes(stored, session.settings, groups, free=["prevalence"])
     refuse_changes(_split_settings(stored), _split_settings(session.settings), ["data"])
     session.model.restore(checkpoint)
     if recalibrates:

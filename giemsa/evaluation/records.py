@@ -44,6 +44,8 @@ class Summary(ColumnNames):
     held_out: NotRequired[str]
     fold: NotRequired[int]
     folds: NotRequired[int]
+    # Of --evaluation, where the user stated one.
+    prevalence: NotRequired[float | None]
     # The number of members, where several models made the calls together.
     ensemble: NotRequired[int]
 

@@ -50,6 +50,11 @@ class Job(ABC, Generic[M, D]):
         # Not `log_dir`, which runs a collective and would hang code that only the first rank runs.
         self.files = RunFiles(trainer.default_root_dir)
 
+    @property
+    def takes_prevalence(self) -> bool:
+        """Whether --evaluation.prevalence has an effect on its results. If not, it is refused."""
+        return False
+
     @abstractmethod
     def rows(self, samples: Tensor, outputs: Outputs) -> Mapping[str, Rows]:
         """Turn what `predict_step` gave for a batch of `samples` into one or more named tables, all on the CPU."""

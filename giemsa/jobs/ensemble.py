@@ -28,6 +28,10 @@ T = TypeVar("T")
 
 
 class EnsembleJob(Job[Ensemble, EnsembleData]):
+    @property
+    def takes_prevalence(self) -> bool:
+        return self._jobs[0].takes_prevalence
+
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         return {
             f"{index}/{name}": rows
@@ -44,7 +48,9 @@ class EnsembleJob(Job[Ensemble, EnsembleData]):
             summaries.append(summary)
         decision = joint_decision([member.decision for member in model.members.values()])
         predictions = join_predictions(tables, model.classes, decision)
-        self._jobs[0].write_calls(predictions, self._join_summaries(summaries, decision, predictions), purpose)
+        summary = self._join_summaries(summaries, decision, predictions)
+        summary["prevalence"] = settings.prevalence
+        self._jobs[0].write_calls(predictions, summary, purpose)
 
     def results(self) -> Results:
         results = self._jobs[0].results()

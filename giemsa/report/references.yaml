@@ -14,6 +14,12 @@ bootstrap:
   - The Annals of Statistics 7(1), 1-26
   - 1979
   - 10.1214/aos/1176344552
+decision_curve:
+  - [Vickers A. J., Elkin E. B.]
+  - "Decision curve analysis: a novel method for evaluating prediction models"
+  - Medical Decision Making 26(6), 565-574
+  - 2006
+  - 10.1177/0272989X06295361
 captum:
   - [Kokhlikyan N., others]
   - "Captum: a unified and generic model interpretability library for PyTorch"

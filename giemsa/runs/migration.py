@@ -6,7 +6,14 @@ from giemsa.checkpoint import Checkpoint
 from giemsa.runs.settings import Settings
 
 # Format 1 had no way to set these.
-_LATER_SETTINGS = ("optimizer", "lr_scheduler", "model.loss", "checkpoints.monitor", "weight averaging")
+_LATER_SETTINGS = (
+    "optimizer",
+    "lr_scheduler",
+    "model.loss",
+    "checkpoints.monitor",
+    "weight averaging",
+    "evaluation.prevalence",
+)
 
 
 def migrate_identity(identity: Settings) -> Settings:

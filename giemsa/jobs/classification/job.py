@@ -87,6 +87,7 @@ class ClassificationJob(Job[C, D]):
             validation[validation] = self.can_be_called(samples.index[validation].to_numpy())
             model.decision = fit_decision(logits[validation], data.class_indices()[samples.index[validation]], settings)
         predictions, summary = predictions_table(samples, logits, model.classes, model.decision), self._summary(purpose)
+        summary["prevalence"] = settings.prevalence
         self.add_details(Evaluated(purpose, rows, predictions, summary))
         metrics, calls = self.write_calls(predictions, summary, purpose), called(predictions)
         if metrics and validation.any():

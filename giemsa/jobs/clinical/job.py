@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from giemsa.jobs.classification.figures import existing_figures
 from giemsa.jobs.classification.gallery import list_cases, load_gallery
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
 from giemsa.jobs.classification.verdict import class_in_words
-from giemsa.jobs.clinical import details, explanations, patient_pages
+from giemsa.jobs.clinical import details, explanations, journal, patient_pages
 from giemsa.jobs.clinical.methods import describe_clinical
 from giemsa.jobs.clinical.sharing import prepare_to_share
 from giemsa.jobs.methods import Course
@@ -57,6 +57,10 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
         "share_infected": "share_positive",
     }
 
+    @property
+    def takes_prevalence(self) -> bool:
+        return True
+
     def check_training(self, settings: DecisionSettings) -> None:
         super().check_training(settings)
         if "catboost" in self.model.models:  # It can save its model only as a file.
@@ -78,7 +82,13 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
     def add_details(self, evaluated: Evaluated) -> None:
         details.add_details(self.files, self.model, self.data, evaluated)
 
+    def write_calls(self, predictions: pd.DataFrame, summary: Summary, purpose: Purpose) -> dict[str, Any]:
+        if metrics := super().write_calls(predictions, summary, purpose):
+            journal.write_results(self.files, self.data, predictions, summary)
+        return metrics
+
     def extend_results(self, results: Results, summary: Summary) -> None:
+        journal.add_results(results, self.files, summary)
         files, models = self.files, json_if_there(self.files.models)
         results.figures += existing_figures(files.plots, _PLOTS) + existing_figures(
             files.explanations, _EXPLANATION_PLOTS

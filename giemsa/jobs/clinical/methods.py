@@ -6,6 +6,7 @@ from sklearn.model_selection import ParameterGrid
 from giemsa.datamodules.tables.clinical_table import ClinicalTable
 from giemsa.files import read_json
 from giemsa.jobs import methods as shared
+from giemsa.jobs.clinical import journal
 from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import SEARCH_SPACES, TITLES, ModelName
@@ -41,6 +42,7 @@ def describe_clinical(
     topics |= shared.describe_decision(summary["decision"], len(model.classes), settings, on)
     if "test" in metrics:
         topics["intervals"] = shared.describe_intervals(data.samples, data.unit, summary)
+        topics |= journal.describe_methods(files)
     topics["explanations"], explainers = _describe_explanations(files)
     scored = model.search if course.purpose.needs_labels else [model.winner]
     libraries = ["sklearn", *["imblearn"] * learns, *(name for name in scored if name in ("xgboost", "catboost"))]
