@@ -9,6 +9,7 @@ from typing import Any
 
 from giemsa.errors import UserError
 from giemsa.files import Guard, replacing
+from giemsa.paths import require_checkpoint
 
 FORMAT_VERSION = 2
 KEY = "giemsa"
@@ -35,8 +36,7 @@ def load(path: Path) -> Checkpoint:
 
 def require_whole(path: Path) -> None:
     """torch writes a CRC for each tensor, and does not check it when it reads."""
-    if not path.is_file():
-        raise UserError(f"There is no checkpoint at {path}. A run keeps its model in checkpoints/best.ckpt.")
+    require_checkpoint(path)
     with path.open("rb") as file:
         try:
             whole = zipfile.ZipFile(file).testzip() is None

@@ -242,6 +242,7 @@ def test_an_override_that_cannot_take_effect_is_refused(tiny_run, flags, message
         (("fit", "--config", "demo", "--data.pth", "x"), "Did you mean --data.path?"),
         (("fit", "--config", "demo", "--trainer.device_count", "2"), "no setting"),
         (("fit", "--config", "demo", "--data.batch_size", "many"), "batch_size"),
+        (("fit", "--config", "demo", "--model.augmentation.flip", "true"), "no augmentation 'flip'"),
         (("fit", "--config", "demo", "--model.backbone", "resnett18"), "Did you mean resnet18"),
         (("fit", "--config", "demo", "--model.weights", "absent.pt"), "no file absent.pt"),
         (("fit", "--config", "demo", "--trainer.accelerator", "tpu"), "No TPU was found"),

@@ -6,6 +6,7 @@ from giemsa import workflows
 from giemsa.checkpoint import fingerprint_of
 from giemsa.commands import presets
 from giemsa.commands.closing import say_results
+from giemsa.commands.mistakes import no_checkpoint
 from giemsa.commands.options import Options
 from giemsa.commands.session import Session, checkpoint_in
 from giemsa.errors import UserError
@@ -19,7 +20,7 @@ def run(options: Options) -> None:
     if checkpoint is None:
         if options.asks_for_help:
             Session(options, base)
-        raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a fields, adapt or cells run.")
+        raise no_checkpoint(options.command)
     key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
     session = Session(options, {**base, "run_dir": f"runs/diagnose-{key[:8]}"})
     if session.settings["evaluation"] != base["evaluation"]:

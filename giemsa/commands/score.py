@@ -6,6 +6,7 @@ from pathlib import Path
 from giemsa import workflows
 from giemsa.checkpoint import fingerprint_of, load
 from giemsa.commands.closing import say_results
+from giemsa.commands.mistakes import no_checkpoint
 from giemsa.commands.options import Options
 from giemsa.commands.session import Session, checkpoint_in, checkpoint_paths
 from giemsa.datamodules.ensemble import EnsembleData
@@ -47,7 +48,7 @@ def open_session(options: Options, ensemble_key: str | None = None) -> Session:
     if checkpoint is None:
         if options.asks_for_help:
             Session(options, {})
-        raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a run.")
+        raise no_checkpoint(options.command)
     if not options.asks_for_help and (flag := next(filter(options.sets, _TRAINING_FLAGS), None)):
         raise UserError(f"{flag} shapes the training, and has no effect on {options.command}. Give it to giemsa fit.")
     stored, base = settings_from(checkpoint), settings_from(checkpoint)

@@ -15,18 +15,10 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from giemsa import checkpoint as checkpoints
-from giemsa.callbacks import (
-    Checkpoints,
-    Evaluation,
-    Explanations,
-    History,
-    Optimization,
-    Report,
-    StagedFinetuning,
-    Wandb,
-)
+from giemsa.callbacks import Explanations, History, Optimization, Report
 from giemsa.commands import presets
 from giemsa.commands.flags import about_repeated_data
+from giemsa.commands.groups import CALLBACKS
 from giemsa.commands.options import Options, require_checkpoint_count
 from giemsa.commands.parser import Parser, refuse_misplaced_nulls
 from giemsa.commands.trainer_hardware import hardware_settings
@@ -46,12 +38,7 @@ _TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "use_distributed_sampler": False,
 }
-_CALLBACK_GROUPS = {
-    "finetuning": StagedFinetuning,
-    "checkpoints": Checkpoints,
-    "evaluation": Evaluation,
-    "wandb": Wandb,
-}
+_CALLBACK_GROUPS = {group: pkgutil.resolve_name(path) for group, path in CALLBACKS.items()}
 _OPTIMIZERS_RATE = "optimizer.init_args.lr"
 
 
@@ -213,10 +200,5 @@ def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
 
 
 def _configs(options: Options) -> list[Settings]:
-    contents = []
-    for config in options.config:
-        try:
-            contents.append(yaml.safe_load(presets.resolve(config)[-1].read_bytes()))
-        except yaml.YAMLError as error:
-            raise UserError(f"{config} is not valid YAML: {' '.join(str(error).split())}") from error
+    contents = [presets.read(presets.resolve(config)[-1]) for config in options.config]
     return [content for content in contents if isinstance(content, dict)]

@@ -25,8 +25,9 @@ from giemsa.datamodules.grouping import Grouping
 from giemsa.datamodules.labels import as_model_classes, ordered_classes
 from giemsa.datamodules.sites import held_out_splits
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split, require_every_class
-from giemsa.errors import UserError, format_list, similar_path
+from giemsa.errors import UserError, format_list
 from giemsa.inputs import Inputs, Purpose, TrainingData
+from giemsa.paths import require_data
 from giemsa.runs.provenance import UNUSED, Provenance
 from giemsa.runtime.cache import key_of
 from giemsa.spelling import patient_key
@@ -158,11 +159,8 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
                 raise UserError("This shared checkpoint does not know its data. Give --data.path.")
             self.path = Path(provenance.data_path) if provenance.data_path else None
             self.own_split = True
-        if self.path is not None and not self.path.exists():
-            moved = " If the run's data has moved, give --data.path and --data.own_split true."
-            raise UserError(
-                f"The data is not there: {self.path}.{moved if self.own_split else similar_path(self.path)}"
-            )
+        if self.path is not None:
+            require_data(self.path, self.own_split)
         # The run's own data is read as it was then, so that ids and labels come out the same.
         samples = self.read(cast(InputsT, inputs), Purpose.TEST if self.own_split else purpose)
         samples["patient"] = samples["patient"].groupby(samples["patient"].map(patient_key)).transform("first")

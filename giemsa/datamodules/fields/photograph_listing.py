@@ -17,7 +17,8 @@ from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
 from giemsa.datamodules.split_names import split_name
 from giemsa.datamodules.values import numbers_in, table_decimal_mark
-from giemsa.errors import UserError, format_list, similar_path
+from giemsa.errors import UserError, format_list
+from giemsa.paths import require_data
 from giemsa.spelling import means_unknown, normalise_name, patient_key
 
 # What a manifest may say of each patient, and the headers that are taken for it.
@@ -57,8 +58,7 @@ class PhotographListing:
 
 
 def list_photographs(path: Path, pattern: str | None) -> PhotographListing:
-    if not path.exists():
-        raise UserError(f"The data is not there: {path}.{similar_path(path)}")
+    require_data(path)
     if path.is_dir() or path.suffix.lower() == ".zip":
         listing = _from_folders(path, pattern)
     elif path.suffix.lower() in SHEET_SUFFIXES:

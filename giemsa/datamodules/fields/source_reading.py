@@ -13,14 +13,14 @@ from giemsa.datamodules.fields.field_cache import cached_fields
 from giemsa.datamodules.fields.joined_pixels import PixelFile
 from giemsa.datamodules.fields.thick_sources import AnnotatedThickField, ThickCrops, list_places, read_thick_fields
 from giemsa.datamodules.images.listing import find_patients
-from giemsa.errors import UserError, format_list, similar_path
+from giemsa.errors import UserError, format_list
 from giemsa.inputs import Purpose
+from giemsa.paths import require_data
 
 
 def read_source(path: Path, name: str, reading: Reading, is_first: bool) -> CellSource:
     """The pattern names the patients of the first source, and of any other that does not name its own."""
-    if not path.exists():
-        raise UserError(f"The data is not there: {path}.{similar_path(path)}")
+    require_data(path)
     pattern = reading.patient_pattern if is_first else None
     listing = list_annotated_fields(path, pattern, reading.class_names)
     if listing is None and not reading.inputs.is_thick and shows_single_cells(path):

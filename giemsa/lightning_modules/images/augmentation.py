@@ -7,14 +7,15 @@ and after a resume.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from giemsa.batches import VIEWS, drawn_view
+from giemsa.errors import UserError
 
 _NOISE_FIELDS = 64
 _SHADING_GRID = 12
@@ -44,6 +45,13 @@ class Augmentation:
     blur: float = 0.0
     noise: float = 0.0
     spared: float = 0.0
+
+    @classmethod
+    def from_dict(cls, settings: dict[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        if unknown := [name for name in settings if name not in known]:
+            raise UserError(f"There is no augmentation '{unknown[0]}'. There are: {', '.join(known)}.")
+        return cls(**settings)
 
     @property
     def views(self) -> int | None:

@@ -1,4 +1,7 @@
-"""Building a timm backbone, with weights by name, from a file, or none."""
+"""Building a timm backbone, with weights by name, from a file, or none.
+
+timm is imported only where it is used, since it takes most of a second and a table needs none of it.
+"""
 
 import difflib
 from collections.abc import Sequence
@@ -6,8 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import huggingface_hub
-import timm
-from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch import nn
 
 from giemsa.errors import UserError, format_list
@@ -20,6 +21,8 @@ _HUB_FILES = ("model.safetensors", "pytorch_model.bin")
 
 
 def require_known(name: str) -> None:
+    import timm
+
     if not timm.is_model(name):
         close = difflib.get_close_matches(name, timm.list_models(), n=3)
         raise UserError(f"timm has no backbone '{name}'." + (f" Did you mean {format_list(close)}?" if close else ""))
@@ -32,6 +35,8 @@ def require_known(name: str) -> None:
 
 def create_backbone(name: str, weights: str | None, image_size: int, drop_layers: Sequence[str]) -> nn.Module:
     """A module from normalised images to pooled features."""
+    import timm
+
     config = timm.get_pretrained_cfg(name)
     arguments: dict[str, Any] = {"num_classes": 0}
     if config is not None and config.fixed_input_size:
@@ -65,6 +70,9 @@ def create_backbone(name: str, weights: str | None, image_size: int, drop_layers
 
 
 def normalisation_of(name: str) -> tuple[Sequence[float], Sequence[float]]:
+    import timm
+    from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
+
     config = timm.get_pretrained_cfg(name)
     return (config.mean, config.std) if config else (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD)
 

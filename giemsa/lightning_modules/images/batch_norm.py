@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from lightning import Trainer
 from lightning.pytorch.plugins import LayerSync, TorchSyncBatchNorm
-from timm.layers import convert_sync_batchnorm
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
@@ -35,6 +34,8 @@ class SyncKeepingActivations(LayerSync):
     """Many timm models fuse the activation into BatchNorm, and torch's own conversion silently drops it."""
 
     def apply(self, model: nn.Module) -> nn.Module:
+        from timm.layers import convert_sync_batchnorm
+
         return convert_sync_batchnorm(model)
 
     def revert(self, model: nn.Module) -> nn.Module:

@@ -2,14 +2,15 @@
 
 from typing import Any
 
-from timm.layers import Attention
-from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional
 
 
 def skip_unread_tokens(backbone: nn.Module) -> None:
     """Change a plain ViT whose features are its class token, and leave any other backbone as it is."""
+    from timm.layers import Attention
+    from timm.models.vision_transformer import Block, VisionTransformer
+
     if type(backbone) is not VisionTransformer or backbone.global_pool != "token":
         return
     block = [None, *backbone.blocks.children()][-1]

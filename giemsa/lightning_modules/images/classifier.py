@@ -94,7 +94,9 @@ class ImageClassifier(Classifier):
         self.dropout, self.lr, self.weight_decay = float(dropout), lr and float(lr), float(weight_decay)
         self.class_weights, self.test_time_flips = class_weights, test_time_flips
         self.pooling = pooling
-        settings = Augmentation(**augmentation) if isinstance(augmentation, dict) else augmentation or Augmentation()
+        settings = (
+            Augmentation.from_dict(augmentation) if isinstance(augmentation, dict) else augmentation or Augmentation()
+        )
         self.augmenter = self.augmenter_class(settings, self.image_size)
         # Plain types only, so that the checkpoint loads without pickle; and no path, so that it can be shared.
         self.save_hyperparameters(

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Literal
 
 import torch
-from timm.layers import SelectAdaptivePool2d
 from torch import Tensor, nn
 
 from giemsa.errors import UserError
@@ -44,6 +43,8 @@ def require_trained_with(pooling: Pooling, hyperparameters: Mapping[str, object]
 
 def _pool_by_maximum(backbone: nn.Module, image_size: int) -> None:
     """Replace the average that ends the backbone. No weight is added, and no module is renamed."""
+    from timm.layers import SelectAdaptivePool2d
+
     averages = [module for module in backbone.modules() if isinstance(module, SelectAdaptivePool2d)]
     calls: list[tuple[SelectAdaptivePool2d, Tensor, Tensor]] = []
     hooks = [

@@ -19,7 +19,8 @@ from giemsa.datamodules.fields.annotations.yolo_names import is_names_file, name
 from giemsa.datamodules.fields.photograph_listing import files_in, list_photographs, photographs_among
 from giemsa.datamodules.images.formats import kind_by_name
 from giemsa.datamodules.images.sources import Folder, Source, Zip
-from giemsa.errors import UserError, format_list, similar_path
+from giemsa.errors import UserError, format_list
+from giemsa.paths import require_data
 
 _BOX_TYPES = {
     "field": str,
@@ -107,8 +108,7 @@ def list_plain_fields(path: Path, pattern: str | None) -> AnnotatedListing:
 
 
 def _is_folder_or_zip(path: Path) -> bool:
-    if not path.exists():
-        raise UserError(f"The data is not there: {path}.{similar_path(path)}")
+    require_data(path)
     return path.is_dir() or path.suffix.lower() == ".zip"
 
 
