@@ -71,6 +71,7 @@ def test_folds_are_refused_their_own_data_and_each_keeps_its_columns_and_guards(
         workflows.test(trainer("known"), models, ClinicalTable("known.csv"))
 
     new.loc[0, "temperature"], new.loc[1, "district"] = 900, "Lake"
+    new["ward"] = [*"ab"] * 15
     new.to_csv("new.csv", index=False)
     output = giemsa(
         "predict", "--ckpt_path", "fold-*/checkpoints/best.ckpt", "--data.path", "new.csv", "--run_dir", "out"
@@ -80,6 +81,7 @@ def test_folds_are_refused_their_own_data_and_each_keeps_its_columns_and_guards(
     assert joined["probability"].tolist() == pytest.approx(list((alone[0].probability + alone[1].probability) / 2))
     assert "outside the training range (temperature: 900)" in joined["reason"][0]
     assert "never saw (district: Lake)" in joined["reason"][1]
+    assert joined["ward"].tolist() == new["ward"].tolist()
     assert "Member 1: Column 'temperature' holds 900" in output
     with pytest.raises(UserError, match="holds another run: checkpoint differs"):
         workflows.predict(trainer("out"), [models[0], recalibrated(models[1], shift=1)], ClinicalTable("new.csv"))

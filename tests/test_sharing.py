@@ -38,17 +38,20 @@ def assert_left_out(secrets, source, shared="shared.ckpt"):
 
 def test_a_shared_clinical_model_holds_nothing_that_was_planted_and_predicts_the_same():
     frame = draw_table(150, seed=0).assign(patient=lambda rows: "Kofi-" + rows.index.astype(str))
-    frame.loc[:1, "district"], frame.loc[2, "age"] = "Hermitage", 101
+    frame.loc[:1, "district"], frame["site"] = "Hermitage", np.where(frame.index < 100, "Lyonesse", "Xanadu")
     Path("ward-seven").mkdir()
     frame.to_csv("ward-seven/table.csv", index=False)
     flags = ("--model.models", "[catboost]", "--model.candidates", 1, "--model.cv_folds", 2, "--run_dir", "run-of-Ama")
     flags += ("--explanations.patients", "[Kofi-17]", "--wandb.name", "Abena", "--wandb.tags", "[Yaw]")
+    flags += ("--data.hold_out", "site=Xanadu", "--data.subgroups", "[site]")
     giemsa("fit", *TINY_TABLE, *flags, "--data.path", "ward-seven/table.csv")
     source = best("run-of-Ama")
     before = source.read_bytes()
     giemsa("export", "--ckpt_path", source, "--output", "shared.ckpt")
-    assert_left_out([*secrets_of(source), b"ward-seven", b"Kofi-17", b"Abena", b"Yaw"], source)
-    assert not any(text in Path("shared.ckpt").read_bytes() for text in (b"Kofi", b"Hermitage", b"of-Ama", b"/tmp"))
+    assert_left_out([*secrets_of(source), b"ward-seven", b"Kofi-17", b"Abena", b"Yaw", b"Xanadu"], source)
+    assert not any(
+        text in Path("shared.ckpt").read_bytes() for text in (b"Kofi", b"Hermitage", b"Lyon", b"of-Ama", b"/tmp")
+    )
     assert "The categories of district: North, River, Town." in Path("shared.ckpt.card.md").read_text()
     assert list(checkpoint.load(Path("shared.ckpt"))["giemsa"]["model"]["pipelines"]["catboost"]) == ["tuned"]
 

@@ -96,6 +96,7 @@ def _open_ensemble(options: Options) -> tuple[AnyJob, Settings]:
         with naming(name):
             sessions.append(open_session(member, key_of(fingerprints)))
     model = Ensemble([session.model for session in sessions], paths)
+    say(model.title)
     data = EnsembleData([session.datamodule for session in sessions])
     settings = common_settings([session.settings for session in sessions])
     settings["ckpt_path"] = [session.settings["ckpt_path"] for session in sessions]

@@ -93,8 +93,8 @@ def _require_same_samples(first: SampleDataModule, other: SampleDataModule, purp
     if (in_ours != in_theirs).any():
         raise UserError(
             f"Its test split is not that of member 1: {(in_ours != in_theirs).sum():,} {first.unit}s test one of the "
-            "two and not the other. Folds, or runs with other split seeds, learn from each other's test patients, "
-            f"so the score would be too high. {_OTHER_DATA}"
+            "two and not the other. Folds, and any runs whose splits differ, learn from each other's test patients, "
+            f"so the score would be too high. {_OTHER_DATA} Or train them all with one run's --data.splits."
         )
     if purpose.needs_labels and len(ids := ours["id"][in_ours & (ours["label"].values != theirs["label"].values)]):
         raise UserError(
