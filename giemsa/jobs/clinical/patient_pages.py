@@ -47,15 +47,16 @@ def write_pages(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
         style.save_all(files, files.plots, {plot: plots.reasons(steps, (origin, base), outcome)})
         in_words = f"{'positive' if called else 'negative'} for {target}" if noun == "risk" else names[called]
         shown = [1] if len(classes) == 2 else np.argsort(-probabilities)
+        subject = "Its probability" if explained == called and noun != "risk" else f"The {noun} of {outcome}"
         pages.append(
             {
                 "id": call["id"],
                 "title": f"Patient {call['patient']} (row {call['id']})" if call["patient"] else f"Row {call['id']}",
                 "call": in_words,
-                "result": f"The {noun} of {outcome} is {_percent(probabilities[explained])}.",
+                "result": f"{subject} is {_percent(probabilities[explained])}.",
                 "tiles": {f"{noun.capitalize()} of {names[index]}": _percent(probabilities[index]) for index in shown},
                 "referral": _referral(call["reason"], probabilities[called], model.decision.refer_below),
-                "start": f"{origin} has a {noun} of {_percent(base)} for {outcome}.",
+                "start": f"For {origin.lower()}, the {noun} of {outcome} is {_percent(base)}.",
                 "reasons": sentences_of(contributions, noun),
                 "plot": plot,
                 "class": classes[explained],
@@ -64,10 +65,11 @@ def write_pages(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
             }
         )
     positive = "positive" if noun == "risk" else names[1]
-    rule = f"The call is {positive} from a {noun} of {model.decision.threshold:.1%} on."
+    rule = f"The model calls a patient {positive} when that {noun} is {model.decision.threshold:.1%} or more."
     content = {
         "pages": pages,
         "rule": rule if len(classes) == 2 else "The call is the likeliest class.",
+        "calibrated": model.decision.calibrated,
         "shared": model.background is None,
     }
     files.write(files.root / _FILE, content | _track_record(model.card))
