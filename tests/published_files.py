@@ -1,6 +1,7 @@
 """Checks that a report's tables and plots are in its folder as files."""
 
 import base64
+import html
 import io
 import re
 from pathlib import Path
@@ -28,3 +29,19 @@ def assert_tables_and_plots_are_files(run):
     for plot in plots:
         assert ElementTree.parse(plot.with_suffix(".svg")).find(".//{*}text") is not None
     return len(tables), len(plots)
+
+
+def methods_of(run):
+    """The text of methods.txt, once its references, its copy in the report and its privacy are checked."""
+    run = Path(run)
+    text = (run / "methods.txt").read_text()
+    paragraph, _, references = text.partition("\n\n[1] ")
+    cited = list(dict.fromkeys(map(int, re.findall(r"\[(\d+)\]", paragraph))))
+    assert cited == list(range(1, len(references.splitlines()) + 1))
+    assert (run / "references.bib").read_text().count("\n  author = ") == len(cited)
+    assert "[@" not in text
+    assert paragraph.splitlines()[0] in html.unescape((run / "report.html").read_text())
+    assert "/" not in paragraph
+    patients = pd.read_csv(next(run.glob("p[ra]*s.csv")), dtype=str)["patient"].dropna()
+    assert not set(patients) & set(re.findall(r"\w*\d\w*", paragraph))
+    return text

@@ -91,7 +91,8 @@ def test_each_table_is_a_csv_and_each_plot_an_svg(request, run):
     n_tables, n_plots = assert_tables_and_plots_are_files(run)
     assert (n_tables >= 3, n_plots >= 5) == (True, True)
     saved = pd.read_csv(run / "tables/metrics.csv").set_index(["split", "metric"]).loc["test", "sensitivity"]
-    assert saved.to_dict() == pytest.approx(read_json(run, "metrics.json")["test"]["sensitivity"])
+    expected = pd.Series(read_json(run, "metrics.json")["test"]["sensitivity"], dtype=float)
+    np.testing.assert_allclose(saved[["value", "low", "high"]].astype(float), expected)
 
 
 def test_an_svg_of_many_points_is_small_and_the_same_each_time():

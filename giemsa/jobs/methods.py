@@ -130,7 +130,10 @@ def describe_decision(
     return {"calibration": calibration, "threshold": f"{threshold}."}
 
 
-def describe_intervals(samples: pd.DataFrame, unit: str, summary: Mapping[str, Any]) -> str:
+def describe_intervals(samples: pd.DataFrame, unit: str, summary: Mapping[str, Any], metrics: Mapping[str, Any]) -> str:
+    scores = metrics[min(metrics)].values()
+    if not any(isinstance(score, dict) and score.get("low") is not None for score in scores):
+        return "The scored data came from one patient, so it gave no confidence intervals."
     has_patients = samples["patient"][samples["split"] != "train"].ne("").any()
     subgroups = format_series(f"“{name}”" for name in summary.get("subgroups", ()))
     by_subgroup = f" Metrics were also computed for each subgroup of {subgroups}." if subgroups else ""

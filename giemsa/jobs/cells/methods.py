@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -70,7 +69,7 @@ def describe_cells(
         if uncalled := len(data.rows("test")) - metrics["test"]["n"]:
             left_out = format_count(uncalled, "test image")
             topics["left out"] = f"The metrics leave out {left_out} that the model refused as not of its kind."
-        topics["intervals"] = shared.describe_intervals(samples, data.unit, summary)
+        topics["intervals"] = shared.describe_intervals(samples, data.unit, summary, metrics)
     return with_explanations_and_software(topics, trainer, data, files, course)
 
 
@@ -101,7 +100,7 @@ def describe_network(
     }
     if course.purpose.learns:
         topics["weights"] = _describe_start(model, data, files)
-        topics["augmentation"] = _describe_augmentation(asdict(model.augmenter.settings))
+        topics["augmentation"] = _describe_augmentation(model.hparams["augmentation"])
         topics["optimiser"] = _describe_optimiser(trainer, model, data, course.training)
         history = csv_if_there(files.history)
         topics["epochs"] = _describe_epochs(trainer, history, course.training, rate)
@@ -186,9 +185,9 @@ def _describe_choice(history: pd.DataFrame, training: Training) -> str:
     name, mode, score = training.best
     epochs = history["epoch"][np.isclose(history[name], score, rtol=1e-9, atol=0)] if name in history else []
     # A validation within an epoch has no row of its own.
-    which = f" of epoch {epochs.iloc[0] + 1}" if len(epochs) else ""  # type: ignore[attr-defined]
+    which = f", those of epoch {epochs.iloc[0] + 1}," if len(epochs) else ""  # type: ignore[attr-defined]
     title = _METRICS.get(name, re.sub("^val_", "validation ", name).replace("_", " "))
-    return f"The weights{which} were kept that had the {'lowest' if mode == 'min' else 'highest'} {title}."
+    return f"The weights with the {'lowest' if mode == 'min' else 'highest'} {title}{which} were kept."
 
 
 def _describe_maps(files: RunFiles, titles: Mapping[str, str]) -> str:

@@ -26,7 +26,7 @@ def describe_diagnosis(
         finder = "A finder that was trained with it proposed the parasites and found the white cells."
     cells = f"{WHITE_CELLS_A_MICROLITRE:,} white" if is_thick else f"{RED_CELLS_A_MICROLITRE:,} red"
     is_binary = len(model.classifier.classes) == 2
-    threshold = f", at a threshold of {model.classifier.decision.threshold:.3g}" * is_binary
+    threshold = f", at a threshold of {model.caller.decision.threshold:.3g}" * is_binary
     topics = {
         "data": _describe_photographs(patients, data.synthetic, is_thick),
         "model": f"The classifier was {name_network(model.classifier)}, trained in an earlier run and used unchanged"

@@ -14,7 +14,7 @@ from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
 from giemsa.lightning_modules.fields.muon import ConvolutionMuon
 from giemsa.report.methods import Methods
 from giemsa.report.wording import format_count, format_series
-from giemsa.runs.files import RunFiles
+from giemsa.runs.files import RunFiles, json_if_there
 
 _THIN = (
     "Red cells were found by giemsa's cell finder, which was trained on drawn fields, and were cut out in a standard "
@@ -46,10 +46,14 @@ def describe_fields(
     if learns:
         topics["optimiser"] += _describe_sampling(model, is_thick)
         topics |= _describe_fitting(model, course, topics, is_thick)
-    if files.metrics.exists():
-        only_validation = "test" not in read_json(files.metrics)
-        topics["intervals"] = "There was no test set: the metrics are those of the validation set. " * only_validation
-        topics["intervals"] += shared.describe_intervals(samples, unit, summary)
+    if metrics := json_if_there(files.metrics):
+        topics["scored"] = "There was no test set: the metrics are those of the validation set." * (
+            "test" not in metrics
+        )
+        has_fields = samples["field"].ne("")
+        if not is_thick and has_fields.any() and not has_fields.all():
+            topics["cut-outs"] = "Cut-outs counted in the metrics only for a class that the whole fields nearly lacked."
+        topics["intervals"] = shared.describe_intervals(samples, unit, summary, metrics)
     return with_explanations_and_software(topics, trainer, data, files, course)
 
 
