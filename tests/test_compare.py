@@ -1,11 +1,16 @@
 import shutil
+import statistics
+import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from tests.helpers import TINY_TABLE, giemsa, predictions, read_json, refusal
+from giemsa.evaluation.pooling import _name_of
+from tests.helpers import TINY_TABLE, giemsa, predictions, read_json, refusal, spawn
+from tests.published_files import assert_tables_and_plots_are_files, methods_of
+from tests.wandb_records import history
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -37,6 +42,72 @@ def test_folds_are_pooled_and_models_are_paired(folds):
     assert set(pd.read_csv("out/always_wrong.csv", dtype=str)["id"]) == wrong[0] & wrong[1]
     assert comparison["caveats"] == []
     assert "Paired differences" in Path("out/report.html").read_text()
+    assert comparison["settings"] == {"data.drop": {"blind": ["haemoglobin", "convulsions"], "full": None}}
+    each = pd.read_csv("out/tables/folds.csv").query("model == 'full'")
+    expected = [auc_of(folds / f"full-{fold}") for fold in (0, 1)]
+    assert each[["fold", "n"]].to_numpy().tolist() == [["Fold 0", 200], ["Fold 1", 200]]
+    assert each["roc_auc"].tolist() == pytest.approx(expected)
+    spread = pd.read_csv("out/tables/fold-spread.csv").set_index(["model", "metric"]).loc["full", "roc_auc"]
+    assert spread["sd"] == pytest.approx(statistics.stdev(expected))
+    text = methods_of("out")
+    assert text.count("evaluated by 2-fold cross-validation") == text.count("test predictions (400 rows)") == 2
+    assert f"threshold was {read_json(folds / 'full-1/summary.json')['decision']['threshold']:.3g}" in text
+
+
+def auc_of(*runs):
+    table = pd.concat(predictions(run) for run in runs).query("split == 'test'")
+    return roc_auc_score(table["label"] == "1", table["probability"])
+
+
+def test_seeds_are_averaged_and_never_count_as_more_patients(tiny_table_run, table):
+    shutil.copytree(tiny_table_run, "runs/seed-42")
+    flags = ("fit", *TINY_TABLE, "--data.path", table, "--seed_everything", 7)
+    giemsa(*flags, "--run_dir", "runs/seed-7")
+    assert "The split varied with the seed too." in giemsa("compare", "runs", "--run_dir", "varied")
+    ((name, seeds),) = read_json("varied/comparison.json")["seeds"].items()
+    aucs = [auc_of("runs/seed-42"), auc_of("runs/seed-7")]
+    assert name == "runs, 2 seeds"
+    assert seeds["test"]["roc_auc"]["value"] == pytest.approx(statistics.mean(aucs))
+    assert seeds["spread"]["roc_auc"]["sd"] == pytest.approx(statistics.stdev(aucs))
+    assert "repeated with seed 7, each with a division of its own" in methods_of("varied")
+    # A seed that changes nothing adds no evidence, so the interval must stay that of one run.
+    state = Path(shutil.copytree(tiny_table_run, "twin")) / "run.json"
+    state.write_text(state.read_text().replace('"seed_everything": 42', '"seed_everything": 1'))
+    assert "The split was the same" in giemsa("compare", "twin", "runs/seed-42", "--run_dir", "same")
+    (twins,) = read_json("same/comparison.json")["seeds"].values()
+    alone = read_json(tiny_table_run, "metrics.json")["test"]
+    assert twins["test"]["n"] == alone["n"]
+    assert twins["test"]["roc_auc"] == pytest.approx(alone["roc_auc"], abs=0.012)
+
+
+def test_it_needs_no_torch_and_writes_each_table_and_plot(folds):
+    code = "import sys; from giemsa.cli import main; main(); assert not {'torch', 'lightning'} & set(sys.modules)"
+    spawn("compare", folds, "--run_dir", "out", "--wandb.mode", "disabled", command=(sys.executable, "-c", code))
+    assert assert_tables_and_plots_are_files("out") == (7, 3)
+
+
+def test_a_path_among_the_settings_stays_on_the_machine(tiny_table_run, monkeypatch):
+    state = Path(shutil.copytree(tiny_table_run, "other")) / "run.json"
+    state.write_text(state.read_text().replace('"model.candidates": 2', '"model.candidates": "/home/P007"'))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    giemsa("compare", tiny_table_run, "other", "--run_dir", "out")
+    assert "/home/P007" in Path("out/tables/settings.csv").read_text()
+    assert "differing_settings" in set().union(*history("out"))
+    sent = b"".join(path.read_bytes() for path in Path("out/wandb").rglob("*") if path.is_file())
+    assert (b"model.candidates" in sent, b"P007" in sent) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("folders", "name"),
+    [
+        (["cv/fold-0", "cv/fold-1"], "cv"),
+        (["a/vgg19-f10", "a/vgg19-f11"], "vgg19"),
+        (["a/leaf-0", "a/leaf-1"], "leaf"),
+        (["sites/Kintampo", "sites/Kumasi"], "sites"),
+    ],
+)
+def test_folds_are_named_by_what_their_folders_share(folders, name):
+    assert _name_of([*map(Path, folders)]) == name
 
 
 def test_it_says_when_runs_are_not_comparable(folds, tiny_table_run, tiny_run):

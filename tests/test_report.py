@@ -85,7 +85,7 @@ def test_the_words_fit_a_table(tiny_table_run, table):
     assert list(pd.read_csv("out/patients.csv"))[:4] == ["patient", "split", "rows", "called_positive"]
 
 
-@pytest.mark.parametrize("run", ["demo_run", "fields_run"])
+@pytest.mark.parametrize("run", ["demo_run", "table_run", "fields_run"])
 def test_each_table_is_a_csv_and_each_plot_an_svg(request, run):
     run = request.getfixturevalue(run)
     n_tables, n_plots = assert_tables_and_plots_are_files(run)

@@ -8,6 +8,8 @@ from giemsa.report.wording import describe_samples, format_count, format_series
 
 # Of these, a fold's own sentence is not repeated where the folds differ.
 _NOT_BY_FOLD = ("split", "explanations")
+# Pooled folds have none of these results.
+_OF_SINGLE_RUNS = ("clinical value", "odds ratios")
 
 
 def describe_comparison(configs: Sequence[Config], has_differences: bool) -> Methods | None:
@@ -37,7 +39,7 @@ def describe_comparison(configs: Sequence[Config], has_differences: bool) -> Met
 def _join_folds(pooled: Pooled, records: Sequence[Methods]) -> dict[str, str]:
     if len(records) == 1:
         return dict(records[0].topics)
-    names = dict.fromkeys(name for record in records for name in record.topics)
+    names = dict.fromkeys(name for record in records for name in record.topics if name not in _OF_SINGLE_RUNS)
     varying = [name for name in names if len({record.topics.get(name) for record in records}) > 1]
     topics = {name: "" if name in varying else records[0].topics[name] for name in names}
     topics["split"] = _describe_folds(pooled)

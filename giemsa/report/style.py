@@ -65,14 +65,6 @@ def shorten(label: str) -> str:
     return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
 
 
-def to_png(figure: Figure) -> bytes:
-    content = io.BytesIO()
-    with mpl.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(content, format="png", dpi=130)
-    return content.getvalue()
-
-
 def save_all(files: RunFiles, folder: Path, figures: Mapping[str, Figure]) -> None:
     """Write each plot as NAME.png and NAME.svg."""
     for name, figure in figures.items():
