@@ -80,6 +80,26 @@ def test_seeds_are_averaged_and_never_count_as_more_patients(tiny_table_run, tab
     assert twins["test"]["roc_auc"] == pytest.approx(alone["roc_auc"], abs=0.012)
 
 
+def test_sites_are_named_and_three_classes_are_pooled_by_subgroup(table):
+    frame = pd.read_csv(table).assign(site=["Accra", "Tamale"] * 200)
+    frame["severe_malaria"] = pd.qcut(frame["haemoglobin"].fillna(9) + frame.index % 5, 3, ["low", "mid", "high"])
+    frame.to_csv("sites.csv", index=False)
+    flags = ("--data.path", "sites.csv", "--data.target", "severe_malaria", "--data.folds_by", "site")
+    for fold in (0, 1):
+        giemsa("fit", *TINY_TABLE, *flags, "--data.subgroups", "[sex]", "--data.fold", fold, "--run_dir", f"cv/{fold}")
+    assert "of 400 test samples correctly, pooled over 2 folds" in giemsa("compare", "cv", "--run_dir", "out")
+    assert pd.read_csv("out/tables/folds.csv")["fold"].tolist() == ["Accra", "Tamale"]
+    tested = pd.concat(predictions(f"cv/{fold}") for fold in (0, 1)).query("split == 'test'")
+    expected = {
+        sex: roc_auc_score(part["label"], part.filter(like="probability_").sort_index(axis=1), multi_class="ovr")
+        for sex, part in tested.groupby("sex")
+    }
+    found = pd.read_csv("out/tables/subgroups.csv").set_index("subgroup")["roc_auc"]
+    assert found.to_dict() == pytest.approx(expected)
+    assert "2-fold cross-validation by “site” (Accra; Tamale)" in methods_of("out")
+    assert "lacks fold 1" in giemsa("compare", "cv/0", "--run_dir", "half")
+
+
 def test_it_needs_no_torch_and_writes_each_table_and_plot(folds):
     code = "import sys; from giemsa.cli import main; main(); assert not {'torch', 'lightning'} & set(sys.modules)"
     spawn("compare", folds, "--run_dir", "out", "--wandb.mode", "disabled", command=(sys.executable, "-c", code))

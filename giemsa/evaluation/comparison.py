@@ -1,6 +1,7 @@
 """Models side by side: their folds, their seeds, their settings, and paired differences on the same samples."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -9,8 +10,9 @@ import pandas as pd
 
 from giemsa.errors import format_list
 from giemsa.evaluation.intervals import Estimate, Statistics, resampled, units_of
-from giemsa.evaluation.metrics import HEADLINE_METRICS, statistics_of
+from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, statistics_of
 from giemsa.evaluation.pooling import Config, Pooled
+from giemsa.evaluation.subgroups import measure_subgroups
 
 
 def compare(configs: Sequence[Config]) -> tuple[dict[str, Any], pd.DataFrame]:
@@ -23,6 +25,11 @@ def compare(configs: Sequence[Config]) -> tuple[dict[str, Any], pd.DataFrame]:
     ]
     caveats += [
         f"{pooled.name} lacks fold {format_list(pooled.missing_folds)}." for pooled in pools if pooled.missing_folds
+    ]
+    caveats += [
+        f"The folds of {pooled.name} were not all given the same --data.subgroups, so only shared ones are measured."
+        for pooled in pools
+        if len({frozenset(run.summary.get("subgroups", ())) for run in pooled.runs}) > 1
     ]
     differences = []
     for first, second in combinations(configs, 2):
@@ -135,6 +142,10 @@ def _describe_pool(pooled: Pooled) -> dict[str, Any]:
             for run in pooled.runs
         ]
         entry["spread"] = _spread([run.test for run in pooled.runs])
+    asked = [run.summary.get("subgroups", []) for run in pooled.runs]
+    if columns := [name for name in asked[0] if all(name in names for names in asked)]:
+        table = pooled.table
+        entry["subgroups"] = measure_subgroups(table, table[columns], partial(measure, classes=pooled.classes))
     return entry
 
 

@@ -131,9 +131,9 @@ def describe_decision(
 
 
 def describe_intervals(samples: pd.DataFrame, unit: str, summary: Mapping[str, Any], metrics: Mapping[str, Any]) -> str:
-    scores = metrics[min(metrics)].values()
-    if not any(isinstance(score, dict) and score.get("low") is not None for score in scores):
-        return "The scored data came from one patient, so it gave no confidence intervals."
+    scores = metrics[min(metrics)]
+    if scores["patients"] == 1 and all(scores.get(name, {}).get("low") is None for name in ("sensitivity", "accuracy")):
+        return "The scored data came from one patient, so there were no bootstrap intervals."
     has_patients = samples["patient"][samples["split"] != "train"].ne("").any()
     subgroups = format_series(f"“{name}”" for name in summary.get("subgroups", ()))
     by_subgroup = f" Metrics were also computed for each subgroup of {subgroups}." if subgroups else ""

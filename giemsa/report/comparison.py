@@ -7,12 +7,14 @@ from typing import Any
 import pandas as pd
 
 from giemsa.evaluation.comparison import compare, headline_of
+from giemsa.evaluation.metrics import HEADLINE_METRICS
 from giemsa.evaluation.pooling import Config, Pooled, configs_of
 from giemsa.report import plots, style
 from giemsa.report.comparison_methods import describe_comparison
 from giemsa.report.comparison_tables import list_tables, tests_of
 from giemsa.report.page import render, render_report, save_tables
 from giemsa.report.results import Figure, Results, Section, Verdict
+from giemsa.report.subgroups import find_weak_subgroups
 from giemsa.report.wording import METRIC_TITLES, format_estimate, format_number
 from giemsa.runs.files import RunFiles
 
@@ -30,7 +32,7 @@ _SPLITS = {
     False: "The split was the same for every seed.",
     None: "These runs do not record whether the models' training splits varied too.",
 }
-_MOST_MATRICES = 6
+_MOST_MATRICES, _MOST_SUBGROUPS = 6, 40
 
 
 def write_comparison(files: RunFiles, pools: Sequence[Pooled]) -> Results:
@@ -46,7 +48,7 @@ def write_comparison(files: RunFiles, pools: Sequence[Pooled]) -> Results:
         predictions,
         subtitle="Test predictions only. The folds of one config are pooled, and its seeds are averaged. Ranges are "
         "95% intervals from resampling patients.",
-        figures=_draw_figures(files, configs),
+        figures=_draw_figures(files, configs, comparison["models"]),
         tables=list_tables(comparison, configs, always_wrong),
         methods=describe_comparison(configs, has_differences=bool(comparison["differences"])),
     )
@@ -73,10 +75,13 @@ def _findings(comparison: Mapping[str, Any], tests: Mapping[str, Mapping[str, An
             sd, lowest, highest = (format_number(spread["roc_auc"][key]) for key in ("sd", "lowest", "highest"))
             finding += f" By {'seed' if seeds else 'fold'}, the AUC runs from {lowest} to {highest} (SD {sd})."
         findings.append(f"{finding} {_SPLITS[seeds['split_varies']]}" if seeds else finding)
+        if not seeds:
+            weak = find_weak_subgroups(comparison["models"][name].get("subgroups", ()), HEADLINE_METRICS, test)
+            findings += [f"{name}: {sentence}" for sentence in weak]
     return findings
 
 
-def _draw_figures(files: RunFiles, configs: Sequence[Config]) -> list[Figure]:
+def _draw_figures(files: RunFiles, configs: Sequence[Config], models: Mapping[str, Any]) -> list[Figure]:
     classes = configs[0].classes
     pools = [pooled for config in configs if config.classes == classes for pooled in config.seeds]
     caption = "ROC curves."
@@ -101,5 +106,15 @@ def _draw_figures(files: RunFiles, configs: Sequence[Config]) -> list[Figure]:
         caption = "Each fold, with its 95% interval. A model with several seeds has a mark for each."
         # It can name sites.
         figures.append(Figure("folds", files.plots / "folds.png", caption, section="folds", wide=True))
+    subgroups = [
+        (config.name, {f"{one['column']}: {one['value']}": one["estimates"] for one in groups[:_MOST_SUBGROUPS]})
+        for config in configs
+        for pooled in config.seeds
+        if (groups := models[pooled.name].get("subgroups"))
+    ]
+    if subgroups:
+        drawn["subgroups"] = plots.forest(subgroups, ("roc_auc", "accuracy"))
+        caption = f"Each subgroup, up to the first {_MOST_SUBGROUPS}, with its 95% interval."
+        figures.append(Figure("subgroups", files.plots / "subgroups.png", caption, section="subgroups", wide=True))
     style.save_all(files, files.plots, drawn)
     return figures

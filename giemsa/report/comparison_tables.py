@@ -9,6 +9,7 @@ import pandas as pd
 from giemsa.evaluation.comparison import differing_settings
 from giemsa.evaluation.metrics import HEADLINE_METRICS, PER_CLASS
 from giemsa.evaluation.pooling import Config
+from giemsa.report.subgroups import subgroups_table
 from giemsa.report.tables import Table, rows_of
 from giemsa.report.wording import METRIC_TITLES
 
@@ -46,7 +47,8 @@ def list_tables(comparison: Mapping[str, Any], configs: Sequence[Config], always
         for name, entry in seeds.items()
         for pool, seed in entry["models"].items()
     )
-    hidden = _HIDDEN + ("chosen",) * (len(folds) > 0 and folds.groupby("model")["chosen"].nunique().max() == 1)
+    winners_differ = any(len({fold["model"] for fold in model.get("folds", ())}) > 1 for model in models.values())
+    hidden = _HIDDEN if winners_differ else (*_HIDDEN, "chosen")
     return [
         Table("comparison", metrics, private=False),
         Table("classes", classes, section="metrics", titles=_TITLES),
@@ -57,12 +59,20 @@ def list_tables(comparison: Mapping[str, Any], configs: Sequence[Config], always
         Table("fold-spread", _spread(models), False, "folds", _SPREAD_TITLES | {"n": "Folds"}),
         Table("seeds", each_seed, False, "seeds", _TITLES, {"seed": "d"}, _HIDDEN),
         Table("seed-spread", _spread(seeds), False, "seeds", _SPREAD_TITLES | {"n": "Seeds"}),
+        _subgroups(models),
         Table("always-wrong", always_wrong, section="errors", titles={"id": "Sample"}, most_rows=15),
     ]
 
 
 def _scores(test: Mapping[str, Any]) -> dict[str, Any]:
     return {name: test[name] for name in ("n", *METRIC_TITLES)}
+
+
+def _subgroups(models: Mapping[str, Any]) -> Table:
+    owned = [(name, group) for name, model in models.items() for group in model.get("subgroups", ())]
+    table = subgroups_table([group for _, group in owned], HEADLINE_METRICS)
+    table.rows.insert(0, "model", [name for name, _ in owned])
+    return table
 
 
 def _spread(entries: Mapping[str, Any]) -> pd.DataFrame:

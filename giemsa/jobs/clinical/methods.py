@@ -41,11 +41,12 @@ def describe_clinical(
     settings = course.decision if "val" in metrics else None
     topics |= shared.describe_decision(summary["decision"], len(model.classes), settings, on)
     if "test" in metrics:
-        topics["intervals"] = shared.describe_intervals(data.samples, data.unit, summary)
+        topics["intervals"] = shared.describe_intervals(data.samples, data.unit, summary, metrics)
         topics |= journal.describe_methods(files)
     topics["explanations"], explainers = _describe_explanations(files)
+    resampled = learns and model.balancing in ("oversample", "smote")
     scored = model.search if course.purpose.needs_labels else [model.winner]
-    libraries = ["sklearn", *["imblearn"] * learns, *(name for name in scored if name in ("xgboost", "catboost"))]
+    libraries = ["sklearn", *["imblearn"] * resampled, *(name for name in scored if name in ("xgboost", "catboost"))]
     topics |= shared.describe_computing(trainer, data, course)
     return Methods(topics, installed_versions(*libraries, *explainers))
 
@@ -71,6 +72,7 @@ def _describe_search(model: ClinicalEnsembles, n_rows: int) -> dict[str, str]:
     steps.append("features were standardised")
     tried = sorted({min(model.candidates, len(ParameterGrid(SEARCH_SPACES[name]))) for name in model.search})
     rows = f"at most {model.search_rows:,} rows of " * (n_rows > model.search_rows) + "the training set"
+    of_each = " of each class against the rest" * (len(model.classes) > 2)
     many = len(model.search) > 1
     found = model.search[model.winner]
     settings = ", ".join(f"{name} = {value}" for name, value in found["parameters"].items())
@@ -80,7 +82,7 @@ def _describe_search(model: ClinicalEnsembles, n_rows: int) -> dict[str, str]:
         "balancing": _BALANCING[model.balancing],
         "search": f"The {'models were' if many else 'model was'} {models}. {'Each' if many else 'It'} was tuned by a "
         f"random search [@random_search] over {'up to ' * (len(tried) > 1)}{format_count(tried[-1], 'setting')}, for "
-        f"the mean ROC AUC in {model.cv_folds}-fold cross-validation on {rows}.",
+        f"the mean ROC AUC{of_each} in {model.cv_folds}-fold cross-validation on {rows}.",
         "refit": "The best by that measure was then fitted to the whole training set.",
         "model": f"That was {_name(model.winner, is_cited=False)} ({settings}).",
     }
