@@ -26,7 +26,7 @@ SIZE = (640, 512)
 def photos(shared):
     def build(folder):
         draw_patients(folder / "patients", {"ill": 0.3, "well": 0}, fields=3, seed=1, size=SIZE)
-        draw_patients(folder / "controls", dict.fromkeys("abcd", 0), fields=2, seed=2, size=SIZE)
+        draw_patients(folder / "controls", dict.fromkeys("abcdefgh", 0), fields=2, seed=2, size=SIZE)
 
     return shared("photos", build)
 
@@ -159,6 +159,20 @@ def test_one_field_alone_is_not_detected_and_an_infected_control_is_named(comman
     shutil.copytree(photos / "controls", "controls")
     shutil.copytree(photos / "patients/ill", "controls/sick")
     assert "in the controls sick than" in giemsa(*command[:6], "controls", "--run_dir", diagnosed)
+
+
+def test_a_manifests_columns_reach_the_patients_and_name_subgroups(command, diagnosed, photos):
+    shutil.copytree(diagnosed / "records", "again/records")
+    manifest = pd.read_csv(shutil.copytree(photos / "patients", Path("photos")) / "manifest.csv")
+    columns = {"ward": ["", "A", "", "B", "B", "B"], "reason": ["fever", "", "cough", "TRUE", "", ""]}
+    manifest.assign(**columns).to_csv("photos/manifest.csv", index=False)
+    giemsa(*command[:4], "photos/manifest.csv", *command[5:], "--data.subgroups", "ward", "--run_dir", "again")
+    assert patients("again")[["ward", "reason (data)"]].to_numpy().tolist() == [["A", "(several)"], ["B", "TRUE"]]
+    scores = table("tables/subgroups", "again").set_index("subgroup")[["sensitivity", "specificity"]]
+    assert scores.fillna(-1).to_dict("index") == {
+        "A": {"sensitivity": 1, "specificity": -1},
+        "B": {"sensitivity": -1, "specificity": 1},
+    }
 
 
 def test_a_correction_beside_a_cells_centre_is_from_another_photograph(command, diagnosed):

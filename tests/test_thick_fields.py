@@ -42,7 +42,7 @@ def thick(shared):
 
 @pytest.fixture(scope="session")
 def thick_run(shared, thick):
-    flags = ("--data.path", thick / "east", "--data.also", f"[{thick / 'west'}]")
+    flags = ("--data.path", thick / "east", "--data.also", f"[{thick / 'west'}]", "--data.subgroups", "source")
     return shared("thick-run", lambda run: giemsa("fit", *TINY_THICK, *flags, "--run_dir", run))
 
 
@@ -52,7 +52,10 @@ def diagnosed(model, path, *flags, run="out"):
 
 
 def test_diagnose_counts_parasites_and_white_cells_and_gives_whos_density(thick_run, thick):
-    assert read_json(thick_run, "metrics.json")["test"]["average_precision"]["value"] > 0.9
+    precision = read_json(thick_run, "metrics.json")["test"]["average_precision"]["value"]
+    assert precision > 0.9
+    by_source = pd.read_csv(thick_run / "tables/subgroups.csv").set_index("subgroup")["average_precision"]
+    assert by_source.to_dict() == {"east": pytest.approx(precision)}
     assert len(pd.read_csv(thick_run / "explanations/cases.csv")) == 2
     shutil.copytree(thick / "new", "new")
     manifest = pd.read_csv("new/fields.csv")

@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, Generic, Protocol, TypeVar, cast
 
@@ -22,10 +22,11 @@ from giemsa.datamodules.earlier_split import (
 )
 from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.grouping import Grouping
-from giemsa.datamodules.labels import as_model_classes, ordered_classes
+from giemsa.datamodules.labels import fits_classes, ordered_classes, relabelled
 from giemsa.datamodules.sites import held_out_splits
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split, require_every_class
-from giemsa.errors import UserError, format_list
+from giemsa.datamodules.vetting import about_relabelled, own_splits, refuse_overlap
+from giemsa.errors import UserError
 from giemsa.inputs import Inputs, Purpose, TrainingData
 from giemsa.paths import require_data
 from giemsa.runs.provenance import UNUSED, Provenance
@@ -168,7 +169,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
             samples["copies"] = samples["digest"]
         self.grouping.read(samples)
         samples = samples.drop(columns=extra_names(samples))
-        if self.own_split or (purpose.learns and not self.local_patients):
+        if self.own_split or purpose.learns:
             self.grouping.choose_test(samples["label"], self.folds, self.fold, self.split_seed)
         if self.synthetic:
             self.caveats.insert(0, f"These {self.unit}s are synthetic. The figures say nothing about real patients.")
@@ -181,7 +182,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
             self._correct_labels(self.corrections_path)
         if self.own_split and provenance is not None and provenance.test_labels:
             test = self.samples[self.samples["split"] == "test"]
-            self._report_relabelled(test["id"][provenance.relabelled(test)])
+            self.caveats += about_relabelled(test["id"][provenance.relabelled(test)], self.unit)
         if purpose.needs_labels:
             self.caveats += self.grouping.find_confounders(self.samples)
 
@@ -209,7 +210,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         return self.loader(self.rows("test") if self.own_split else np.arange(len(self.samples)))
 
     def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
-        if inputs.classes and self._fits(samples["label"], inputs.classes):
+        if inputs.classes and fits_classes(samples["label"], inputs.classes, self.positive_class):
             self.classes = list(inputs.classes)
             samples = self._relabelled(samples, Purpose.FIT)
         elif samples["label"].ne("").any():
@@ -221,7 +222,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         if self.grouping.held_out is None:
             samples["split"] = self._assign_splits(samples, self.shares, self.folds)
         elif samples["split"].ne("").any():
-            raise UserError("The data comes with its own splits, so no site can be held out. Remove them.")
+            raise UserError("A site cannot be held out beside ready-made splits, or beside --data.local_patients.")
         else:
             samples["split"] = self._held_out_splits(samples)
         if inputs.classes:
@@ -248,7 +249,9 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         earlier = read_splits(self.splits)
         matched = match_earlier(samples, earlier, self.ids_are_positions)
         split = kept_splits(samples, matched["split"], earlier, self.by_patient)
-        self._report_relabelled(samples["id"][(split == "test") & changed_labels(samples["label"], matched["label"])])
+        self.caveats += about_relabelled(
+            samples["id"][(split == "test") & changed_labels(samples["label"], matched["label"])], self.unit
+        )
         notes, caveats = describe_kept_split(split, matched["split"], earlier["split"], self.unit)
         self.notes += notes
         self.caveats += caveats
@@ -262,45 +265,20 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         self.samples["label"] = labels
         self.notes.append(f"The corrections change {int(changed.sum()):,} of the labels.")
         if not self.own_split:
-            self._report_relabelled(self.samples["id"][changed & (self.samples["split"] == "test")])
+            self.caveats += about_relabelled(self.samples["id"][changed & (self.samples["split"] == "test")], self.unit)
         if "train" in set(self.samples["split"]):
             require_every_class(self.samples, list(self.shares))
 
-    def _report_relabelled(self, ids: pd.Series) -> None:
-        if len(ids):
-            self.caveats.append(
-                f"{len(ids):,} of the test labels have changed since the split was made "
-                f"({self.unit} {format_list(ids, 3)}). If they were corrected after seeing the model's calls, "
-                "the score is too high."
-            )
-
-    def _fits(self, labels: pd.Series, classes: Sequence[str]) -> bool:
-        mapping = as_model_classes(labels, classes, self.positive_class)
-        return set(mapping) == set(labels) and set(mapping.values()) == set(classes)
-
     def _relabelled(self, samples: pd.DataFrame, purpose: Purpose) -> pd.DataFrame:
-        mapping = as_model_classes(samples["label"], self.classes, self.positive_class)
-        unknown = sorted(set(samples["label"]) - set(mapping))
-        if unknown and self.classes and purpose.needs_labels:
-            hint = " Name the infected one of two with --data.positive_class." if len(self.classes) == 2 else ""
-            raise UserError(
-                f"The model knows the classes {format_list(self.classes, 8)}, not {format_list(unknown)}.{hint}"
-            )
-        return samples.assign(label=samples["label"].map(lambda label: mapping.get(label, "")))
+        return samples.assign(
+            label=relabelled(samples["label"], self.classes, self.positive_class, purpose.needs_labels)
+        )
 
     def _vetted(self, samples: pd.DataFrame, provenance: Provenance | None, purpose: Purpose) -> pd.DataFrame:
         if self.splits is not None:
             raise UserError("--data.splits is for fit. Without --data.path, a model is scored on its own test split.")
         if self.own_split:
-            if provenance is None:
-                raise UserError("This shared checkpoint does not know its split. Leave out --data.own_split.")
-            samples["split"] = provenance.splits_of(samples)
-            found, expected = int((samples["split"] == "test").sum()), len(provenance.contents_by_split["test"])
-            if found != expected:
-                raise UserError(
-                    f"The data has changed since training: {found:,} {self.unit}s match the test split of "
-                    f"{expected:,}. Restore it, or give other data with --data.path."
-                )
+            samples["split"] = own_splits(samples, provenance, self.unit)
             if self.local_patients:
                 raise UserError("--data.local_patients needs another laboratory's data in --data.path.")
         elif not purpose.needs_labels:
@@ -317,14 +295,4 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
             return
         if provenance.is_partial:
             self.caveats.append("The model started from a shared checkpoint, whose data was not checked for overlap.")
-        way_on = "Remove them, or leave out --data.path to score the run's own test split."
-        if len(copies := samples["id"][self.copies_of_seen(samples, provenance)]):
-            raise UserError(
-                f"The model was trained or tuned on {len(copies):,} of these {self.unit}s ({format_list(copies, 3)}), "
-                f"so its score would be too high. {way_on}"
-            )
-        if len(patients := samples["patient"][provenance.saw_patient(samples)].unique()):
-            raise UserError(
-                f"The model was trained or tuned on patients {format_list(patients)}, so its score would be too high. "
-                f"{way_on} If they are other people with the same ids, give them new ids."
-            )
+        refuse_overlap(samples, self.copies_of_seen(samples, provenance), provenance, self.unit)

@@ -63,6 +63,21 @@ def as_model_classes(labels: Iterable[str], classes: Sequence[str], positive_cla
     return by_meaning | by_name
 
 
+def fits_classes(labels: pd.Series, classes: Sequence[str], positive_class: str | None) -> bool:
+    mapping = as_model_classes(labels, classes, positive_class)
+    return set(mapping) == set(labels) and set(mapping.values()) == set(classes)
+
+
+def relabelled(labels: pd.Series, classes: Sequence[str], positive_class: str | None, required: bool) -> pd.Series:
+    """Under a trained model's names. Unless labels are `required`, one that fits no class becomes empty."""
+    mapping = as_model_classes(labels, classes, positive_class)
+    unknown = sorted(set(labels) - set(mapping))
+    if unknown and classes and required:
+        hint = " Name the infected one of two with --data.positive_class." if len(classes) == 2 else ""
+        raise UserError(f"The model knows the classes {format_list(classes, 8)}, not {format_list(unknown)}.{hint}")
+    return labels.map(lambda label: mapping.get(label, ""))
+
+
 def _class_meaning(label: str, classes: Sequence[str]) -> str | None:
     """The one of a model's two classes that a usual name stands for."""
     meaning = means_infected(label)

@@ -213,7 +213,9 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         if provenance.signatures is None:
             copies = self._copies_in_format_1(samples, provenance, reference)
         else:
-            copies = self._copies_by_signature(values, provenance.signatures.numpy(), reference)
+            copies = table_copies.copies_by_signature(
+                values, provenance.signatures.numpy(), reference, self._patient_marks()
+            )
         # Only the stored training rows can be found when they are altered, so removing those would leave the rest.
         if (altered & ~copies).any() and len(reference) < len(provenance.seen_contents):
             raise UserError(
@@ -268,12 +270,6 @@ class ClinicalTable(SampleDataModule[TableInputs]):
 
     def _patient_marks(self) -> list[int]:
         return [index for index, column in enumerate(self.columns) if column.marks_patient]
-
-    def _copies_by_signature(self, values: np.ndarray, seen: np.ndarray, reference: np.ndarray) -> np.ndarray:
-        copies = table_copies.copies_among(values, seen[:, 0], reference)
-        if marks := self._patient_marks():
-            copies |= table_copies.copies_among(values[:, marks], np.unique(seen[:, 1]), reference[:, marks])
-        return copies
 
     def _copies_in_format_1(self, samples: pd.DataFrame, provenance: Provenance, reference: np.ndarray) -> np.ndarray:
         """A narrow table's digests match only in the same order, so the stored training rows stand in for them."""

@@ -135,3 +135,11 @@ def _chance_of_equal_rows(values: np.ndarray) -> float:
     shares = (pd.Series(column).value_counts(normalize=True, dropna=False) for column in values.T)
     # A value that appears once may never appear again.
     return float(np.prod([max((share**2).sum() - 1 / len(values), 1e-6) for share in shares]))
+
+
+def copies_by_signature(values: np.ndarray, seen: np.ndarray, reference: np.ndarray, marks: list[int]) -> np.ndarray:
+    """`seen` has a hash of each training row, and one of its `marks`, the columns that tell its patient."""
+    copies = copies_among(values, seen[:, 0], reference)
+    if marks:
+        copies |= copies_among(values[:, marks], np.unique(seen[:, 1]), reference[:, marks])
+    return copies
