@@ -22,9 +22,7 @@ from giemsa.lightning_modules.tables.pipelines import Recipe
 from giemsa.lightning_modules.tables.search import Folds, search_parameters
 
 
-def one_split(
-    data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candidates: int, spearman: float
-) -> list[dict]:
+def one_split(data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candidates: int) -> list[dict]:
     values, labels = data.values, data.class_indices()
     labels = np.random.default_rng(seed).permutation(labels) if shuffled else labels
     rows = np.arange(len(labels))
@@ -36,7 +34,7 @@ def one_split(
     )
     results = []
     for name in ["random_forest"] if shuffled else TITLES:
-        balanced = Recipe(name, {}, data.columns, "none" if leak else "oversample", spearman, seed)
+        balanced = Recipe(name, {}, data.columns, "none" if leak else "oversample", 0.0, seed)
         recipes = {"oversampled": balanced}
         if not leak and not shuffled:
             recipes["unbalanced"] = replace(balanced, balancing="none")
@@ -60,21 +58,20 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("table")
     parser.add_argument("--splits", type=int, default=20)
-    parser.add_argument("--tuned_splits", type=int, default=3, help="how many of the splits also run the search")
+    parser.add_argument("--tuned_splits", type=int, default=4, help="how many of the splits also run the search")
     parser.add_argument("--candidates", type=int, default=9)
-    parser.add_argument("--spearman", type=float, default=0.005, help="this keeps the study's 16 features")
     parser.add_argument("--jobs", type=int, default=-1)
     options = parser.parse_args()
-    data = ClinicalTable(options.table)
+    # The study's 16 features. Selecting by correlation would keep other ones in each split.
+    data = ClinicalTable(options.table, drop=["sex"])
     data.load(ClinicalEnsembles().inputs, Purpose.FIT)
     runs = Parallel(options.jobs)(
-        delayed(one_split)(
-            data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits), options.spearman
-        )
+        delayed(one_split)(data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits))
         for seed in range(options.splits)
         for leak in (True, False)
         for shuffled in (False, True)
     )
+    print(f"{len(data.columns)} features, {options.splits} splits, {options.tuned_splits} of them with the search")
     results = pd.DataFrame([result for run in runs for result in run])
     for metric in ("ROC AUC", "accuracy"):
         cells = results.groupby(["model", "protocol"], sort=False)[metric].agg(

@@ -9,6 +9,7 @@ from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import Pipeline
 from sklearn.model_selection import ParameterGrid, PredefinedSplit, RandomizedSearchCV, cross_val_predict
 
+from giemsa.evaluation.estimators import WORKER_MODULES
 from giemsa.lightning_modules.tables.models import SEARCH_SPACES, TITLES
 from giemsa.lightning_modules.tables.pipelines import Recipe
 from giemsa.lightning_modules.tables.search import Folds, search_parameters
@@ -34,9 +35,10 @@ def scikit_learn_pipeline(recipe, folds):
 @pytest.mark.parametrize("n_classes", [2, 3])
 @pytest.mark.parametrize("name", list(TITLES)[1:])
 def test_candidates_that_share_a_fit_predict_as_if_each_had_its_own(name, n_classes):
-    folds, depth = drawn_folds(n_classes), {"max_depth": 2, "learning_rate": 0.1} if name == "catboost" else {}
+    others = {"catboost": {"max_depth": 2, "learning_rate": 0.1}, "random_forest": {"min_samples_leaf": 2}}
+    folds, settings = drawn_folds(n_classes), others.get(name, {})
     counts = (100, 200, 210) if name == "catboost" else (3, 7)
-    recipes = [Recipe(name, {"n_estimators": count, **depth}, COLUMNS, "oversample", 0, 5) for count in counts]
+    recipes = [Recipe(name, {"n_estimators": count, **settings}, COLUMNS, "oversample", 0, 5) for count in counts]
     for trial in folds.cross_validate(recipes)[:-1]:
         pipeline, splitter = scikit_learn_pipeline(trial.recipe, folds), PredefinedSplit(folds.fold_of)
         expected = cross_val_predict(pipeline, folds.values, folds.labels, cv=splitter, method="predict_proba")
@@ -97,4 +99,4 @@ def test_workers_give_the_same_result_on_one_thread_each_without_torch(monkeypat
 
         return os.environ["OMP_NUM_THREADS"], "torch" in sys.modules, signal.getsignal(signal.SIGTERM)
 
-    assert set(run_in_processes(joblib.delayed(describe)() for _ in range(4))) == {("1", False, signal.SIG_IGN)}
+    assert set(run_in_processes([joblib.delayed(describe)()] * 4, WORKER_MODULES)) == {("1", False, signal.SIG_IGN)}

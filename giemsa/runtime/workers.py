@@ -1,5 +1,7 @@
 """Spreading independent work over the CPU cores that this process may use."""
 
+import gc
+import importlib
 import os
 import signal
 from collections.abc import Iterable, Iterator
@@ -21,16 +23,29 @@ def usable_cores() -> int:
     return min(joblib.cpu_count(), _MOST_WORKERS, *(int(limit) for limit in stated if limit.isdecimal() and int(limit)))
 
 
-def run_in_processes(tasks: Iterable[Any]) -> Iterator[Any]:
-    """The results of `joblib.delayed` calls, in order. Each has one thread; with one core, they run in this process."""
+def run_in_processes(tasks: Iterable[Any], modules: tuple[str, ...]) -> Iterator[Any]:
+    """The results of `joblib.delayed` calls, in order. Each has one thread; with one core, they run in this process.
+
+    A new worker begins by importing `modules`.
+    """
     with joblib.parallel_config(
-        "loky", inner_max_num_threads=1, idle_worker_timeout=_IDLE_SECONDS, initializer=_leave_signals_to_parent
+        "loky",
+        inner_max_num_threads=1,
+        idle_worker_timeout=_IDLE_SECONDS,
+        initializer=_start_worker,
+        initargs=(modules,),
     ):
         # Without `max_nbytes`, joblib would pass large arrays of patients' values through temporary files.
         return joblib.Parallel(usable_cores(), return_as="generator", batch_size=1, max_nbytes=None)(tasks)
 
 
-def _leave_signals_to_parent() -> None:
-    """A terminal and SLURM signal every process of a job. The parent decides when to stop, and then ends these."""
+def _start_worker(modules: tuple[str, ...]) -> None:
+    # A terminal and SLURM signal every process of a job. The parent decides when to stop, and then ends these.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    gc.disable()
+    for name in modules:
+        importlib.import_module(name)
+    # A worker collects garbage every second, and would go through all that was imported each time.
+    gc.freeze()
+    gc.enable()

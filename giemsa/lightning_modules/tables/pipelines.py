@@ -20,7 +20,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from giemsa.evaluation.estimators import TrainingRows, fit_estimator
+from giemsa.evaluation.estimators import WORKER_MODULES, TrainingRows, fit_estimator
 from giemsa.lightning_modules.tables.extraction import extract_predictor, extract_preparation
 from giemsa.lightning_modules.tables.models import Balancing, ModelName
 from giemsa.lightning_modules.tables.predictors import FittedPipeline, Preparation
@@ -110,7 +110,8 @@ def fit_pipelines(recipes: Sequence[Recipe], values: np.ndarray, labels: np.ndar
     by_balancing = {recipe.balancing: recipe for recipe in recipes}
     prepared = {balancing: recipe.prepare(values, labels) for balancing, recipe in by_balancing.items()}
     inputs = [(recipe, *prepared[recipe.balancing]) for recipe in recipes]
-    fitted = run_in_processes(delayed(fit_estimator)(recipe.build_estimator(rows), rows) for recipe, _, rows in inputs)
+    tasks = (delayed(fit_estimator)(recipe.build_estimator(rows), rows) for recipe, _, rows in inputs)
+    fitted = run_in_processes(tasks, WORKER_MODULES)
     for (recipe, preparation, _), estimator in zip(inputs, fitted, strict=True):
         yield FittedPipeline(preparation, extract_predictor(recipe.model, estimator))
 

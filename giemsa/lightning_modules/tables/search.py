@@ -13,7 +13,7 @@ from joblib import delayed
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from giemsa.evaluation.estimators import predict_held_out
+from giemsa.evaluation.estimators import WORKER_MODULES, predict_held_out
 from giemsa.lightning_modules.tables.models import SEARCH_SPACES, ModelName
 from giemsa.lightning_modules.tables.pipelines import Recipe
 from giemsa.runtime.workers import run_in_processes
@@ -63,7 +63,7 @@ class Folds:
                     yield delayed(predict_held_out)(largest.build_estimator(training), training, features, counts)
 
         probabilities = np.empty((len(recipes), len(self.labels), self.labels.max() + 1))
-        for number, results in enumerate(run_in_processes(tasks())):
+        for number, results in enumerate(run_in_processes(tasks(), WORKER_MODULES)):
             group, fold = divmod(number, len(held_out))
             probabilities[np.ix_(groups[group], held_out[fold])] = results
             on_progress(1 / (len(groups) * len(held_out)))
