@@ -8,19 +8,18 @@ import pandas as pd
 import pytest
 from lightning import Trainer
 from PIL import Image
-from sklearn.metrics import average_precision_score, roc_auc_score
+from sklearn.metrics import average_precision_score
 
-from giemsa import workflows
+from giemsa import checkpoint, workflows
 from giemsa.callbacks import Evaluation
 from giemsa.datamodules import AnnotatedFields, CellImages, ClinicalTable
 from giemsa.datamodules.tables.synthetic import draw_table
 from giemsa.errors import UserError
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.ensemble import join_predictions, joint_decision
-from giemsa.evaluation.pooling import pooled_runs
 from giemsa.evaluation.predictions import Reason, predictions_table, refer, withhold
 from giemsa.lightning_modules import ClinicalEnsembles, Ensemble, FieldClassifier, ImageClassifier, ThickClassifier
-from tests.helpers import ROOT, TINY, TINY_TABLE, best, giemsa, predictions, read_json, refusal
+from tests.helpers import ROOT, TINY_TABLE, best, giemsa, predictions, read_json, refusal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -36,22 +35,25 @@ def recalibrated(model, **changes):
     return other
 
 
-def test_seeds_with_one_split_are_tested_on_it_at_their_own_image_sizes(tiny_run, cells):
-    other = ("--model.image_size", 16, "--data.batch_size", 7, "--seed_everything", 1, "--data.split_seed", 42)
-    other += ("--finetuning.stages", '[{"epochs": 1, "lr": 0.001}]', "--evaluation.threshold", 0.3)
-    giemsa("fit", *TINY, *other, "--data.path", cells / "manifest.csv", "--run_dir", "small")
-    output = giemsa("test", "--ckpt_path", best(tiny_run), "--ckpt_path", best("small"), "--run_dir", "out")
-    each = pd.concat([predictions(run).query("split == 'test'") for run in (tiny_run, "small")])
-    by_image, joined = each.groupby("id")["probability"], predictions("out").set_index("id").sort_index()
-    assert joined["probability"].to_dict() == pytest.approx(by_image.mean().to_dict(), abs=1e-5)
-    assert joined["member_spread"].to_dict() == pytest.approx(by_image.agg(np.ptp).to_dict(), abs=1e-5)
-    assert (joined["prediction"] == "Parasitized").equals(joined["probability"] >= 0.4)
+def with_thrice_the_odds(probability):
+    return 3 * probability / (1 + 2 * probability)
+
+
+def test_members_with_one_split_are_tested_on_it_and_compared(tiny_run):
+    other = checkpoint.load(best(tiny_run))
+    decision = other["giemsa"]["decision"]
+    decision |= {"shift": decision["shift"] + float(np.log(3)), "threshold": 0.3}
+    checkpoint.save(other, Path("other.ckpt"))
+    output = giemsa("test", "--ckpt_path", best(tiny_run), "--ckpt_path", "other.ckpt", "--run_dir", "out")
+    first, joined = predictions(tiny_run).query("split == 'test'")["probability"].to_numpy(), predictions("out")
+    second = with_thrice_the_odds(first)
+    assert joined["probability"].to_numpy() == pytest.approx((first + second) / 2, abs=1e-5)
+    assert joined["member_spread"].to_numpy() == pytest.approx(second - first, abs=1e-5)
     assert "thresholds run from 0.3 to 0.5" in output
-    auc = roc_auc_score(joined["label"] == "Parasitized", by_image.mean())
-    assert read_json("out/metrics.json")["test"]["roc_auc"]["value"] == pytest.approx(auc)
-    single, ensemble = pooled_runs([tiny_run, Path("out")])
-    assert ensemble.summary["ensemble"] == 2
-    assert ensemble.summary["data_fingerprint"] == single.summary["data_fingerprint"]
+    accuracy = ((first + second >= 0.8) == (joined["label"] == "Parasitized")).mean()
+    assert read_json("out/metrics.json")["test"]["accuracy"]["value"] == pytest.approx(accuracy)
+    assert read_json("out/summary.json")["ensemble"] == 2
+    assert f"out: accuracy {accuracy:.1%}" in giemsa("compare", tiny_run, "out")
 
 
 def test_folds_are_refused_their_own_data_and_each_keeps_its_columns_and_guards():
@@ -87,14 +89,19 @@ def test_folds_are_refused_their_own_data_and_each_keeps_its_columns_and_guards(
         workflows.predict(trainer("out"), [models[0], recalibrated(models[1], shift=1)], ClinicalTable("new.csv"))
 
 
-def test_a_released_model_joins_and_what_is_no_cell_gets_no_call(tiny_run, cells):
+def test_members_differ_in_backbone_size_and_format_and_what_is_no_cell_gets_no_call(demo_run):
     released = ROOT / "tests/fixtures/format-1/images"
     shutil.copytree(released.parent / "cells/Parasitized", "new")
     Image.new("RGB", (60, 60), "white").save("new/blank.png")
-    models = [ImageClassifier.load_from_checkpoint(best(run)) for run in (released, tiny_run)]
-    calls = workflows.predict(trainer("out"), models, CellImages("new")).predictions
-    assert calls["id"][calls["prediction"] == ""].tolist() == ["blank.png"]
-    assert calls["reason"][calls["prediction"] == ""].item().count("not a single cell") == 1
+    models = [ImageClassifier.load_from_checkpoint(best(run)) for run in (released, demo_run)]
+    assert models[0].image_size != models[1].image_size
+    first, second, both = (
+        workflows.predict(trainer(name), given, CellImages("new", batch_size=3)).predictions.set_index("id")
+        for name, given in zip("abc", [*models, models], strict=True)
+    )
+    pd.testing.assert_series_equal(both["probability"], (first["probability"] + second["probability"]) / 2)
+    assert both.index[both["prediction"] == ""].tolist() == ["blank.png"]
+    assert both["reason"]["blank.png"].count("not a single cell") == 1
 
 
 def test_models_of_whole_fields_are_measured_on_the_cells_of_fields(fields_run):
@@ -105,7 +112,7 @@ def test_models_of_whole_fields_are_measured_on_the_cells_of_fields(fields_run):
     alone = predictions(fields_run).query("prediction == 'infected'").merge(results.predictions, on="id")
     first = alone["probability_x"]
     assert len(alone) > 10
-    assert alone["probability_y"].tolist() == pytest.approx(list((first + 3 * first / (1 + 2 * first)) / 2), abs=1e-4)
+    assert alone["probability_y"].tolist() == pytest.approx(list((first + with_thrice_the_odds(first)) / 2), abs=1e-4)
     scored, metrics = results.predictions.query("source == 'north'"), results.metrics["test"]
     precision = average_precision_score(scored["label"] == "infected", scored["probability"])
     assert metrics["average_precision"]["value"] == pytest.approx(precision)
