@@ -44,7 +44,8 @@ def test_a_released_checkpoint_without_its_patients_exports_with_a_card_whose_ex
     assert run("model.onnx", values)[:, 1] == pytest.approx(expected, abs=1e-5)
     card = Path("model.card.md").read_text()
     assert "| 1 | sex | 0 = male; 1 = female |" in card
-    assert f"from a probability of {json.loads(metadata['threshold']):.4g} on" in card
+    assert f"from a probability of {json.loads(metadata['threshold']):.8g} on" in card
+    assert "The split was by row" in card
     example = {}
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], example)
     assert example["probabilities"].sum() == pytest.approx(1)

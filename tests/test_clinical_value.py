@@ -111,6 +111,7 @@ def test_net_benefit_is_counted_as_by_hand():
     for prevalence, model, everyone in ((None, 2 / 8 - 2 / 8 / 4, 3 / 8 - 5 / 8 / 4), (0.3, 0.2 - 0.28 / 4, 0.125)):
         row = clinical_value(table, CLASSES, prevalence).decision_curve.set_index("threshold").loc[0.2]
         assert row[["net_benefit", "treat_all", "treat_none"]].tolist() == pytest.approx([model, everyone, 0])
+    assert clinical_value(table, CLASSES).decision_curve.query("threshold > 0.9")["low"].isna().all()
 
 
 def test_each_of_three_classes_is_set_against_the_rest():

@@ -48,7 +48,7 @@ def _intercepts(levels: np.ndarray, negatives: np.ndarray, positives: np.ndarray
         shift += step
         if not (np.abs(step) > 1e-6).any():
             break
-    intercepts = np.full(len(has_both), np.nan)
+    intercepts = np.full(len(negatives), np.nan)
     intercepts[has_both] = shift
     return intercepts
 

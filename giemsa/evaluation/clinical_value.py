@@ -62,6 +62,8 @@ def clinical_value(table: pd.DataFrame, classes: Sequence[str], prevalence: floa
         estimates = contrast.widen({name: percentile_interval(resamples[f"{name}/{label}"]) for name in MEASURES})
         measures += [(label, name, *estimates[name]) for name in MEASURES]
         benefit = np.array([percentile_interval(values) for values in resamples[f"net_benefit/{label}"].T])
+        # Where all rows or none are treated, every resample may agree, which is no evidence of certainty.
+        benefit[np.isclose(benefit[:, 1], benefit[:, 2]), 1:] = np.nan
         curve = {"class": label, "threshold": THRESHOLDS, "net_benefit": benefit[:, 0], "low": benefit[:, 1]}
         share = estimates["prevalence"][0]
         curves.append(curve | {"high": benefit[:, 2], "treat_all": _net_benefit(share, 1 - share), "treat_none": 0.0})

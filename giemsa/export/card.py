@@ -46,6 +46,7 @@ def clinical_card(
         f"- Input `values`: float64, N × {len(columns)}, with a row for each patient and the columns below. "
         "Give a missing value as NaN. The file fills in, encodes and scales the values itself.",
         *_output(classes, decision, "clinician"),
+        "- The file's metadata gives `classes`, `columns`, `threshold` and `refer_below` as JSON.",
         "",
         "| Position | Column | Values |",
         "|---|---|---|",
@@ -72,14 +73,7 @@ def metadata(classes: list[str], decision: Decision, **more: object) -> dict[str
 
 def _card(title: str, use: list[str], card: dict[str, Any], checks: list[str], limits: list[str]) -> str:
     lines = [
-        f"# Malaria classifier: {_text(title)}",
-        "",
-        "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment.",
-        "",
-        "## Use",
-        *use,
-        "",
-        "## Data and results",
+        *_opening(f"Malaria classifier: {title}", use),
         *(_results(card) if card else ["This checkpoint was never calibrated or tested."]),
         "",
         "## Checks of this file",
@@ -92,9 +86,22 @@ def _card(title: str, use: list[str], card: dict[str, Any], checks: list[str], l
     return "\n".join(lines) + "\n"
 
 
+def _opening(title: str, use: list[str]) -> list[str]:
+    return [
+        f"# {_text(title)}",
+        "",
+        "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment.",
+        "",
+        "## Use",
+        *use,
+        "",
+        "## Data and results",
+    ]
+
+
 def _output(classes: list[str], decision: Decision, expert: str) -> list[str]:
     call = (
-        f"Call {_text(classes[1])} from a probability of {decision.threshold:.4g} on."
+        f"Call {_text(classes[1])} from a probability of {decision.threshold:.8g} on."
         if len(classes) == 2
         else "Call the likeliest class."
     )
@@ -115,6 +122,8 @@ def _results(card: dict[str, Any]) -> list[str]:
     scored = "test" if "test" in card["metrics"] else "val"
     columns, scores = card["counts"]["columns"], card["metrics"][scored]
     split = "by patient" if card["split_by"] == "patient" else "by image, so the scores may be optimistic"
+    if card.get("unit") == "row" and not any(patients for patients, *_ in card["counts"]["rows"].values()):
+        split = "by row, since the table named no patients"
     return [
         ("**The data was synthetic.** " if card["synthetic"] else "") + f"The split was {split}.",
         "",
@@ -145,14 +154,7 @@ def checkpoint_card(
         )
         use.append(f"- It marks a call for referral when its probability is below {decision.refer_below}.")
     lines = [
-        f"# Malaria model: {_text(title)}",
-        "",
-        "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment.",
-        "",
-        "## Use",
-        *use,
-        "",
-        "## Data and results",
+        *_opening(f"Malaria model: {title}", use),
         *(_results(card) if card else ["This checkpoint holds no scores."]),
         "",
         "## What the file keeps of its training data",

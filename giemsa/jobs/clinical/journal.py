@@ -1,6 +1,7 @@
 """The part of a run that a clinical journal asks for: its file, its plot, and its tables and sections."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -60,7 +61,8 @@ def add_results(results: Results, files: RunFiles, summary: Summary) -> None:
         Table(name, _from_json(columns), private=name in private, most_rows=10**6)
         for name, columns in stored["tables"].items()
     ]
-    results.figures += existing_figures(files.plots, _PLOTS)
+    is_wide = len(summary["classes"]) > 2
+    results.figures += [replace(figure, wide=is_wide) for figure in existing_figures(files.plots, _PLOTS)]
     page = partial(
         render,
         __package__,
@@ -98,7 +100,7 @@ def _format_estimate(numbers: Sequence[float], style: str) -> tuple[str, str]:
     def write(number: float) -> str:
         if np.isinf(number):
             return "∞" if number > 0 else "-∞"
-        return "–" if np.isnan(number) else format(number, style).removesuffix(".")
+        return "–" if np.isnan(number) else format(number, f"z{style}").removesuffix(".")
 
     value, *ends = numbers
     return write(value), "" if np.isnan(ends).any() else " to ".join(map(write, ends))
