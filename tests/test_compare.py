@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from giemsa.evaluation.pooling import _name_of
+from giemsa.evaluation.pooling import _name_pools
 from tests.helpers import TINY_TABLE, giemsa, predictions, read_json, refusal, spawn
 from tests.published_files import assert_tables_and_plots_are_files, methods_of
 from tests.wandb_records import history
@@ -118,16 +118,15 @@ def test_a_path_among_the_settings_stays_on_the_machine(tiny_table_run, monkeypa
 
 
 @pytest.mark.parametrize(
-    ("folders", "name"),
+    ("pools", "names"),
     [
-        (["cv/fold-0", "cv/fold-1"], "cv"),
-        (["a/vgg19-f10", "a/vgg19-f11"], "vgg19"),
-        (["a/leaf-0", "a/leaf-1"], "leaf"),
-        (["sites/Kintampo", "sites/Kumasi"], "sites"),
+        (["cv/fold-0 cv/fold-1", "a/vgg19-f10 a/vgg19-f11", "a/leaf-0 a/leaf-1"], ["cv", "vgg19", "leaf"]),
+        (["sites/Kintampo sites/Kumasi"], ["sites"]),
+        (["a/seed-1/0 a/seed-1/1", "b/seed-1/0 b/seed-1/1"], ["a/seed-1", "b/seed-1"]),
     ],
 )
-def test_folds_are_named_by_what_their_folders_share(folders, name):
-    assert _name_of([*map(Path, folders)]) == name
+def test_folds_are_named_by_what_their_folders_share(pools, names):
+    assert _name_pools([[Path("/runs", folder) for folder in pool.split()] for pool in pools]) == names
 
 
 def test_it_says_when_runs_are_not_comparable(folds, tiny_table_run, tiny_run):

@@ -18,11 +18,7 @@ from giemsa.evaluation.subgroups import measure_subgroups
 def compare(configs: Sequence[Config]) -> tuple[dict[str, Any], pd.DataFrame]:
     """The content of comparison.json, and the samples that every model gets wrong."""
     pools = [pooled for config in configs for pooled in config.seeds]
-    caveats = [
-        f"{config.name}: {caveat}"
-        for config in configs
-        for caveat in dict.fromkeys(caveat for run in config.runs for caveat in run.summary["caveats"])
-    ]
+    caveats = _caveats_of(configs)
     caveats += [
         f"{pooled.name} lacks fold {format_list(pooled.missing_folds)}." for pooled in pools if pooled.missing_folds
     ]
@@ -98,6 +94,14 @@ def differing_settings(configs: Sequence[Config], is_shared: bool = False) -> di
         return "(private)" if is_shared and value is not None and not is_harmless else value
 
     return {name: {config.name: shown(config, name) for config in configs} for name in differing}
+
+
+def _caveats_of(configs: Sequence[Config]) -> list[str]:
+    owners: dict[str, list[str]] = {}
+    for config in configs:
+        for caveat in dict.fromkeys(caveat for run in config.runs for caveat in run.summary["caveats"]):
+            owners.setdefault(caveat, []).append(config.name)
+    return [f"{format_list(names, len(names), ' and ')}: {caveat}" for caveat, names in owners.items()]
 
 
 def _settings_of(config: Config) -> dict[str, Any]:

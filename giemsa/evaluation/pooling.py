@@ -19,6 +19,7 @@ from giemsa.evaluation.metrics import measure
 T = TypeVar("T")
 
 MAX_MODELS = 30
+_MOST_PARTS = 3
 
 
 @dataclass
@@ -84,14 +85,9 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
     ]
     if len(groups) > MAX_MODELS:
         raise UserError(f"These runs have {len(groups)} configs and seeds, and at most {MAX_MODELS} can be compared.")
-    folders = [[run.folder for run in runs] for runs in groups]
-    names = [_name_of(own) for own in folders]
-    names = [
-        f"{own[0].parent.name}/{name}" if names.count(name) > 1 else name
-        for name, own in zip(names, folders, strict=True)
-    ]
+    names = _name_pools([[run.folder for run in runs] for runs in groups])
     pools = []
-    for name, runs in zip(_made_unique(names), groups, strict=True):
+    for name, runs in zip(names, groups, strict=True):
         table = pd.concat([run.test_predictions() for run in runs], ignore_index=True)
         if table["id"].duplicated().any():
             listed = format_list(run.folder for run in runs)
@@ -133,11 +129,16 @@ def _made_unique(names: Sequence[str]) -> list[str]:
     return [f"{name} ({repeat + 1})" if repeat else name for name, repeat in zip(names, repeats, strict=True)]
 
 
-def _name_of(folders: list[Path]) -> str:
-    """The folder's name; for folds, what their names share, or else that of the folder around them."""
-    if len(folders) == 1:
-        return folders[0].name
-    return _shared_words([folder.name for folder in folders], "task|fold|f") or folders[0].parent.name
+def _name_pools(folders: Sequence[list[Path]]) -> list[str]:
+    """A run's folder; for folds, what their names share, or else the folder around them. Parents settle a clash."""
+    places = [
+        own[0].parent / (_shared_words([folder.name for folder in own], "task|fold|f") if own[1:] else own[0].name)
+        for own in folders
+    ]
+    for depth in range(1, _MOST_PARTS + 1):
+        if len(set(names := ["/".join(place.parts[1:][-depth:]) for place in places])) == len(set(places)):
+            break
+    return _made_unique(names)
 
 
 def _common_name(seeds: list[Pooled]) -> str:

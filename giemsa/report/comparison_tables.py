@@ -13,8 +13,7 @@ from giemsa.report.subgroups import subgroups_table
 from giemsa.report.tables import Table, rows_of
 from giemsa.report.wording import METRIC_TITLES
 
-_TITLES = {"n": "Samples", "sd": "SD", "chosen": "Fitted"}
-_SPREAD_TITLES = {"sd": "SD", "n": "Number"}
+_TITLES = {"n": "Samples", "chosen": "Chosen model"}
 # The files have every metric.
 _HIDDEN = tuple(name for name in METRIC_TITLES if name not in HEADLINE_METRICS)
 
@@ -51,14 +50,14 @@ def list_tables(comparison: Mapping[str, Any], configs: Sequence[Config], always
     hidden = _HIDDEN if winners_differ else (*_HIDDEN, "chosen")
     return [
         Table("comparison", metrics, private=False),
-        Table("classes", classes, section="metrics", titles=_TITLES),
+        Table("classes", classes, section="metrics", titles=_TITLES, caption="Each class"),
         Table("differences", rows_of(comparison["differences"]), False, "differences", _TITLES),
         _settings("settings", comparison["settings"], section="settings"),
         _settings("differing_settings", differing_settings(configs, is_shared=True), private=False, is_saved=False),
         Table("folds", folds, section="folds", titles=_TITLES, hidden=hidden),
-        Table("fold-spread", _spread(models), False, "folds", _SPREAD_TITLES | {"n": "Folds"}),
+        Table("fold-spread", _spread(models), False, "folds", {"sd": "SD", "n": "Folds"}, caption="Over the folds"),
         Table("seeds", each_seed, False, "seeds", _TITLES, {"seed": "d"}, _HIDDEN),
-        Table("seed-spread", _spread(seeds), False, "seeds", _SPREAD_TITLES | {"n": "Seeds"}),
+        Table("seed-spread", _spread(seeds), False, "seeds", {"sd": "SD", "n": "Seeds"}, caption="Over the seeds"),
         _subgroups(models),
         Table("always-wrong", always_wrong, section="errors", titles={"id": "Sample"}, most_rows=15),
     ]

@@ -1,5 +1,6 @@
 """Plots of predictions tables. `tables` maps a legend's label, such as a split, to its table."""
 
+import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -45,6 +46,9 @@ def confusions(matrices: Mapping[str, list[list[int]]], classes: Sequence[str]) 
     side = min(2.0 + 0.4 * len(classes), 8)
     figure, all_axes = panels(len(matrices), side + 0.4, side, across=3)
     names = [shorten(name) for name in classes]
+    if len(names) == 2:
+        # They stand side by side, and not aslant.
+        names = [textwrap.fill(name, 14) for name in names]
     for axes, (title, rows) in zip(all_axes, matrices.items(), strict=True):
         counts = np.array(rows)
         shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)

@@ -38,6 +38,7 @@ class Table:
         flagged: Columns in which a "no" is a warning.
         most_rows: The page shows no more than these; the file has all.
         is_saved: False for a table that only the loggers get. The page cannot show it.
+        caption: Shown above it, and names it while a long one is folded.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Table:
     flagged: tuple[str, ...] = ()
     most_rows: int = 500
     is_saved: bool = True
+    caption: str = ""
 
     def shown_rows(self) -> list[tuple[list[Cell], bool]]:
         """Each row's cells, and whether it is emphasised."""
@@ -75,15 +77,12 @@ class Table:
         if pd.isna(value) or value == "":
             return "–"
         if isinstance(value, str):
-            return metric_title(value) if column == "metric" else _TITLES.get(column, {}).get(value, value)
+            return {"metric": metric_title(value), "split": SPLIT_TITLES.get(value, value)}.get(column, value)
         if isinstance(value, bool | np.bool_):
             return "yes" if value else "no"
         if column in self.formats or isinstance(value, Integral):
             return format(value, self.formats.get(column, ","))
         return format_number(value, row.get("metric", column))
-
-
-_TITLES = {"split": SPLIT_TITLES}
 
 
 def rows_of(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
