@@ -103,6 +103,14 @@ def test_a_released_run_gets_no_paragraph_with_todays_versions():
     assert "Methods paragraph" not in Path("out/report.html").read_text()
 
 
+@pytest.mark.usefixtures("no_plots")
+def test_a_paragraph_that_fails_costs_no_result(tiny_table_run, monkeypatch):
+    monkeypatch.setattr("giemsa.jobs.clinical.job.describe_clinical", lambda *_: 1 / 0)
+    output = giemsa("test", "--ckpt_path", best(tiny_table_run), "--run_dir", "out")
+    assert "The methods paragraph could not be written (ZeroDivisionError" in output
+    assert (Path("out/report.html").exists(), Path("out/methods.txt").exists()) == (True, False)
+
+
 def test_every_citation_in_the_source_has_its_reference():
     source = "".join(path.read_text() for path in (ROOT / "giemsa").rglob("*.py"))
     assert set(re.findall(r"\[@(\w+)\]", source)) - {"key"} <= set(known_references())

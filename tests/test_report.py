@@ -109,7 +109,7 @@ def test_an_svg_of_many_points_is_small_and_the_same_each_time():
 def test_the_report_opens_short_and_unfolds_for_a_link_and_for_print(browser, demo_run):
     page = opened(browser, demo_run)
     assert page.locator("#evidence table").first.is_visible()
-    assert page.evaluate("document.documentElement.scrollHeight") < 4 * 800
+    assert page.locator("figure:visible").count() == page.locator("#evidence figure").count() < 8
     for _ in range(2):
         assert page.locator(".case:visible").count() == 0
         page.click("nav a[href='#gallery']")

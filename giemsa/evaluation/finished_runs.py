@@ -88,7 +88,7 @@ class Run:
 
     @property
     def fold(self) -> int:
-        return self.summary.get("fold", flatten(self.config).get("data.fold", 0)) if self.folds else 0
+        return (self.summary.get("fold") or flatten(self.config).get("data.fold") or 0) if self.folds else 0
 
     @property
     def fold_name(self) -> str:

@@ -33,7 +33,7 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
     if rows is not None:
         files.remove_results()
         job.evaluate(rows, purpose, plan.decision)
-        if (methods := job.describe_methods(course)) is not None:
+        if (methods := _describe_methods(job, course)) is not None:
             methods.save(files)
         RunFolder(files).mark(evaluated=True)
     files.ledger.remove_own(files.explanations)
@@ -56,9 +56,18 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
     return results
 
 
+def _describe_methods(job: AnyJob, course: Course) -> Methods | None:
+    """A user's subclass may lack what the paragraph reads, which must not cost the run its results."""
+    try:
+        return job.describe_methods(course)
+    except Exception as error:
+        say(f"The methods paragraph could not be written ({type(error).__name__}: {error}).")
+        return None
+
+
 def _with_explanations(job: AnyJob, course: Course) -> Methods | None:
     """The rest stays as the evaluation left it: a later process may explain, with other libraries and hardware."""
-    if (methods := Methods.load(job.files)) is not None and (now := job.describe_methods(course)) is not None:
+    if (methods := Methods.load(job.files)) is not None and (now := _describe_methods(job, course)) is not None:
         methods.topics["explanations"] = now.topics.get("explanations", "")
         methods.versions = {name: methods.versions.get(name, version) for name, version in now.versions.items()}
         methods.save(job.files)

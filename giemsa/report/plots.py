@@ -222,7 +222,7 @@ def forest(series: Sequence[tuple[str, Mapping[str, Mapping[str, Any]]]], metric
         axes.set(xlabel=metric_title(metric), ylim=(-0.6, len(rows) - 0.4))
         axes.set_yticks(range(len(rows)), [shorten(row) * (axes is all_axes[0]) for row in rows])
     marks = {line.get_label(): line for line in all_axes[0].lines}
-    figure.legend(marks.values(), marks, loc="outside upper center", ncols=2)
+    figure.legend(handles=list(marks.values()), loc="outside upper center", ncols=2)
     return figure
 
 

@@ -89,7 +89,7 @@ def rows_of(records: Iterable[Mapping[str, Any]]) -> pd.DataFrame:
     """A row for each record, in which an estimate named `x` becomes the columns `x`, `x_low` and `x_high`."""
     rows = []
     for record in records:
-        row = {}
+        row: dict[str, Any] = {}
         for name, value in record.items():
             if isinstance(value, Mapping):
                 ends = {name: value["value"], f"{name}_low": value["low"], f"{name}_high": value["high"]}

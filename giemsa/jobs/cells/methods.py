@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from giemsa.files import read_json
 from giemsa.jobs import methods as shared
 from giemsa.jobs.methods import Course, Training
 from giemsa.lightning_modules.averaging import averaging_settings
+from giemsa.lightning_modules.images.augmentation import Augmentation
 from giemsa.lightning_modules.images.backbones import PRETRAINED
 from giemsa.lightning_modules.images.classifier import ImageClassifier
 from giemsa.lightning_modules.images.network import HEAD_WIDTH
@@ -41,7 +42,7 @@ _AUGMENTATIONS = {
     "noise": "noise with a standard deviation of up to {:g}",
 }
 _SCHEDULES = {
-    "one_cycle": "a one-cycle schedule [@one_cycle] that peaked at a learning rate of {:.3g}",
+    "one_cycle": "a one-cycle schedule [@one_cycle] and a peak learning rate of {:.3g}",
     "plateau": "an initial learning rate of {:.3g}",
     "constant": "a learning rate of {:.3g}",
 }
@@ -100,7 +101,7 @@ def describe_network(
     }
     if course.purpose.learns:
         topics["weights"] = _describe_start(model, data, files)
-        topics["augmentation"] = _describe_augmentation(model.hparams["augmentation"])
+        topics["augmentation"] = describe_augmentation(model.augmenter.settings)
         topics["optimiser"] = _describe_optimiser(trainer, model, data, course.training)
         history = csv_if_there(files.history)
         topics["epochs"] = _describe_epochs(trainer, history, course.training, rate)
@@ -129,7 +130,8 @@ def _describe_start(model: ImageClassifier, data: CellImages, files: RunFiles) -
     return f"The backbone started from timm's weights{f' {tag}' * bool(tag)}, pretrained{source}."
 
 
-def _describe_augmentation(settings: Mapping[str, Any]) -> str:
+def describe_augmentation(augmentation: Augmentation) -> str:
+    settings = asdict(augmentation)
     if not (used := [text.format(settings[name]) for name, text in _AUGMENTATIONS.items() if settings[name]]):
         return "Training images were not augmented."
     spared = settings["spared"] and len(used) > settings["flips"]
@@ -183,9 +185,9 @@ def _describe_choice(history: pd.DataFrame, training: Training) -> str:
     if training.best is None:
         return "The weights of the last epoch were kept."
     name, mode, score = training.best
-    epochs = history["epoch"][np.isclose(history[name], score, rtol=1e-9, atol=0)] if name in history else []
+    epochs = history["epoch"][np.isclose(history[name], score, rtol=1e-9, atol=0)].tolist() if name in history else []
     # A validation within an epoch has no row of its own.
-    which = f", those of epoch {epochs.iloc[0] + 1}," if len(epochs) else ""  # type: ignore[attr-defined]
+    which = f", those of epoch {epochs[0] + 1}," if len(epochs) else ""
     title = _METRICS.get(name, re.sub("^val_", "validation ", name).replace("_", " "))
     return f"The weights with the {'lowest' if mode == 'min' else 'highest'} {title}{which} were kept."
 

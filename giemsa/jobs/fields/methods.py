@@ -1,5 +1,7 @@
 """The methods paragraph of a model for whole fields, of thin or thick smears, trained anew or adapted."""
 
+from dataclasses import replace
+
 import pandas as pd
 from lightning import Trainer
 
@@ -8,7 +10,7 @@ from giemsa.datamodules.fields.drawn_source import DRAWN
 from giemsa.datamodules.fields.memory import EARLIER
 from giemsa.files import read_json
 from giemsa.jobs import methods as shared
-from giemsa.jobs.cells.methods import describe_network, with_explanations_and_software
+from giemsa.jobs.cells.methods import describe_augmentation, describe_network, with_explanations_and_software
 from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
 from giemsa.lightning_modules.fields.muon import ConvolutionMuon
@@ -44,6 +46,8 @@ def describe_fields(
         **shared.describe_decision(summary["decision"], 2, course.decision if learns else None),
     }
     if learns:
+        # Its augmenter borrows that setting to mottle the stain.
+        topics["augmentation"] = describe_augmentation(replace(model.augmenter.settings, shading=0))
         topics["optimiser"] += _describe_sampling(model, is_thick)
         topics |= _describe_fitting(model, course, topics, is_thick)
     if metrics := json_if_there(files.metrics):
