@@ -18,6 +18,7 @@ from giemsa.fields.objects import match_objects
 from giemsa.jobs.fields.measures import false_alarms_by_unit
 from tests.drawn_laboratory import OTHER_STAIN, TINY_FIELDS, draw_laboratory, loaded_fields, write_boxes
 from tests.helpers import assert_same_run, best, callback, giemsa, predictions, read_json, refusal
+from tests.published_files import methods_of
 from tests.test_resume import stopped
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -154,6 +155,8 @@ def test_adapting_helps_in_new_fields_and_keeps_what_was_known(local, fields_run
         *ADAPT, "--ckpt_path", best(fields_run), "--data.path", other_laboratory / local, "--run_dir", "run"
     )
     assert "held-out healthy cells went from" in output
+    assert all(words in methods_of("run") for words in ("giemsa had trained earlier", "There was no test set"))
+    assert "tables/adaptation-earlier.csv" in Path("run/report.html").read_text()
     truth = pd.read_json(other_laboratory / "truth.json")
     (before, _), (after, patients) = (
         diagnosed(run, other_laboratory / "new", name) for run, name in ((fields_run, "a"), ("run", "b"))

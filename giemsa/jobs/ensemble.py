@@ -19,7 +19,10 @@ from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, Job, Rows, create_job
+from giemsa.jobs.ensemble_methods import describe_ensemble
+from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.ensemble import Ensemble
+from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.report.wording import format_count
 from giemsa.runs.members import naming
@@ -62,6 +65,9 @@ class EnsembleJob(Job[Ensemble, EnsembleData]):
                 f"{calls[SPREAD].max():.3f} at most."
             )
         return results
+
+    def describe_methods(self, course: Course) -> Methods | None:
+        return describe_ensemble(self._jobs, course)
 
     def check_explanations(self, settings: ExplanationSettings) -> None:
         raise UserError("An ensemble has no explanations. Leave them out, and run giemsa explain on each member.")

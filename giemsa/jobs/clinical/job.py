@@ -28,7 +28,8 @@ from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES
 from giemsa.report.methods import Methods
 from giemsa.report.page import render
-from giemsa.report.results import Figure, Results, Section, Table
+from giemsa.report.results import Figure, Results, Section
+from giemsa.report.tables import Table, rows_of
 from giemsa.runs.files import csv_if_there, json_if_there
 from giemsa.runtime import cache
 
@@ -104,12 +105,13 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
         ]
         # Each shows one patient's row.
         results.cases = list_cases(files, private=True)
-        scores = [
-            {"model": row["model"], "variant": row["variant"], "roc_auc": row["test"]["roc_auc"]["value"]}
+        scores = rows_of(
+            {"model": row["model"], "variant": row["variant"], "chosen": row["winner"], "cv_auc": row.get("cv_auc")}
+            | {name: row["test"][name] for name in STUDY_METRICS}
             for row in models
-        ]
+        )
         results.tables += [
-            Table("models", pd.DataFrame(scores), private=False),
+            Table("models", scores, private=False, titles={"cv_auc": "CV AUC"}, highlight="chosen"),
             Table("importance", csv_if_there(files.importance), private=False),
         ]
         page = partial(
@@ -117,7 +119,6 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
             __package__,
             results=results,
             models=models,
-            study_metrics=STUDY_METRICS,
             load_gallery=partial(load_gallery, files),
             in_words={name: class_in_words(name, summary) for name in summary["classes"]},
         )
