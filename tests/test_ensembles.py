@@ -134,6 +134,8 @@ def test_members_that_answer_another_question_are_refused(tiny_run, tiny_table_r
     ):
         with pytest.raises(UserError, match=f"Member 2 .*{message}"):
             Ensemble([table, other])
+    released = ClinicalEnsembles.load_from_checkpoint(best(ROOT / "tests/fixtures/format-1/table"))
+    assert len(Ensemble([table, released]).members) == 2
     with pytest.raises(UserError, match="recalibrates one model"):
         workflows.test(trainer("out"), [table, recalibrated(table, shift=1)], ClinicalTable(local_patients=3))
 

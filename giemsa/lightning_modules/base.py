@@ -25,7 +25,6 @@ from giemsa.runs.migration import migrate_training_state
 from giemsa.runs.provenance import Provenance, provenance_of
 from giemsa.runs.settings import Settings
 from giemsa.runtime.ranks import gather_from_ranks
-from giemsa.spelling import normalise_name
 
 
 class Model(LightningModule, ABC):
@@ -235,8 +234,7 @@ class Classifier(Model):
             raise UserError("It was never calibrated or tested. A finished run's model is its checkpoints/best.ckpt.")
         # Of two classes the order says which is positive. More than two are joined by their names.
         classes = self.classes if len(self.classes) == 2 else sorted(self.classes)
-        target = normalise_name(self.card.get("target") or "")
-        return {"kind": self.job.rpartition(".")[2].removesuffix("Job"), "target": repr(target), "classes": classes}
+        return {"kind": self.job.rpartition(".")[2].removesuffix("Job"), "classes": classes}
 
     def prepare_to_learn(self, training: TrainingData) -> None:
         super().prepare_to_learn(training)

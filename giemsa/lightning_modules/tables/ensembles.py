@@ -14,8 +14,10 @@ from giemsa.lightning_modules.base import Classifier
 from giemsa.lightning_modules.tables.models import TITLES, Balancing, ModelName, Variant
 from giemsa.lightning_modules.tables.predictors import FittedPipeline
 from giemsa.lightning_modules.tables.storage import dump_pipeline, load_pipeline
+from giemsa.runs.settings import flatten
 from giemsa.runtime.console import Progress, say, track
 from giemsa.schema import Column
+from giemsa.spelling import normalise_name
 
 BACKGROUND_ROWS = 300
 # This share of each probability is spread evenly over the classes, since a unanimous vote has no finite log-odds.
@@ -91,6 +93,11 @@ class ClinicalEnsembles(Classifier):
     @property
     def variants(self) -> list[tuple[ModelName, Variant]]:
         return [(name, variant) for name, variants in self.pipelines.items() for variant in variants]
+
+    def ensemble_task(self) -> dict[str, object]:
+        # Format 1 has the target only among its settings, and not even there if it was the usual one.
+        target = self.card.get("target") or flatten(self.run_config).get("data.target") or "severe_malaria"
+        return super().ensemble_task() | {"target": repr(normalise_name(target).replace("maleria", "malaria"))}
 
     def probabilities(
         self, values: np.ndarray, name: ModelName | None = None, variant: Variant = "tuned"
