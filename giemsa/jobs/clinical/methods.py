@@ -93,7 +93,7 @@ def _describe_explanations(files: RunFiles) -> tuple[str, list[str]]:
     columns = csv_if_there(files.importance).columns
     used = {
         "permutation": "permutation importance [@random_forest] on held-out rows",
-        "shap": "SHAP values [@shap] from the permutation explainer",
+        "shap": "SHAP values [@shap] estimated from random orders of the columns",
         "lime": "LIME [@lime] for single rows",
     }
     used = {name: text for name, text in used.items() if any(column.startswith(name) for column in columns)}
