@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 from scipy.stats import norm
 
 RESAMPLES = 1000
-_WEIGHTS_AT_ONCE = 2_000_000
+_WEIGHTS_AT_ONCE = 800_000
 
 # `value`, `low` and `high`; None where the data cannot give one.
 Estimate = dict[str, float | None]
@@ -59,7 +59,9 @@ def percentile_interval(values: np.ndarray) -> np.ndarray:
 def summing(group_of: np.ndarray, n_groups: int, values: np.ndarray | None = None) -> csr_array:
     """The matrix that sums sample weights by group."""
     n = len(group_of)
-    return csr_array((np.ones(n) if values is None else values, (np.arange(n), group_of)), shape=(n, n_groups))
+    matrix = csr_array((np.ones(n) if values is None else values, (np.arange(n), group_of)), shape=(n, n_groups))
+    matrix.eliminate_zeros()
+    return matrix
 
 
 def mean_of(values: np.ndarray, units: np.ndarray) -> Estimate:

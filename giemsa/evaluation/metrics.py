@@ -16,7 +16,24 @@ PER_CLASS = ("precision", "recall", "f1")
 
 def measure(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     """All metrics with intervals. With more than two classes, each is the mean of one class against the rest."""
-    estimates = resampled(statistics_of(table, classes), units_of(table["patient"]))
+    return measure_each([table], classes)[0]
+
+
+def measure_each(tables: Sequence[pd.DataFrame], classes: Sequence[str]) -> list[dict[str, Any]]:
+    """`measure` for several models' calls on the same samples. They share the resamples, which are slow to draw."""
+    each = [statistics_of(table, classes) for table in tables]
+
+    def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"{index}:{name}": values for index, one in enumerate(each) for name, values in one(weights).items()}
+
+    estimates: list[dict[str, Estimate]] = [{} for _ in tables]
+    for key, value in resampled(statistics, units_of(tables[0]["patient"])).items():
+        index, name = key.split(":")
+        estimates[int(index)][name] = value
+    return [_completed(own, table, classes) for own, table in zip(estimates, tables, strict=True)]
+
+
+def _completed(estimates: dict[str, Estimate], table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
     confusion = np.bincount(labels * len(classes) + calls, minlength=len(classes) ** 2).reshape(len(classes), -1)
     shares = {"accuracy": len(table), "coverage": len(table), "accuracy_not_referred": int((~table["refer"]).sum())}
@@ -54,21 +71,22 @@ def statistics_of(table: pd.DataFrame, classes: Sequence[str]) -> Statistics:
     cells = summing(labels * n_classes + calls, n_classes**2)
     rankings = [Ranking(probabilities[:, index], truth[:, index]) for index in scored]
     confidence, hit = confidence_and_hit(probabilities, labels)
-    bins = summing(calibration_bin(confidence), CALIBRATION_BINS)
+    gaps = summing(calibration_bin(confidence), CALIBRATION_BINS, hit - confidence)
     squared_error = ((probabilities - truth) ** 2).sum(axis=1) / (2 if n_classes == 2 else 1)
     decided = ~table["refer"].to_numpy(dtype=bool)
+    summed = np.column_stack([np.ones(len(table)), squared_error, decided, decided & (labels == calls)])
 
     def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
-        total = weights.sum(axis=1)
+        total, errors, not_referred, right_not_referred = (weights @ summed).T
         roc_auc, average_precision = np.mean([ranking.areas(weights) for ranking in rankings], axis=0)
         return {
             **_from_confusion((weights @ cells).reshape(-1, n_classes, n_classes), scored),
             "roc_auc": roc_auc,
             "average_precision": average_precision,
-            "brier": weights @ squared_error / total,
-            "calibration_error": np.abs((weights * (hit - confidence)) @ bins).sum(axis=1) / total,
-            "coverage": weights @ decided / total,
-            "accuracy_not_referred": weights @ (decided & (labels == calls)) / (weights @ decided),
+            "brier": errors / total,
+            "calibration_error": np.abs(weights @ gaps).sum(axis=1) / total,
+            "coverage": not_referred / total,
+            "accuracy_not_referred": right_not_referred / not_referred,
         }
 
     return statistics
@@ -121,16 +139,22 @@ class Ranking:
     """One class against the rest, with tied scores taken together."""
 
     def __init__(self, score: np.ndarray, positive: np.ndarray) -> None:
-        levels, level_of = np.unique(-score, return_inverse=True)
-        self.positives = summing(level_of, len(levels), positive)
-        self.negatives = summing(level_of, len(levels), 1 - positive)
+        # Both curves rise only at the scores of positive samples, so only those are levels.
+        levels = np.unique(-score[positive > 0])
+        level_of = np.searchsorted(levels, -score)
+        is_tied = np.isin(-score, levels)
+        self.positives, self.negatives, self.tied = (
+            summing(level_of, len(levels) + 1, members)
+            for members in (positive, 1 - positive, (1 - positive) * is_tied)
+        )
 
     def areas(self, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """ROC AUC and average precision."""
-        positives, negatives = weights @ self.positives, weights @ self.negatives
-        true, false = positives.cumsum(axis=1), negatives.cumsum(axis=1)
-        roc_auc = (negatives * (true - positives / 2)).sum(axis=1) / (true[:, -1] * false[:, -1])
-        return roc_auc, (positives * true / np.maximum(true + false, 1)).sum(axis=1) / true[:, -1]
+        positives, false = weights @ self.positives, (weights @ self.negatives).cumsum(axis=1)
+        true = positives.cumsum(axis=1)
+        misordered = np.einsum("rl,rl->r", positives, false - weights @ self.tied / 2)
+        precisions = np.einsum("rl,rl->r", positives, true / np.maximum(true + false, 1))
+        return 1 - misordered / (true[:, -1] * false[:, -1]), precisions / true[:, -1]
 
 
 def _no_narrower_than_wilson(share: Estimate, total: int) -> Estimate:

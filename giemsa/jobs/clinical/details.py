@@ -4,7 +4,7 @@ import numpy as np
 
 from giemsa.datamodules import ClinicalTable
 from giemsa.evaluation.decision import Decision
-from giemsa.evaluation.metrics import measure
+from giemsa.evaluation.metrics import measure_each
 from giemsa.evaluation.predictions import Reason, probability_columns, refer
 from giemsa.jobs.classification.job import Evaluated
 from giemsa.lightning_modules import ClinicalEnsembles
@@ -30,13 +30,15 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     if not evaluated.purpose.needs_labels:
         return
     test = predictions[predictions["split"] == "test"]
-    tables, rows, columns = {}, [], probability_columns(model.classes)
+    calls, columns = [], probability_columns(model.classes)
     for name, variant in model.variants:
         probabilities = model.probabilities(data.values[test.index], name, variant)
         table = test.assign(prediction=np.array(model.classes, dtype=object)[Decision().calls(probabilities)])
         table[columns] = probabilities[:, -len(columns) :]
+        calls.append(table)
+    tables, rows = {}, []
+    for (name, variant), table, metrics in zip(model.variants, calls, measure_each(calls, model.classes), strict=True):
         search = model.search[name] if variant == "tuned" else {}
-        metrics = measure(table, model.classes)
         rows.append(
             {
                 "model": TITLES[name],
