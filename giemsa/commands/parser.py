@@ -21,7 +21,8 @@ class Parser(LightningArgumentParser):
         cfg = cfg.clone()
         for name in self.not_dumped:
             cfg.pop(name)
-        return super().dump(cfg, *args, **kwargs)
+        # Parsing has validated it.
+        return super().dump(cfg, *args, **{**kwargs, "skip_validation": True})
 
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
