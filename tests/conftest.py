@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -15,6 +16,11 @@ from tests.helpers import TINY, TINY_TABLE, giemsa
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+def pytest_collection_finish():
+    """The libraries have loaded, and the garbage collector need not search them again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -116,6 +122,14 @@ def no_plots(monkeypatch):
     from matplotlib.layout_engine import ConstrainedLayoutEngine
     from PIL import Image
 
+    from giemsa.jobs.review import ReviewPictures
+
+    def repeat_the_first(pictures, *arguments, draw=ReviewPictures.draw):
+        if not hasattr(pictures, "first"):
+            pictures.first = draw(pictures, *arguments)
+        return pictures.first
+
+    monkeypatch.setattr(ReviewPictures, "draw", repeat_the_first)
     monkeypatch.setattr(ConstrainedLayoutEngine, "execute", lambda *_: None)
     monkeypatch.setattr(Figure, "savefig", lambda figure, path, **_: Image.new("RGB", (1, 1)).save(path, "PNG"))
 
