@@ -77,12 +77,16 @@ def test_a_test_claims_no_training(tiny_run, other_cells, members):
     assert not re.search("epoch|Adam|Platt", text)
 
 
+@pytest.mark.usefixtures("no_plots")
 def test_whole_fields_are_counted_as_fields(fields_run, laboratory, thick_run):  # noqa: F811
     thin, thick_text = methods_of(fields_run), methods_of(thick_run)
     n_fields = sum(path.suffix in (".jpg", ".png") for path in laboratory.rglob("*"))
     assert f"They came from {n_fields} whole fields and " in thin
     assert "The weights of the last epoch were kept." in thin
     assert "shading" not in thin
+    giemsa("test", "--ckpt_path", best(fields_run), "--explanations.samples", 0, "--run_dir", "own")
+    tested = pd.read_csv("own/predictions.csv").query("source == 'north'")["id"].str.partition("#")[0].nunique()
+    assert f"They came from {tested} whole fields and " in methods_of("own")
     assert f"a test set ({read_json(thick_run, 'metrics.json')['test']['n']} thick-smear fields" in thick_text
     assert ("Muon" in thick_text, "Muon" in thin) == (True, False)
     assert assert_tables_and_plots_are_files(thick_run)[0] >= 4

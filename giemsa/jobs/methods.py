@@ -41,7 +41,7 @@ class Course:
 
 
 def describe_data(samples: pd.DataFrame, unit: str, data: SampleDataModule, course: Course) -> str:
-    samples = _used(samples, data, course)
+    samples = used_samples(samples, data, course)
     kind = f"synthetic {unit}" if data.synthetic else unit
     corrected = f" A review gave the labels of {len(data.corrected):,}." if data.corrected else ""
     return f"The data were {describe_samples(samples, kind, by_label=course.purpose.needs_labels)}.{corrected}"
@@ -57,7 +57,7 @@ def describe_split(
 ) -> dict[str, str]:
     if not course.purpose.learns:
         return {"split": _describe_scored(samples, unit, data, course, provenance)}
-    samples = _used(samples, data, course)
+    samples = used_samples(samples, data, course)
     sets = [
         f"a {title} set ({describe_samples(part, unit)})"
         for split, title in _SETS.items()
@@ -73,7 +73,8 @@ def describe_split(
     return {"split": " ".join(sentences), "patients": _describe_patients(samples, unit)}
 
 
-def _used(samples: pd.DataFrame, data: SampleDataModule, course: Course) -> pd.DataFrame:
+def used_samples(samples: pd.DataFrame, data: SampleDataModule, course: Course) -> pd.DataFrame:
+    """Those that this run learned from or scored."""
     if data.own_split and not course.purpose.learns:
         return samples[samples["split"] == "test"]
     return samples[samples["split"].isin(_SETS)] if course.purpose.needs_labels else samples

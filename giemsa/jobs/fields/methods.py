@@ -39,7 +39,7 @@ def describe_fields(
     has_muon = learns and isinstance(trainer.optimizers[0], ConvolutionMuon)
     topics = {
         "data": shared.describe_data(samples, unit, data, course),
-        "source": _describe_sources(samples, data, is_thick, learns),
+        "source": _describe_sources(shared.used_samples(samples, data, course), data, is_thick, learns),
         **shared.describe_split(samples, unit, data, summary, course, model.provenance),
         "finder": _THICK if is_thick else _THIN,
         **describe_network(trainer, model, data, files, course, (model.lr or model.default_lr) * has_muon),
