@@ -15,6 +15,7 @@ from giemsa.datamodules.sites import held_out_splits, site_fold
 from giemsa.datamodules.subgroups import subgroups_of
 from giemsa.datamodules.tables.synthetic import draw_table
 from giemsa.errors import UserError
+from giemsa.report.subgroups import find_weak_subgroups
 from tests.drawn_laboratory import loaded_fields
 from tests.helpers import TINY_TABLE, best, giemsa, loaded_images, loaded_table, predictions, read_json, refusal
 
@@ -148,6 +149,15 @@ def test_a_site_or_period_that_nearly_decides_the_label_is_named(clinic, column,
     clinic[column] = np.where(tells, "2004-01-15", "2016-02-20") if column == "seen" else np.where(tells, "A", "B")
     caveats = loaded_table(saved(clinic), drop=[column]).caveats
     assert [f"'{column}' tells “1” from the rest" in caveat for caveat in caveats] == [True] * is_named
+
+
+def test_a_subgroup_that_lacks_one_of_three_classes_is_judged_by_accuracy_alone():
+    poor, overall = {"value": 0.6, "low": 0.5, "high": 0.7}, {"value": 0.9}
+    counts = {"n": 90, "labelled a": 50, "labelled b": 40, "labelled c": 0}
+    group = {"column": "site", "value": "Ho", "counts": counts, "estimates": {"specificity": poor}}
+    assert find_weak_subgroups([group], ["specificity"], {"specificity": overall}) == []
+    counts["labelled c"] = 5
+    assert len(find_weak_subgroups([group], ["specificity"], {"specificity": overall})) == 1
 
 
 def test_a_measurement_is_cut_into_quarters():

@@ -72,7 +72,10 @@ def find_weak_subgroups(
     """Those whose whole interval is worse than the figure for all, with the widest gaps first."""
     findings = []
     for group in subgroups:
-        gaps = {name: _gap(group["estimates"].get(name), overall.get(name), name) for name in metrics}
+        sizes = [size for name, size in group["counts"].items() if name.startswith("labelled ")]
+        # A mean over some of the classes cannot be set against one over all.
+        compared = ["accuracy"] if len(sizes) > 2 and not all(sizes) else metrics
+        gaps = {name: _gap(group["estimates"].get(name), overall.get(name), name) for name in compared}
         if gaps and gaps[name := max(gaps, key=gaps.__getitem__)] > 0 and group["counts"]["n"] >= _FEWEST_FOR_A_FINDING:
             sentence = (
                 f"The model does worse in the subgroup “{group['column']}: {group['value']}”. {metric_title(name)}: "
