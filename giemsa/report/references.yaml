@@ -163,3 +163,9 @@ xgboost:
   - 2016
   - 10.1145/2939672.2939785
 youden: [[Youden W. J.], Index for rating diagnostic tests, "Cancer 3(1), 32-35", 1950]
+koopman:
+  - [Koopman P. A. R.]
+  - Confidence intervals for the ratio of two binomial proportions
+  - Biometrics 40(2), 513-517
+  - 1984
+  - 10.2307/2531405
