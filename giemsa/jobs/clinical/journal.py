@@ -83,10 +83,9 @@ def describe_methods(files: RunFiles) -> dict[str, str]:
     prevalence = "the prevalence of the test set" if stated is None else f"a prevalence of {100 * stated:.4g}%"
     return {
         "clinical value": f"Predictive values and net benefit [@decision_curve] were computed at {prevalence}. The "
-        "intervals of likelihood ratios were no narrower than Koopman's score interval [@koopman]. "
-        "The calibration slope came "
-        "from a logistic regression of the outcome on the predicted log-odds, and the intercept from one with the "
-        "log-odds as an offset.",
+        "intervals of likelihood ratios were no narrower than Koopman's score interval [@koopman]. The calibration "
+        "slope came from a logistic regression of the outcome on the predicted log-odds, and the intercept from one "
+        "with the log-odds as an offset.",
         "odds ratios": stored["odds_method"],
     }
 
