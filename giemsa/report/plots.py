@@ -220,7 +220,7 @@ def forest(series: Sequence[tuple[str, Mapping[str, Mapping[str, Any]]]], metric
             axes.hlines(places, points["low"], points["high"], color=colour, linewidth=0.8)
             axes.plot(points["value"], places, "o", color=colour, markersize=4, label=f" {shorten(name)}")
         axes.set(xlabel=metric_title(metric), ylim=(-0.6, len(rows) - 0.4))
-        axes.set_yticks(range(len(rows)), [shorten(row) * (axes is all_axes[0]) for row in rows])
+        axes.set_yticks(range(len(rows)), [shorten(row) * (axes in all_axes[::2]) for row in rows])
     marks = {line.get_label(): line for line in all_axes[0].lines}
     figure.legend(handles=list(marks.values()), loc="outside upper center", ncols=2)
     return figure
