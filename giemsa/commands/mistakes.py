@@ -80,7 +80,8 @@ def _essential_lines(message: str) -> list[str]:
 def _about_wrong_type(lines: list[str]) -> str | None:
     """Where all that the parser has to say of the innermost setting is which plain types it expected."""
     keys = {place: key[1] for place, line in enumerate(lines) if (key := _KEY.fullmatch(line))}
-    allowed, given = [], []
+    allowed: list[str] = []
+    given: list[str] = []
     for line in lines[max(keys, default=len(lines)) + 1 :]:
         if line.startswith("Given value: "):
             given.append(line.removeprefix("Given value: "))
