@@ -55,11 +55,11 @@ CASES = {
     "predict-cells": Case(
         f"predict --ckpt_path {_IMAGE_MODEL} --data.path {{data}} --run_dir {{out}}", "1 cells", "5000 cells"
     ),
-    "python": Case(f"python {_IMAGE_MODEL} {{data}} {{out}}", "1 cells", "5000 cells"),
+    "python": Case(f"python {_IMAGE_MODEL} {{data}} {{out}}", "1 cells", "1000 cells"),
     "explain-cells": Case(
         f"explain --ckpt_path {_IMAGE_MODEL} --data.path {{data}} --explanations.samples 2 --run_dir {{out}}",
         "1 cells",
-        "5000 cells",
+        "1000 cells",
     ),
     "export": Case(f"export --ckpt_path {_IMAGE_MODEL} --output {{out}}.onnx", ""),
     "diagnose": Case(
