@@ -152,6 +152,8 @@ def test_a_few_patients_each_get_their_class_and_any_referral(three_classes, tab
     assert "The model never saw one of these categories (district: Hills)." in first
     assert re.search(r"Convulsions is yes \(.*?\)\. This raises the probability", first)
     assert second.startswith("“none”")
+    assert "the probability of “severe” is" in first
+    assert "the probability of “none” is" in second
     assert "never saw" not in second.split("How to read")[0]
     assert all(f"Probability of “{name}”" in second for name in CLASSES)
 

@@ -4,6 +4,8 @@ import gc
 import importlib
 import os
 import signal
+import threading
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -33,19 +35,27 @@ def run_in_processes(tasks: Iterable[Any], modules: tuple[str, ...]) -> Iterator
         inner_max_num_threads=1,
         idle_worker_timeout=_IDLE_SECONDS,
         initializer=_start_worker,
-        initargs=(modules,),
+        initargs=(modules, os.getpid()),
     ):
         # Without `max_nbytes`, joblib would pass large arrays of patients' values through temporary files.
         return joblib.Parallel(usable_cores(), return_as="generator", batch_size=1, max_nbytes=None)(tasks)
 
 
-def _start_worker(modules: tuple[str, ...]) -> None:
+def _start_worker(modules: tuple[str, ...], parent: int) -> None:
     # A terminal and SLURM signal every process of a job. The parent decides when to stop, and then ends these.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    threading.Thread(target=_exit_after, args=(parent,), daemon=True).start()
     gc.disable()
     for name in modules:
         importlib.import_module(name)
     # A worker collects garbage every second, and would go through all that was imported each time.
     gc.freeze()
     gc.enable()
+
+
+def _exit_after(parent: int) -> None:
+    """A parent that is killed cannot end its workers, and they would wait for it for ever."""
+    while os.getppid() == parent:
+        time.sleep(1)
+    os._exit(1)

@@ -36,7 +36,7 @@ def write_pages(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     names = [target if classes == ["0", "1"] else f"“{name}”" for name in classes]
     noun = "risk" if classes == ["0", "1"] else "probability"
     origin = "A typical patient" if model.background is None else "The average training patient"
-    pages = []
+    pages: list[dict[str, Any]] = []
     for (row, call), probabilities in zip(calls.iterrows(), probabilities_of(calls, classes), strict=True):
         explained, called = explained_class(classes, call["prediction"]), classes.index(call["prediction"])
         base, contributions = contributions_of(model, data.values[row], explained, data.seed)
