@@ -151,6 +151,15 @@ def test_a_site_or_period_that_nearly_decides_the_label_is_named(clinic, column,
     assert [f"'{column}' tells “1” from the rest" in caveat for caveat in caveats] == [True] * is_named
 
 
+def test_a_model_of_confounded_data_says_so_when_it_predicts(clinic, tiny_table_run):
+    path = saved(clinic.assign(hospital=np.where(clinic["severe_malaria"] == 1, "Navrongo", "Accra")))
+    said = giemsa("fit", *TINY_TABLE, "--data.path", path, "--data.drop", "hospital", "--run_dir", "run")
+    assert "commonest in Navrongo" in said
+    for run, is_warned in (("run", True), (tiny_table_run, False)):
+        said = giemsa("predict", "--ckpt_path", best(run), "--data.path", path)
+        assert ("nearly decided the label" in said) == is_warned
+
+
 def test_a_subgroup_that_lacks_one_of_three_classes_is_judged_by_accuracy_alone():
     poor, overall = {"value": 0.6, "low": 0.5, "high": 0.7}, {"value": 0.9}
     counts = {"n": 90, "labelled a": 50, "labelled b": 40, "labelled c": 0}

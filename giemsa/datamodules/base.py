@@ -184,7 +184,7 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
             test = self.samples[self.samples["split"] == "test"]
             self.caveats += about_relabelled(test["id"][provenance.relabelled(test)], self.unit)
         if purpose.needs_labels:
-            self.caveats += self.grouping.find_confounders(self.samples)
+            self.caveats += self.grouping.check_confounding(self.samples)
 
     def rows(self, *splits: str) -> np.ndarray:
         return np.flatnonzero(self.samples["split"].isin(splits))

@@ -25,6 +25,7 @@ class Grouping:
         # Columns whose tie to the label the training already undoes.
         self.harmless: list[str] = []
         self.held_out: HeldOut | None = None
+        self.is_confounded = False
         self._columns, self.subgroups = pd.DataFrame(), pd.DataFrame()
 
     @property
@@ -45,6 +46,8 @@ class Grouping:
         elif self._folds_by is not None:
             self.held_out = site_fold(self._columns, self._folds_by, labels, folds, fold, seed)
 
-    def find_confounders(self, samples: pd.DataFrame) -> list[str]:
+    def check_confounding(self, samples: pd.DataFrame) -> list[str]:
         dividing = find_column(self._columns, self.dividing_column or "")
-        return find_confounders(samples, self._columns.drop(columns=self.harmless), [dividing])
+        caveats = find_confounders(samples, self._columns.drop(columns=self.harmless), [dividing])
+        self.is_confounded = bool(caveats)
+        return caveats

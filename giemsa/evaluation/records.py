@@ -40,6 +40,8 @@ class Summary(ColumnNames):
     # The label that each reviewed sample was given, by id.
     corrections: NotRequired[dict[str, str]]
     target: NotRequired[str | None]
+    # Whether a site or a period nearly decided the label in the data that the model learned from.
+    confounded: NotRequired[bool]
     # Who was tested, as in "site is Accra", and in which of how many folds.
     held_out: NotRequired[str]
     fold: NotRequired[int]

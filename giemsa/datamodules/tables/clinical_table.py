@@ -1,6 +1,5 @@
 """The data module for a clinic's table."""
 
-import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, cast
@@ -174,7 +173,8 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             )
         self.grouping.hidden = {patient, *(find_column(sheet, column.name) for column in self.columns)}
         self.grouping.decimal_mark = mark
-        return samples.assign(patient=people.patients.to_numpy(), digest=self._digests(samples["id"])).join(extras)
+        digests = table_copies.digests_of(self.values, None if self.rows_are_distinctive else samples["id"])
+        return samples.assign(patient=people.patients.to_numpy(), digest=digests).join(extras)
 
     def _with_chosen_classes(self, sheet: pd.DataFrame, target: str, purpose: Purpose) -> pd.DataFrame:
         """A row that is only to be called stays, whatever its class."""
@@ -280,13 +280,6 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         if reference is self._background:
             copies |= table_copies.copies_among(values, table_copies.hash_rows(reference), reference)
         return copies
-
-    def _digests(self, ids: pd.Series) -> list[str]:
-        """What finds a row of the run's own split again. Where different people often agree, that takes its place."""
-        contents = table_copies.row_bytes(self.values)
-        if not self.rows_are_distinctive:
-            contents = [content + number.encode() for content, number in zip(contents, ids, strict=True)]
-        return [hashlib.sha256(content).hexdigest()[:32] for content in contents]
 
 
 class _OneBatch:

@@ -143,3 +143,11 @@ def copies_by_signature(values: np.ndarray, seen: np.ndarray, reference: np.ndar
     if marks:
         copies |= copies_among(values[:, marks], np.unique(seen[:, 1]), reference[:, marks])
     return copies
+
+
+def digests_of(values: np.ndarray, ids: pd.Series | None) -> list[str]:
+    """What finds a row of the run's own split again. Where different people often agree, that also takes its id."""
+    contents = row_bytes(values)
+    if ids is not None:
+        contents = [content + number.encode() for content, number in zip(contents, ids, strict=True)]
+    return [hashlib.sha256(content).hexdigest()[:32] for content in contents]

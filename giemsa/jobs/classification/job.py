@@ -36,6 +36,11 @@ from giemsa.runtime.ranks import describe_hardware
 C = TypeVar("C", bound=Classifier)
 D = TypeVar("D", bound=SampleDataModule)
 
+_LEARNED_FROM_CONFOUNDED = (
+    "In this model's training data, the site or period nearly decided the label. It may have learned those, and not "
+    "the disease."
+)
+
 
 @dataclass
 class Evaluated:
@@ -98,6 +103,7 @@ class ClassificationJob(Job[C, D]):
                 "unit": summary["unit"],
                 "synthetic": summary["synthetic"],
                 "split_by": summary["split_by"],
+                "confounded": summary.get("confounded", False),
                 "metrics": metrics,
                 "target": summary.get("target"),
                 "confident_positives": _count_confident_positives(calls[calls["split"] == "val"], model.classes),
@@ -194,6 +200,9 @@ class ClassificationJob(Job[C, D]):
             "notes": list(data.notes),
             "hardware": describe_hardware(self.trainer),
         }
+        if data.grouping.is_confounded if purpose.learns else model.card.get("confounded"):
+            summary["confounded"] = True
+            caveats += [] if data.grouping.is_confounded else [_LEARNED_FROM_CONFOUNDED]
         held_out = data.grouping.held_out
         if held_out is not None:
             summary["held_out"] = held_out.phrase

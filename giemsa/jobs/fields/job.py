@@ -44,7 +44,7 @@ _SCORES = ["screened", "first_view", "all_views"]
 _NOT_FOUND = -1e4
 _CELLS_AT_ONCE = 64
 _FEWEST_CONTROL_CELLS = 50
-_ON_THE_CARD = ("counts", "unit", "synthetic", "split_by")
+_ON_THE_CARD = ("counts", "unit", "synthetic", "split_by", "confounded")
 
 
 class FieldsJob(CellsJob):
