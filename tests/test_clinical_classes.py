@@ -139,7 +139,7 @@ def test_one_patient_gets_their_risk_and_the_reasons(tiny_table_run, table, is_s
     typical = re.search(r"Haemoglobin is 6 \(typical: ([\d.]+).*?\)\. This raises the risk by \d\d percentage", text)[1]
     assert float(typical) == pytest.approx(pd.read_csv(table)["haemoglobin"].median(), abs=0.3)
     assert re.search(r"Convulsions is yes \((typical: no|as in [23]\d% of the training patients)\)\. This raises", text)
-    assert "Patient <i>P1 (row 1)" in text
+    assert "Patient <i>P1 (row 2)" in text
     assert "not marked for referral" in text
     assert ("holds no training rows" in text) == is_shared
     assert "Do not rely" not in text
@@ -147,7 +147,7 @@ def test_one_patient_gets_their_risk_and_the_reasons(tiny_table_run, table, is_s
 
 def test_a_few_patients_each_get_their_class_and_any_referral(three_classes, table):
     predict(best(three_classes), patients(table, 2).assign(district=["Hills", "North"]))
-    first, second = report_text("out").split("Row 1: called ")[1].split("Row 2: called ")
+    first, second = report_text("out").split("Row 2: called ")[1].split("Row 3: called ")
     assert first.startswith("“severe”")
     assert "The model never saw one of these categories (district: Hills)." in first
     assert re.search(r"Convulsions is yes \(.*?\)\. This raises the probability", first)

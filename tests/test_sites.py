@@ -78,7 +78,7 @@ def test_a_held_out_site_is_tested_and_its_subgroups_are_measured(clinic):
 
 
 @pytest.mark.parametrize(
-    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m-%d 23:59:00", "%Y%m%d", None]
+    "spelling", ["%Y-%m-%d", "%d/%m/%Y", "%m/%d/%y", "%d %b %Y", "%Y-%m-%d 23:59:00", "%Y%m%d", "%y-%m-%d", None]
 )
 @pytest.mark.parametrize(
     ("condition", "expected"),
@@ -97,7 +97,7 @@ def test_every_spelling_of_a_date_divides_alike(spelling, condition, expected):
 @pytest.mark.parametrize(
     ("cells", "condition", "message"),
     [
-        (["01/02/2021", "03/08/2021"], "x>=2021-06", "whether the day or the month"),
+        (["01/02/2021", "03/08/2021"], "x>=2021-06", "whether the day, the month"),
         (["13/02/2021", "02/13/2021"], "x>=2021-06", "day first in some"),
         (["2021-01-05"] * 9 + ["2021"], "x>=2021-06", "'2021', where a date"),
         (["2021-01-05"], "x>=01/06/2021", "as a year, a month or a day"),
@@ -134,6 +134,13 @@ def test_folds_by_site_test_each_sample_once_and_share_no_patient(seed, folds):
             assert set(column[split == "test"]).isdisjoint(column[split == "train"])
         tested += split == "test"
     assert (tested == 1).all()
+
+
+def test_a_code_for_a_missing_value_is_on_neither_side(clinic):
+    path = saved(clinic.assign(age=clinic["age"].mask(clinic.index % 10 == 0, 999)))
+    with pytest.raises(UserError, match="999 in 'age'"):
+        loaded_table(path, hold_out="age>=60")
+    assert loaded_table(path, hold_out="age>=60", missing=999).samples["split"].eq("unused").sum() == 30
 
 
 def test_a_class_of_the_held_out_site_alone_cannot_be_learned(clinic):

@@ -1,11 +1,15 @@
 """A target of several classes, and the user's choice of classes and columns."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from giemsa.datamodules.tables.synthetic import draw_table
+from giemsa.datamodules.tables.target import chosen_classes
 from giemsa.errors import UserError
+from giemsa.runs.privacy import without_private
 from tests.helpers import TINY_TABLE, best, giemsa, loaded_table, predictions, read_json, refusal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -73,6 +77,52 @@ def test_merged_classes_and_chosen_columns_hold_for_later_commands(clinic):
     giemsa("predict", "--ckpt_path", best("run"), "--data.path", "other.csv", "--run_dir", "new")
     assert len(predictions("new")) == 80
     assert "fixes this setting" in refusal("test", "--ckpt_path", best("run"), "--data.features", "[age]")
+
+
+@pytest.mark.parametrize("settings", [{"features": ["temperature", "vomiting"]}, {"drop": ["age", "haemoglobin"]}])
+def test_visits_and_copies_show_in_columns_that_are_not_learned_from(clinic, settings):
+    random = np.random.default_rng(0)
+    visits = pd.concat([clinic] * 3, ignore_index=True)
+    visits = visits.assign(temperature=random.normal(38, 1, 720).round(1), vomiting=random.choice(["yes", "no"], 720))
+    for table, times in ((visits, 3), (pd.concat([clinic] * 2).assign(temperature=38), 2)):
+        split = loaded(table, **settings).samples["split"].to_numpy().reshape(times, -1)
+        assert (split == split[0]).all()
+
+
+def test_people_who_agree_in_the_chosen_columns_alone_are_no_copies(clinic):
+    samples = loaded(clinic, features=["age", "sex", "vomiting"], hold_out="district=Town").samples
+    assert set(samples["split"]) == {"train", "test"}
+
+
+def test_labels_that_may_be_merged_already_are_not_merged_again():
+    choice = {1: [2], 0: [0, 1]}
+    assert chosen_classes(pd.Series([*"012"], dtype=object), choice, fitting=False).tolist() == [*"001"]
+    with pytest.raises(UserError, match="merged already"):
+        chosen_classes(pd.Series([*"011"], dtype=object), choice, fitting=False)
+
+
+def test_neither_a_name_nor_one_patients_value_is_kept_for_sharing(clinic):
+    settings = {"data": {"init_args": {"missing": {"ward": [999, "unknown", "Ama Owusu"]}, "drop": ["seen_by_Mensah"]}}}
+    assert without_private(settings) == {"data": {"init_args": {"missing": {"ward": [999, "unknown"]}}}}
+    clinic.loc[7, "lactate"] = 4.321
+    assert "lactate" not in [column.name for column in loaded(clinic).columns]
+
+
+def test_training_rows_are_recognised_by_columns_that_were_not_learned_from(clinic):
+    for name, rows in (("clinic", clinic[:160]), ("old", clinic[20:100]), ("new", clinic[160:])):
+        rows.to_csv(f"{name}.csv", index=False)
+    clinic[20:100].drop(columns="age").to_csv("narrow.csv", index=False)
+    flags = ("fit", *TINY_TABLE, "--data.path", "clinic.csv", "--data.target", "diagnosis")
+    flags += ("--data.features", "[sex, convulsions]", "--data.classes")
+    giemsa(*flags, "{yes: [severe, uncomplicated], no: negative}", "--run_dir", "run")
+    test = ("test", "--ckpt_path", best("run"), "--data.path")
+    assert "trained or tuned on" in refusal(*test, "old.csv")
+    assert "without that being noticed" not in giemsa(*test, "new.csv")
+    assert "without that being noticed" in giemsa(*test, "narrow.csv")
+
+    giemsa(*flags, "{yes: severe, no: negative}", "--run_dir", "other")
+    assert "labelled “Uncomplicated”, were excluded" in Path("other/methods.txt").read_text()
+    assert "same question" in refusal("predict", "--ckpt_path", best("run"), best("other"), "--data.path", "new.csv")
 
 
 def test_a_column_that_gives_one_class_away_is_refused(clinic):

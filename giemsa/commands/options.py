@@ -62,7 +62,7 @@ _TRAINING = [
     Option("--run_dir", "RUN", "Where everything goes (default: runs/<config>)."),
     Option("--data.patient_pattern", "REGEX", "Where the patient is in a file's name, such as '^([^_]+)_'."),
     Option("--data.target", "COLUMN", "The clinical table's target."),
-    Option("--data.classes", "LIST", "Its classes to keep, or to merge as in '{malaria: [mild, severe], no: [none]}'."),
+    Option("--data.classes", "LIST", "Its classes to keep, or to merge as in '{yes: [mild, severe], no: [none]}'."),
     Option("--data.features", "LIST", "Its columns to learn from, such as '[age, wbc..platelets]'."),
     _SUBGROUPS,
     Option("--data.hold_out", "COLUMN=VALUE", "Test on one site, or on a period as in 'date>=2021-06'."),

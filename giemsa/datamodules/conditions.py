@@ -7,8 +7,7 @@ from typing import Self
 
 import pandas as pd
 
-from giemsa.datamodules.extras import category_keys, filled, holds_days, readings_as_dates
-from giemsa.datamodules.values import numbers_in
+from giemsa.datamodules.extras import category_keys, filled, holds_days, measurements_in, readings_as_dates
 from giemsa.errors import UserError, format_list
 
 _CONDITION = re.compile(r"\s*(.+?)\s*(>=|<=|==?|>|<)\s*(.+?)\s*")
@@ -34,17 +33,18 @@ class Condition:
         cells = filled(cells)
         if self._is_about_dates(cells):
             first, *others = (self._holds_on_days(days) for days in readings_as_dates(cells))
-            if others and not first.equals(others[0]):
+            if other := [reading for reading in others if not first.equals(reading)]:
                 raise UserError(
-                    f"Column '{cells.name}' does not show whether the day or the month comes first, and that decides "
-                    f"on which side '{cells[first != others[0]].iloc[0]}' lies. Write the dates as 2021-12-31."
+                    f"Column '{cells.name}' does not show whether the day, the month or the year comes first, "
+                    f"which decides on which side '{cells[first != other[0]].iloc[0]}' lies. "
+                    "Write the dates as 2021-12-31."
                 )
             return first
         if self.sign == "=":
             return self._equals(cells)
         if not re.fullmatch(r"[+-]?\d+(\.\d+)?", self.value):
             raise UserError(f"'{self.value}' is neither a number, such as 4.5, nor a date, such as 2021-12-31.")
-        return _COMPARISONS[self.sign](numbers_in(cells, decimal_mark), float(self.value))
+        return _COMPARISONS[self.sign](measurements_in(cells, decimal_mark), float(self.value))
 
     def describe(self, cells: pd.Series) -> str:
         words = _WORDS_FOR_DATES if self._is_about_dates(filled(cells)) else _WORDS

@@ -8,7 +8,7 @@ import pandas as pd
 
 from giemsa.class_names import class_key
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.values import SEXES, folded, holds_dates, truth_of
+from giemsa.datamodules.values import SEXES, folded, holds_dates, numbers_in, truth_of
 from giemsa.errors import UserError, format_list
 from giemsa.spelling import means_unknown, without_accents
 
@@ -16,6 +16,7 @@ from giemsa.spelling import means_unknown, without_accents
 PREFIX = "extra:"
 _TIME_OF_DAY = re.compile(r"[ t,]+\d\d?:\d\d.*")
 _DAY_AND_MONTH = re.compile(r"^(\d\d?)[-/.](\d\d?)[-/.]\d+$")
+_SHORT_DATE = re.compile(r"^(\d\d)[-/.](\d\d)[-/.]([0-2]\d|3[01])$")
 _SPREADSHEETS_DAY_ZERO = pd.Timestamp("1899-12-30")
 
 
@@ -62,6 +63,15 @@ def category_keys(cells: pd.Series) -> pd.Series:
     return cells.map(words)
 
 
+def measurements_in(cells: pd.Series, decimal_mark: str | None) -> pd.Series:
+    try:
+        return numbers_in(cells, decimal_mark)
+    except UserError as error:
+        # Here the index counts samples, and is no row of the user's file.
+        message = re.sub(r"^Row \d+, column", "Column", re.sub(r" So do rows [^.]*\.", "", str(error)))
+        raise UserError(re.sub(r"row \d+", "one row", message)) from None
+
+
 def holds_days(cells: pd.Series) -> bool:
     """Of filled cells. Some programs write 31 December 2021 as 20211231, and a spreadsheet may write it as 44561."""
     is_named = re.search("date", str(cells.name), re.IGNORECASE)
@@ -80,20 +90,26 @@ def categories_of(cells: pd.Series) -> pd.Series:
 
 
 def readings_as_dates(cells: pd.Series) -> list[pd.Series]:
-    """The days in filled cells: one reading, or two if none of them shows whether the day or the month is first."""
+    """The days in filled cells: one reading, or several if they do not show the order of day, month and year."""
     texts = folded(cells).str.replace(_TIME_OF_DAY, "", regex=True)
     distinct = texts.drop_duplicates()
     numbers = distinct.str.extract(_DAY_AND_MONTH).dropna().astype(int)
     orders = [day_first for day_first in (True, False) if (numbers[int(day_first)] <= 12).all()]
-    if not orders:
+    spellings = [(distinct, day_first) for day_first in orders[: 2 if len(numbers) else 1]]
+    short = distinct.str.extract(_SHORT_DATE).dropna()
+    # In 19-05-21 the year may be first, and it is where the first number varies far less than the last.
+    if len(short) == len(distinct) and short[0].nunique() <= short[2].nunique() and (numbers[1] <= 12).all():
+        is_sure = short[2].nunique() > max(15, 2 * short[0].nunique())
+        spellings = [*spellings * (not is_sure), ("20" + distinct, False)]
+    if not spellings:
         examples = (repr(cells[numbers[place].idxmax()]) for place in (0, 1))
         raise UserError(
             f"Column '{cells.name}' has the day first in some dates and the month in others, as in "
             f"{' and '.join(examples)}. Write them all as 2021-12-31."
         )
     readings = []
-    for day_first in orders[: 2 if len(numbers) else 1]:
-        days = texts.map(_days_in(distinct, day_first).set_axis(distinct))
+    for spelled, day_first in spellings:
+        days = texts.map(_days_in(spelled, day_first).set_axis(distinct))
         if len(unread := cells[days.isna()]):
             raise UserError(f"Column '{cells.name}' holds '{unread.iloc[0]}', where a date is expected. Correct it.")
         readings.append(days)
@@ -105,6 +121,8 @@ def _days_in(texts: pd.Series, day_first: bool) -> pd.Series:
     # A year alone does not say on which side of a day it lies.
     days = parse(texts.mask(texts.str.fullmatch(r"\d{1,7}")))
     days = days.mask(texts.str.match(_DAY_AND_MONTH), parse(texts, dayfirst=day_first))
+    # As Excel shows a month.
+    days = days.mask(texts.str.fullmatch(r"[a-z]{3}-\d\d"), parse(texts, format="%b-%y"))
     counted = texts.str.extract(r"^([2-5]\d{4})(?:[.,]\d+)?$")[0].astype(float)
     days = days.fillna(_SPREADSHEETS_DAY_ZERO + pd.to_timedelta(counted, unit="D"))
     return days.where(days.dt.year >= 1900).dt.normalize()

@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from giemsa.datamodules.conditions import Condition
 from giemsa.datamodules.confounding import find_confounders
 from giemsa.datamodules.extras import extras_in
 from giemsa.datamodules.sheets import find_column
@@ -33,6 +34,12 @@ class Grouping:
         """For the predictions, by row of the samples table. A subgroup's names replace the column's own spellings."""
         shown = [name for name in self._columns if name not in self.hidden and name not in self.subgroups]
         return self._columns[shown].join(self.subgroups)
+
+    def columns_in(self, sheet: pd.DataFrame) -> list[str | None]:
+        """Those that divide the samples, into splits or into subgroups."""
+        conditions = filter(None, map(Condition.parse, self._asked))
+        names = [self.dividing_column or "", *self._asked, *(condition.column for condition in conditions)]
+        return [find_column(sheet, name) for name in names]
 
     def read(self, samples: pd.DataFrame) -> None:
         self._columns = extras_in(samples)

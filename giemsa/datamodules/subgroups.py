@@ -5,9 +5,9 @@ import pandas as pd
 
 from giemsa.datamodules.conditions import Condition
 from giemsa.datamodules.confounding import names_site_or_period
-from giemsa.datamodules.extras import categories_of, filled, holds_days, require_column
+from giemsa.datamodules.extras import categories_of, filled, holds_days, measurements_in, require_column
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.values import holds_numbers, numbers_in
+from giemsa.datamodules.values import holds_numbers
 from giemsa.errors import UserError, format_list
 
 MAX_COLUMNS, MAX_SUBGROUPS = 20, 100
@@ -28,7 +28,7 @@ def subgroups_of(extras: pd.DataFrame, asked: list[str], decimal_mark: str | Non
         elif holds_days(known := filled(cells)):
             groups[f"year of {cells.name}"] = categories_of(known)
         elif _is_measurement(known):
-            groups[f"quarter of {cells.name}"] = _quarters(numbers_in(known, decimal_mark))
+            groups[f"quarter of {cells.name}"] = _quarters(measurements_in(known, decimal_mark))
         else:
             groups[str(cells.name)] = categories_of(known)
     for name, values in groups.items():

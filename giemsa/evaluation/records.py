@@ -42,6 +42,8 @@ class Summary(ColumnNames):
     target: NotRequired[str | None]
     # Whether a site or a period nearly decided the label in the data that the model learned from.
     confounded: NotRequired[bool]
+    # For each class that --data.classes made, the classes of the table that it stands for.
+    merged_classes: NotRequired[dict[str, list[str]]]
     # Who was tested, as in "site is Accra", and in which of how many folds.
     held_out: NotRequired[str]
     fold: NotRequired[int]

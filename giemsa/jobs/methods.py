@@ -12,7 +12,7 @@ from giemsa.datamodules.base import SampleDataModule
 from giemsa.evaluation.decision import DecisionSettings
 from giemsa.inputs import Purpose
 from giemsa.report.wording import INTERVALS_SENTENCE, describe_samples, format_count, format_series
-from giemsa.runs.provenance import Provenance
+from giemsa.runs.provenance import UNUSED, Provenance
 from giemsa.runtime.ranks import device_of
 
 _SETS = {"train": "training", "val": "validation", "test": "test"}
@@ -57,7 +57,7 @@ def describe_split(
 ) -> dict[str, str]:
     if not course.purpose.learns:
         return {"split": _describe_scored(samples, unit, data, course, provenance)}
-    samples = used_samples(samples, data, course)
+    unused, samples = int(samples["split"].eq(UNUSED).sum()), used_samples(samples, data, course)
     sets = [
         f"a {title} set ({describe_samples(part, unit)})"
         for split, title in _SETS.items()
@@ -66,6 +66,10 @@ def describe_split(
     sentences = [f"They were divided into {format_series(sets)}."]
     if summary.get("held_out"):
         sentences.append(f"The test set was the {unit}s whose {summary['held_out']}.")
+        if unused:
+            sentences.append(
+                f"A further {unused:,} were left out, for lacking that value or repeating a tested patient."
+            )
     elif data.splits is not None:
         sentences.append("The division was that of an earlier run.")
     elif data.folds:
@@ -84,7 +88,9 @@ def _describe_patients(samples: pd.DataFrame, unit: str) -> str:
     """From the split itself, whatever setting made it."""
     known = samples[samples["patient"] != ""]
     if known.empty:
-        return f"No patient identifiers were given, so the division was by {unit}."
+        is_linked = samples["copies"].duplicated().any()
+        linked = f", with {unit}s that seemed to be copies or of one patient kept together" * bool(is_linked)
+        return f"No patient identifiers were given, so the division was by {unit}{linked}."
     if crossing := int((known.groupby("patient")["split"].nunique() > 1).sum()):
         return f"The division was not by patient: {format_count(crossing, 'patient')} had {unit}s in more than one set."
     unknown = len(samples) - len(known)

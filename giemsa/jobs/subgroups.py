@@ -13,7 +13,7 @@ from giemsa.report.subgroups import write_subgroups
 from giemsa.runs.files import RunFiles
 from giemsa.spelling import normalise_name
 
-# Later commands read these from any table of predictions that has them.
+# Later commands read these from any table of predictions that has them, and `compare` adds a column `model`.
 _RESERVED = ("in_metrics", "probability")
 
 
@@ -44,7 +44,7 @@ class Extras(NamedTuple):
 def extras_beside(table: pd.DataFrame, grouping: Grouping, samples: pd.Index | None = None) -> Extras:
     """For some rows of the samples table: by default, those in the index of `table`."""
     columns = grouping.extras.loc[table.index if samples is None else samples].fillna("")
-    own = set(map(normalise_name, table.columns))
+    own = {*map(normalise_name, table.columns), "model"}
     headers = {
         name: f"{name} (data)" if normalise_name(name) in own or name.startswith(_RESERVED) else name
         for name in columns

@@ -5,11 +5,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from giemsa.spelling import means_unknown
+
 # Private in these groups, whatever they hold.
 _PRIVATE = {
     "data": (
         *("path", "also", "class_names", "patient_pattern", "controls", "local_patients", "splits", "corrections"),
-        *("hold_out", "subgroups"),
+        *("hold_out", "subgroups", "drop"),
     ),
     "explanations": ("patients",),
 }
@@ -33,7 +35,18 @@ def without_private(settings: Mapping[str, Any]) -> dict[str, Any]:
         if isinstance(arguments := shared.get(group), dict):
             for name in names:
                 arguments.get("init_args", arguments).pop(name, None)
+    data = shared["data"].get("init_args", {}) if isinstance(shared.get("data"), dict) else {}
+    if data.get("missing") is not None:
+        data["missing"] = _usual_codes(data["missing"])
     return shared
+
+
+def _usual_codes(missing: Any) -> Any:
+    """Any other text may be a name, given as missing in order to hide it."""
+    if isinstance(missing, dict):
+        return {column: _usual_codes(codes) for column, codes in missing.items()}
+    codes = missing if isinstance(missing, list) else [missing]
+    return [code for code in codes if means_unknown(str(code)) or re.fullmatch(r"[-+\d.,]{1,7}", str(code))]
 
 
 def _filtered(value: Any, name: str, within: tuple[str, ...]) -> Any:

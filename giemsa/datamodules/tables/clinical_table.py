@@ -1,6 +1,7 @@
 """The data module for a clinic's table."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -21,9 +22,10 @@ from giemsa.datamodules.tables import shifts
 from giemsa.datamodules.tables.description import describe_columns
 from giemsa.datamodules.tables.features import Features, TrainingTable, read_features
 from giemsa.datamodules.tables.missing import MissingCodes, blank_missing
-from giemsa.datamodules.tables.overlap import altered_copies, refuse_known_ids
+from giemsa.datamodules.tables.overlap import refuse_known_ids
 from giemsa.datamodules.tables.people import later_people
 from giemsa.datamodules.tables.pressures import pressure_columns, with_pressures_parted
+from giemsa.datamodules.tables.seen_rows import SeenRows
 from giemsa.datamodules.tables.target import (
     ClassChoice,
     chosen_classes,
@@ -31,6 +33,7 @@ from giemsa.datamodules.tables.target import (
     refuse_unknown_classes,
     renamed_classes,
 )
+from giemsa.datamodules.tables.whole_rows import Rows
 from giemsa.datamodules.values import table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import Inputs, Purpose, TableInputs, TableTrainingData
@@ -46,7 +49,7 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         patient_column: The column that keeps a patient's rows together. By default it is found by its name or by
             how its values repeat. It is never a feature.
         classes: The target's classes to keep, as in `[mild, severe]`, or to merge, as in
-            `{malaria: [mild, severe], other: [none]}`. The rows of any other class are left out.
+            `{positive: [mild, severe], negative: [none]}`. The rows of any other class are left out.
         features: The columns to learn from; by default, all that can be. `first..last` names a run of columns.
         drop: Columns not to learn from.
         keep: Columns to learn from although they look like an id or give the target away.
@@ -73,14 +76,15 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         decimal: Literal["point", "comma"] | None = None,
         missing: MissingCodes = None,
         classes: ClassChoice = None,
-        features: list[str] | str | None = None,
+        features: list[str | int] | str | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(path=path, **kwargs)
         # No validation split: the winner's out-of-fold predictions on the training rows serve as one.
         self.shares = {"train": 0.7, "test": 0.3}
         self.target, self.patient_column, self.decimal, self.missing = target, patient_column, decimal, missing
-        self.class_choice, self.feature_choice = classes, [features] if isinstance(features, str) else features
+        self.class_choice = classes
+        self.feature_choice = [features] if isinstance(features, str) else [*map(str, features)] if features else None
         self.named = {
             option: [names] if isinstance(names, str) else names or []
             for option, names in (("drop", drop), ("keep", keep), ("categorical", categorical))
@@ -93,12 +97,20 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         self.unseen_units: list[str] = []
         self.incomplete: list[str] = []
         self.rows_are_distinctive = True
+        # The targets of the rows that --data.classes leaves out.
+        self.excluded = pd.Series(dtype=object)
         self._features: Features
+        self._whole: Rows | None = None
         self._aliases: np.ndarray | str = ""
         # The columns that may hold ids, and those of them that do.
         self._id_cells, self._naming = pd.DataFrame(), set[str]()
         # Training rows of a trained model, which show how often people agree by chance.
         self._background: np.ndarray | None = None
+
+    @property
+    def sheet_rows(self) -> pd.Index:
+        """Each sample's row number as a spreadsheet shows it."""
+        return self._features.rows
 
     def locate(self) -> Path:
         if self.path is None:
@@ -151,11 +163,15 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             samples = table.learn(samples, target, patient, is_chosen=self.patient_column is not None)
             self._features, self._aliases, people = table.features, table.aliases, table.people
             if self.feature_choice is not None:
-                table.refuse_unlearned()
+                table.refuse_unlearned(self.feature_choice)
+            table.refuse_codes_in(self.grouping.columns_in(sheet))
+            self._whole = table.whole
             self.notes += table.notes
             self.caveats += table.caveats
             self.rows_are_distinctive = table_copies.are_distinctive(table.features.values)
         else:
+            if purpose.needs_labels and inputs.provenance is not None:
+                self._whole = Rows.read_again(sheet, inputs.provenance.data_settings, self.missing, mark)
             parted = pressure_columns(sheet, others, inputs.columns)
             sheet = with_pressures_parted(sheet, parted, self.missing)
             self._features = read_features(sheet, list(inputs.columns), mark)
@@ -181,7 +197,8 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         if not purpose.needs_labels:
             return sheet.assign(**{target: renamed_classes(sheet[target], self.class_choice).fillna("")})
         labels = chosen_classes(sheet[target], self.class_choice, purpose.learns)
-        if len(others := sheet[target].drop(labels.index)):
+        self.excluded = sheet[target].drop(labels.index)
+        if len(others := self.excluded):
             (self.notes if purpose.learns or self.own_split else self.caveats).append(
                 f"{len(others):,} rows are left out, since --data.classes does not name their class: "
                 f"{format_list(others.unique(), 10)}."
@@ -189,8 +206,13 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         return sheet.loc[labels.index].assign(**{target: labels})
 
     def _chosen_features(self, sheet: pd.DataFrame, others: list[str]) -> list[str]:
-        chosen = others if self.feature_choice is None else table_columns.chosen_features(others, self.feature_choice)
-        if (dividing := find_column(sheet, self.grouping.dividing_column or "")) in chosen:
+        chosen = (
+            others if self.feature_choice is None else table_columns.chosen_features(sheet, others, self.feature_choice)
+        )
+        dividing = find_column(sheet, self.grouping.dividing_column or "")
+        if dividing == self.target:
+            raise UserError(f"Column '{dividing}' is the target, so it cannot also say who is tested.")
+        if dividing in chosen:
             self.notes.append(f"Column '{dividing}' says who is tested, so it is not learned from.")
         return [name for name in chosen if name != dividing]
 
@@ -201,29 +223,15 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         return labels
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
-        """A hash of each row's values, and one of those that mark its patient."""
-        hashes = [table_copies.hash_rows(self.values[rows][:, used]) for used in (slice(None), self._patient_marks())]
-        return torch.from_numpy(np.column_stack(hashes))
+        """Those of the features, and after them those of the whole rows."""
+        readings = filter(None, (Rows(self.columns, self.values), self._whole))
+        return torch.from_numpy(np.hstack([reading.signatures(rows) for reading in readings]))
 
     def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
-        values = self.values[samples.index]
-        reference, altered = self.values, np.zeros(len(samples), dtype=bool)
-        if self._background is not None and self._background.shape[1] == values.shape[1]:
-            reference, altered = self._background, altered_copies(values, self._background)
-        if provenance.signatures is None:
-            copies = self._copies_in_format_1(samples, provenance, reference)
-        else:
-            copies = table_copies.copies_by_signature(
-                values, provenance.signatures.numpy(), reference, self._patient_marks()
-            )
-        # Only the stored training rows can be found when they are altered, so removing those would leave the rest.
-        if (altered & ~copies).any() and len(reference) < len(provenance.seen_contents):
-            raise UserError(
-                f"The model was trained or tuned on at least {altered.sum():,} of these rows "
-                f"({format_list(samples['id'][altered], 3)}), with some values changed since. Not all such rows can "
-                "be listed. Give a table that holds none of the training table's patients."
-            )
-        return copies | altered
+        features = Rows(self.columns, self.values)
+        seen = SeenRows(provenance, features, self._whole, self._background, self.rows_are_distinctive)
+        self.caveats += seen.caveats(samples)
+        return seen.among(samples)
 
     def refuse_seen(self, samples: pd.DataFrame, provenance: Provenance | None) -> None:
         super().refuse_seen(samples, provenance)
@@ -248,8 +256,9 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         return self.loader(self.rows("train"))
 
     def training_data(self) -> TableTrainingData:
+        samples, settings = self.samples.assign(aliases=self._aliases), self._whole.settings if self._whole else {}
         return TableTrainingData(
-            **vars(super().training_data()) | {"samples": self.samples.assign(aliases=self._aliases)},
+            **vars(replace(super().training_data(), samples=samples, settings=settings)),
             columns=tuple(self.columns),
             rows_are_distinctive=self.rows_are_distinctive,
             values=self.values,
@@ -267,19 +276,6 @@ class ClinicalTable(SampleDataModule[TableInputs]):
                 "Add patients, or lower --model.cv_folds."
             )
         return fold_of
-
-    def _patient_marks(self) -> list[int]:
-        return [index for index, column in enumerate(self.columns) if column.marks_patient]
-
-    def _copies_in_format_1(self, samples: pd.DataFrame, provenance: Provenance, reference: np.ndarray) -> np.ndarray:
-        """A narrow table's digests match only in the same order, so the stored training rows stand in for them."""
-        values = self.values[samples.index]
-        tries = len(provenance.seen_contents) if self.rows_are_distinctive else 1
-        expected = tries * table_copies.chance_of_agreeing(values, reference)
-        copies = table_copies.beyond_chance(provenance.saw_content(samples), expected)
-        if reference is self._background:
-            copies |= table_copies.copies_among(values, table_copies.hash_rows(reference), reference)
-        return copies
 
 
 class _OneBatch:

@@ -77,15 +77,16 @@ def refuse_many_levels(columns: list[Column]) -> None:
             )
 
 
-def chosen_features(names: list[str], chosen: list[str]) -> list[str]:
-    """The columns that --data.features names, in the table's order. `first..last` also takes those between."""
-    headers, places = pd.DataFrame(columns=names), set[int]()
+def chosen_features(sheet: pd.DataFrame, names: list[str], chosen: list[str]) -> list[str]:
+    """Those of `names` that --data.features picks, in the table's order. `first..last` also takes those between."""
+    picked = set[str]()
     for entry in chosen:
-        ends = [find_column(headers, end) for end in ([entry] if find_column(headers, entry) else entry.split("..", 1))]
-        if None in ends:
+        is_single = find_column(sheet, entry) is not None
+        ends = [find_column(sheet, end) for end in ([entry] if is_single else entry.split("..", 1))]
+        if None in ends or (is_single and ends[0] not in names):
             raise UserError(
                 f"--data.features names {entry}, but the columns to choose from are: {format_list(names, 100)}."
             )
-        found = [names.index(str(end)) for end in ends]
-        places.update(range(min(found), max(found) + 1))
-    return [names[place] for place in sorted(places)]
+        places = sheet.columns.get_indexer(pd.Index(ends))
+        picked.update(sheet.columns[places.min() : places.max() + 1])
+    return [name for name in names if name in picked]

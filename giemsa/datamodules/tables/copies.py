@@ -63,12 +63,17 @@ def rows_to_keep_together(values: np.ndarray, hashes: np.ndarray, labels: np.nda
     if are_distinctive(values):
         return repeated
     crowded = repeated.mean() > 0.5
-    if crowded and (
-        len(counts) < _FEWEST_PATTERNS
-        or not any(_has_excess_twins(values[labels == label], hashes[labels == label]) for label in set(labels))
-    ):
+    if crowded and (len(counts) < _FEWEST_PATTERNS or not agree_beyond_chance(values, labels)):
         return np.zeros(len(values), dtype=bool)
     return repeated & (counts[pattern] <= max(2, _LARGEST_SHARE * len(values)))
+
+
+def agree_beyond_chance(values: np.ndarray, labels: np.ndarray) -> bool:
+    """Whether equal rows are a sign of copies."""
+    hashes = hash_rows(values)
+    return are_distinctive(values) or any(
+        _has_excess_twins(values[labels == label], hashes[labels == label]) for label in set(labels)
+    )
 
 
 def would_chain_patients(people: np.ndarray, hashes: np.ndarray, together: np.ndarray) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.tables import columns as table_columns
 from giemsa.datamodules.tables.checks import refuse_giveaways
-from giemsa.datamodules.tables.copies import find_copies, hash_rows, link_rows
+from giemsa.datamodules.tables.copies import agree_beyond_chance, find_copies, hash_rows, link_rows
 from giemsa.datamodules.tables.interpolation import refuse_interpolated_rows
 from giemsa.datamodules.tables.joined import ONE_HOT_SUFFIX, with_columns_joined
 from giemsa.datamodules.tables.levels import FEWEST_IN_A_CATEGORY, may_hold_names, without_personal_levels
@@ -18,6 +18,7 @@ from giemsa.datamodules.tables.people import People, keys_of, training_people
 from giemsa.datamodules.tables.pressures import parts_of, pressure_columns, with_pressures_parted
 from giemsa.datamodules.tables.ranges import refuse_missing_codes, refuse_two_scales
 from giemsa.datamodules.tables.visits import find_patient_marks
+from giemsa.datamodules.tables.whole_rows import Rows
 from giemsa.datamodules.values import flag, folded, usual_unit, values_of
 from giemsa.errors import UserError, format_list
 from giemsa.schema import Column
@@ -92,44 +93,77 @@ class TrainingTable:
         self.people: People
         self.features: Features
         self.aliases: np.ndarray
+        # None if all the columns that describe a patient are learned from.
+        self.whole: Rows | None = None
 
     def learn(self, samples: pd.DataFrame, target: str, patient: str | None, is_chosen: bool) -> pd.DataFrame:
-        """Find `people`, `features` and `aliases`, and return the samples with their `copies`."""
-        names = self._names_to_learn(target, patient, is_chosen)
+        """Find `people`, `features`, `whole` and `aliases`, and return the samples with their `copies`."""
+        described = self._describing_names(target, patient, is_chosen)
+        names = [name for name in self.chosen if name in described and name not in self._dropped]
         self._read(table_columns.feature_columns(self.sheet, names, self.named["categorical"]))
         self._refuse_codes_and_units()
+        if set(described) - set(names):
+            self.whole = Rows.read(self.sheet, described, self.named["categorical"], self.decimal_mark)
         labels, people = samples["label"].to_numpy(), self.people
         patients = keys_of(people.patients).to_numpy()
         links = [keys_of(table_columns.patients_in(self.joined[name])).to_numpy() for name in people.grouping]
         persons = link_rows(len(samples), [patients, *links])
         self.aliases = aliases_of(people, persons)
         has_ids = (patients != "").all() and len(set(persons)) < len(persons)
-        links += self._link_agreeing_rows(labels, persons if has_ids else np.arange(len(samples)))
+        for rows in self._readings:
+            links += self._link_agreeing_rows(rows, labels, persons if has_ids else np.arange(len(samples)))
         persons = link_rows(len(samples), [patients, *links])
         self._hide_personal_texts(persons, has_ids)
         columns, values, kept = self.features.columns, self.features.values, self.named["keep"]
         refuse_giveaways(columns, values, labels, target, list(map(str, kept)))
         tested = samples["split"].eq("test").to_numpy()
-        refuse_interpolated_rows(columns, values, labels, tested if tested.any() else ~tested, kept)
-        copies = find_copies(values, persons, samples)
-        if repeats := int((copies != "").sum()) - len(set(copies) - {""}):
+        for rows in self._readings:
+            refuse_interpolated_rows(rows.columns, rows.values, labels, tested if tested.any() else ~tested, kept)
+        # Where the whole rows tell people apart, those who agree only in a few features do so by chance.
+        telling = [
+            rows for rows in self._readings if rows is self._readings[0] or agree_beyond_chance(rows.values, labels)
+        ]
+        copies = [find_copies(rows.values, persons, samples) for rows in telling]
+        if repeats := len(samples) - len(set(link_rows(len(samples), copies))):
             self.notes.append(f"{repeats:,} rows repeat another row, and stay on its side of every split.")
-        return samples.assign(copies=link_rows(len(samples), [*links, copies]).astype(str))
+        return samples.assign(copies=link_rows(len(samples), [*links, *copies]).astype(str))
 
-    def refuse_unlearned(self) -> None:
-        """For a user who has named the columns: none of them may be left out in silence."""
+    def refuse_unlearned(self, named: list[str]) -> None:
+        """A column that the user has named by itself may not be left out with only a note."""
         spared = {column.name for column in self.features.columns} | self.named["drop"]
-        if unlearned := [name for name in self.chosen if name not in spared]:
+        headers = pd.DataFrame(columns=named)
+        if unlearned := [name for name in self.chosen if name not in spared and find_column(headers, name)]:
             raise UserError(
                 f"--data.features names {format_list(unlearned)}, which would not be learned from. "
                 f"{' '.join(self.notes)} Take it out, or give {flag('keep', unlearned)}."
             )
 
-    def _names_to_learn(self, target: str, given: str | None, is_chosen: bool) -> list[str]:
+    def refuse_codes_in(self, names: list[str | None]) -> None:
+        """In columns that divide the rows, whether or not they are learned from."""
+        rows = Rows.read(self.sheet, [name for name in self.names if name in names], set(), self.decimal_mark)
+        refuse_missing_codes(rows.columns, rows.values, self.codes)
+
+    @property
+    def _readings(self) -> list[Features | Rows]:
+        """Copies may differ in a column that is left out, and people who agree in the features may not be one."""
+        return [self.features] if self.whole is None else [self.whole, self.features]
+
+    @property
+    def _dropped(self) -> set[str | None]:
+        return self._with_members(self.named["drop"])
+
+    def _with_members(self, names: set[str | None]) -> set[str | None]:
+        return names | {member for name, members in self.members.items() if name in names for member in members}
+
+    def _describing_names(self, target: str, given: str | None, is_chosen: bool) -> list[str]:
+        """The columns that are no identifiers."""
         kept, dropped = self.named["keep"], self.named["drop"]
         candidates = [name for name in (*self.names, *self.members) if name in self.joined and name not in kept]
         self.people, found = training_people(self.joined, candidates, dropped, target, given, is_chosen)
         patient, grouping = self.people.column, self.people.grouping
+        # The median of so few would be a patient's own value, and would be stored in the shareable model.
+        few = [name for name in candidates if len(folded(self.joined[name])) < FEWEST_IN_A_CATEGORY]
+        found.reasons = dict.fromkeys(few, f"fewer than {FEWEST_IN_A_CATEGORY} rows have a value") | found.reasons
         if self.people.stem is not None:
             self.notes.append(
                 f"Column '{patient}' names visits, and the part that they share, such as "
@@ -146,9 +180,8 @@ class TrainingTable:
             for name, reason in found.reasons.items()
             if name != patient and (name in grouping or (name not in dropped and name in (*self.chosen, *self.members)))
         ]
-        left_out = {patient, *grouping, *found.reasons, *dropped}
-        left_out |= {member for name, members in self.members.items() if name in left_out for member in members}
-        return [name for name in self.chosen if name not in left_out]
+        left_out = self._with_members({patient, *grouping, *found.reasons})
+        return [name for name in self.names if name not in left_out]
 
     def _read(self, columns: list[Column]) -> None:
         self.features = read_features(self.sheet, columns, self.decimal_mark)
@@ -159,21 +192,22 @@ class TrainingTable:
             if column.name not in self.named["keep"]:
                 refuse_two_scales(column, values, self.sheet.index)
 
-    def _link_agreeing_rows(self, labels: np.ndarray, persons: np.ndarray) -> list[np.ndarray]:
+    def _link_agreeing_rows(self, table: Features | Rows, labels: np.ndarray, persons: np.ndarray) -> list[np.ndarray]:
         """Find the visits that no id ties together, as when there is none or it is misspelled."""
-        columns, values = self.features.columns, self.features.values
+        columns, values = table.columns, table.values
         rows = np.sort(np.unique(persons, return_index=True)[1])
         marks = find_patient_marks(values[rows], [column.kind == "number" for column in columns], labels[rows])
         if not marks:
             return []
-        self.features.columns = [replace(column, marks_patient=index in marks) for index, column in enumerate(columns)]
+        table.columns = [replace(column, marks_patient=index in marks) for index, column in enumerate(columns)]
         cause, advice = "several rows, but no column names them", "add a patient column"
         if len(rows) < len(persons):
             cause, advice = f"several ids in column '{self.people.column}'", "give each patient one id"
-        self.caveats.append(
+        caveat = (
             f"Patients seem to have {cause}. Rows that agree in {format_list((columns[i].name for i in marks), 10)} "
             f"stay on one side of every split, and the intervals may be too narrow. If you can, {advice}."
         )
+        self.caveats += [caveat] * (caveat not in self.caveats)
         return [hash_rows(values[:, marks]).astype(str)]
 
     def _hide_personal_texts(self, persons: np.ndarray, has_ids: bool) -> None:

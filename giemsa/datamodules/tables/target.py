@@ -78,8 +78,20 @@ def chosen_classes(cells: pd.Series, choice: ClassChoice, fitting: bool) -> pd.S
         raise UserError(
             f"--data.classes names {format_list(absent)}, but column '{cells.name}' holds {format_list(found, 25)}."
         )
+    keys, renamed = found.map(_key_of), labels[found.index].dropna().map(_key_of)
+    if absent and keys.isin([*map(_key_of, _merged(choice))]).all() and (renamed != keys[renamed.index]).any():
+        raise UserError(
+            f"Column '{cells.name}' holds {format_list(found, 25)}, which may be the classes before --data.classes "
+            "merges them, or after. If they are merged already, give --data.classes null."
+        )
     _refuse_misspellings(filled, named, found[labels[found.index].isna()].head(10 * MAX_CLASSES))
     return labels.where(cells.index.isin(filled.index), "").dropna()
+
+
+def merged_classes(choice: ClassChoice) -> dict[str, list[str]]:
+    """Each new class with the old ones that it stands for, in one spelling. Empty if classes are only kept."""
+    merged = _merged(choice) if isinstance(choice, Mapping) else {}
+    return {normalise_value(new): sorted(map(normalise_value, merged[new])) for new in sorted(merged, key=_key_of)}
 
 
 def _merged(choice: ClassChoice) -> dict[str, list[str]]:
@@ -89,7 +101,7 @@ def _merged(choice: ClassChoice) -> dict[str, list[str]]:
     if not 2 <= len(set(map(_key_of, merged))) == len(merged) <= MAX_CLASSES or not all(merged.values()):
         raise UserError(
             f"--data.classes takes 2 to {MAX_CLASSES} classes to keep, as in '[mild, severe]', or to merge, as in "
-            "'{malaria: [mild, severe], other: [none]}'."
+            "'{positive: [mild, severe], negative: [none]}'."
         )
     if len(twice := named[named.map(_key_of).duplicated()]):
         raise UserError(f"--data.classes names {format_list(twice)} more than once.")

@@ -104,6 +104,7 @@ class ClassificationJob(Job[C, D]):
                 "synthetic": summary["synthetic"],
                 "split_by": summary["split_by"],
                 "confounded": summary.get("confounded", False),
+                "merged_classes": summary.get("merged_classes", {}),
                 "metrics": metrics,
                 "target": summary.get("target"),
                 "confident_positives": _count_confident_positives(calls[calls["split"] == "val"], model.classes),

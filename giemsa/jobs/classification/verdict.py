@@ -4,6 +4,7 @@ import re
 
 import pandas as pd
 
+from giemsa.errors import format_list
 from giemsa.evaluation.predictions import Reason, called, probability_of
 from giemsa.evaluation.records import SplitMetrics, Summary
 from giemsa.report.results import Verdict
@@ -60,6 +61,11 @@ def _of_scores(summary: Summary, test: SplitMetrics) -> Verdict:
         )
     else:
         present = {name: figures for name, figures in test.per_class.items() if figures["n"]}
+        if absent := [f"“{name}”" for name in classes if name not in present]:
+            verdict.caveats.append(
+                f"The test has no {format_list(absent, 5, ' or ')}. The sensitivity, specificity and ROC AUC are means "
+                "over the other classes, and cannot be set beside those of a test that has all."
+            )
         name = min(present, key=lambda name: present[name]["recall"]["value"])
         recall = format_number(present[name]["recall"]["value"], "recall")
         verdict.findings.append(f"The weakest class is “{name}”: {recall} of its {present[name]['n']:,} were found.")

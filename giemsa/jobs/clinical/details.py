@@ -3,6 +3,7 @@
 import numpy as np
 
 from giemsa.datamodules import ClinicalTable
+from giemsa.datamodules.tables.target import merged_classes
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.metrics import measure_each
 from giemsa.evaluation.predictions import Reason, probability_columns, refer
@@ -18,6 +19,8 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
 
     predictions, summary = evaluated.predictions, evaluated.summary
     summary["target"] = data.target or model.card.get("target")
+    if merged := merged_classes(data.class_choice):
+        summary["merged_classes"] = merged
     if any(data.unseen):
         predictions["unseen"] = np.array(data.unseen, dtype=object)[predictions.index]
         refer(predictions, Reason.UNSEEN_CATEGORY, predictions["unseen"].to_numpy())

@@ -4,6 +4,7 @@ from lightning import Trainer
 from sklearn.model_selection import ParameterGrid
 
 from giemsa.datamodules.tables.clinical_table import ClinicalTable
+from giemsa.datamodules.tables.target import merged_classes
 from giemsa.files import read_json
 from giemsa.jobs import methods as shared
 from giemsa.jobs.clinical import journal
@@ -30,6 +31,7 @@ def describe_clinical(
     assert model.winner is not None
     topics = {
         "data": shared.describe_data(data.samples, data.unit, data, course),
+        "classes": _describe_choice_of_classes(data),
         **shared.describe_split(data.samples, data.unit, data, summary, course, model.provenance),
         "features": _describe_columns(model, summary.get("target")),
     }
@@ -99,3 +101,14 @@ def _describe_explanations(files: RunFiles) -> tuple[str, list[str]]:
     used = {name: text for name, text in used.items() if any(column.startswith(name) for column in columns)}
     sentence = f"The model was explained by {format_series(used.values())}." if used else ""
     return sentence, [name for name in used if name != "permutation"]
+
+
+def _describe_choice_of_classes(data: ClinicalTable) -> str:
+    sentences = [
+        f"The class “{new}” stood for {format_series(f'“{old}”' for old in olds)}."
+        for new, olds in merged_classes(data.class_choice).items()
+    ]
+    if len(data.excluded) and not data.own_split:
+        names = format_series(f"“{name}”" for name in data.excluded.unique()[:10])
+        sentences.append(f"A further {len(data.excluded):,} rows, labelled {names}, were excluded beforehand.")
+    return " ".join(sentences)

@@ -46,12 +46,13 @@ def write_pages(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
         plot, outcome = f"reasons-{len(pages) + 1}", names[explained]
         style.save_all(files, files.plots, {plot: plots.reasons(steps, (origin, base), outcome)})
         in_words = f"{'positive' if called else 'negative'} for {target}" if noun == "risk" else names[called]
+        number = data.sheet_rows[row]
         shown = [1] if len(classes) == 2 else np.argsort(-probabilities)
         subject = "Its probability" if explained == called and noun != "risk" else f"The {noun} of {outcome}"
         pages.append(
             {
                 "id": call["id"],
-                "title": f"Patient {call['patient']} (row {call['id']})" if call["patient"] else f"Row {call['id']}",
+                "title": f"Patient {call['patient']} (row {number})" if call["patient"] else f"Row {number}",
                 "call": in_words,
                 "result": f"{subject} is {_percent(probabilities[explained])}.",
                 "tiles": {f"{noun.capitalize()} of {names[index]}": _percent(probabilities[index]) for index in shown},

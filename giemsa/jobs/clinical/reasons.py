@@ -14,6 +14,8 @@ from giemsa.schema import Column
 _MOST_REASONS = 6
 # Less than this rounds to no percentage point.
 _LEAST_CHANGE = 0.005
+# Units are stored in lower case, without their signs.
+_UNITS = {"c": "°C", "f": "°F"}
 _ORDERS_FROM_ONE_ROW = 100
 
 
@@ -82,11 +84,17 @@ def _points(change: float) -> str:
 
 
 def _in_words(column: Column, value: float) -> str:
-    return column.reads(value) if math.isnan(value) else f"{column.reads(value)} {column.unit}".strip()
+    return (
+        column.reads(value)
+        if math.isnan(value)
+        else f"{column.reads(value)} {_UNITS.get(column.unit, column.unit)}".strip()
+    )
 
 
 def _among_training_rows(column: Column, value: float, training: np.ndarray) -> str:
     known = training[~np.isnan(training)]
+    if math.isnan(value) and column.kind == "category":
+        return "or is a category that the model does not know"
     if math.isnan(value):
         return f"as in {1 - len(known) / len(training):.0%} of the training patients"
     if column.kind != "number" or column.holds_codes:

@@ -28,6 +28,10 @@ def prepare_to_share(model: ClinicalEnsembles) -> list[str]:
         "Each column's name, unit, median, mean, spread, rounded range and share of missing values.",
         f"The columns: {', '.join(column.name for column in model.columns)}.",
         *(
+            f"The class {new} stands for: {', '.join(olds)}."
+            for new, olds in model.card.get("merged_classes", {}).items()
+        ),
+        *(
             f"The categories of {column.name}: {', '.join(column.levels)}."
             for column in model.columns
             if column.kind == "category"

@@ -97,7 +97,11 @@ class ClinicalEnsembles(Classifier):
     def ensemble_task(self) -> dict[str, object]:
         # Format 1 has the target only among its settings, and not even there if it was the usual one.
         target = self.card.get("target") or flatten(self.run_config).get("data.target") or "severe_malaria"
-        return super().ensemble_task() | {"target": repr(normalise_name(target).replace("maleria", "malaria"))}
+        return super().ensemble_task() | {
+            "target": repr(normalise_name(target).replace("maleria", "malaria")),
+            # Two models may give one name to different diagnoses.
+            "merged classes": self.card.get("merged_classes") or "none",
+        }
 
     def probabilities(
         self, values: np.ndarray, name: ModelName | None = None, variant: Variant = "tuned"
