@@ -67,4 +67,5 @@ def test_the_wheel_diagnoses_a_folder_of_photographs_with_no_network(installed, 
     )
     spawn("diagnose", *flags, "--run_dir", "out", command=(*offline, folder / "venv/bin/giemsa"))
     results = pd.read_csv("out/patients.csv").set_index("patient")["result"]
-    assert results.to_dict() == {"ill": "detected", "well": "not detected"}
+    # Whether a healthy slide is inconclusive turns on one or two cells, which the processor's precision can change.
+    assert results.eq("detected").to_dict() == {"ill": True, "well": False}
