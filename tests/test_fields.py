@@ -15,7 +15,7 @@ from giemsa import checkpoint
 from giemsa.evaluation.decision import DecisionSettings, fit_decision
 from giemsa.evaluation.shortcut import fit_shortcut
 from giemsa.fields.objects import match_objects
-from giemsa.jobs.fields.measures import false_alarms_by_unit
+from giemsa.jobs.fields.measures import false_alarms_by_unit, highest_threshold
 from tests.drawn_laboratory import OTHER_STAIN, TINY_FIELDS, draw_laboratory, loaded_fields, write_boxes
 from tests.helpers import assert_same_run, best, callback, giemsa, predictions, read_json, refusal
 from tests.published_files import methods_of
@@ -166,11 +166,20 @@ def test_adapting_helps_in_new_fields_and_keeps_what_was_known(local, fields_run
     assert now > was + 0.03
     assert not patients["reason"].str.contains("unknown").any()
     assert not patients["unlike_training"].any()
+    assert any("is assumed" in caveat for caveat in read_json("b/summary.json")["caveats"]) == (local == "well")
     assert read_json("run/fields.json")["adaptation"]["earlier"]["after"]["average_precision"] > 0.85
     splits = pd.read_csv("run/splits.csv")
     assert splits.groupby(splits["id"].str.partition("#")[0])["split"].nunique().max() == 1
     again = (*ADAPT, "--ckpt_path", best("run"), "--data.path", other_laboratory / local, "--run_dir", "again")
     assert "trained or tuned on some of these fields" in refusal(*again)
+
+
+@pytest.mark.parametrize(("top", "expected"), [([0.06, 0.05, 0.03, 0.02], 0.04), ([0.002], 0.01), ([0.9] * 5, 0.9)])
+def test_without_local_parasites_the_threshold_goes_as_low_as_the_false_alarms_allow(top, expected):
+    healthy = pd.DataFrame({"probability": np.pad(top, (0, 1000 - len(top))), "label": "uninfected", "field": "a.jpg"})
+    remembered = pd.DataFrame({"probability": [0.99] * 9 + [0.01], "label": "infected", "field": ""})
+    cells = pd.concat([healthy, remembered], ignore_index=True)
+    assert highest_threshold(cells, 0.85, prevalence=0.01) == pytest.approx(expected, abs=1e-3)
 
 
 def test_adapt_takes_a_model_of_single_cells_and_says_when_it_did_not_help(tiny_run, other_laboratory):

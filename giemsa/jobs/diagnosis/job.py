@@ -133,6 +133,11 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         caveats = list(self.data.caveats)
         if self.model.classifier.card["synthetic"] and not self.data.synthetic:
             caveats.append("The model was trained on synthetic cells. Its calls say nothing about real patients.")
+        if self.model.classifier.card.get("borrows_sensitivity"):
+            caveats.append(
+                "This model was validated without infected fields from its own laboratory. Its sensitivity there is "
+                "assumed, so the parasitaemia and the limits of detection may be far off. Review the suspect cells."
+            )
         if self.model.provenance is None or self.model.provenance.is_partial:
             caveats.append("This model is or was a shared checkpoint, and does not know all whom it was trained on.")
         for table, sentence in (

@@ -22,6 +22,7 @@ from giemsa.evaluation.patients import per_patient
 from giemsa.evaluation.predictions import Reason, called, predictions_table, refer, withhold
 from giemsa.evaluation.records import Summary
 from giemsa.evaluation.shortcut import fit_shortcut
+from giemsa.files import read_json
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Rows
 from giemsa.jobs.cells import label_review
@@ -44,7 +45,7 @@ _SCORES = ["screened", "first_view", "all_views"]
 _NOT_FOUND = -1e4
 _CELLS_AT_ONCE = 64
 _FEWEST_CONTROL_CELLS = 50
-_ON_THE_CARD = ("counts", "unit", "synthetic", "split_by", "confounded")
+_ON_THE_CARD = ("counts", "unit", "synthetic", "split_by", "confounded", "borrows_sensitivity")
 
 
 class FieldsJob(CellsJob):
@@ -87,6 +88,7 @@ class FieldsJob(CellsJob):
             model.memory = choose_memory(data.samples, data.pixels.array, data.hard_rows, data.seed)
             by_source = measures.representative(cells[cells["split"] == "val"]).groupby("source")
             alarms = {str(name): measures.false_alarms_by_unit(own, unlabelled) for name, own in by_source}
+            summary["borrows_sensitivity"] = INFECTED in read_json(FieldsFiles(files.root).details)["stand_ins"]
             self._save_model(alarms, summary, metrics)
             suspects.append(label_review.call_training_cells(self.trainer, model, data, self._reviewed_rows()))
         label_review.write_review(files, model, data, pd.concat(suspects))
@@ -158,7 +160,9 @@ class FieldsJob(CellsJob):
         model.decision = fit_decision(to_logits(chosen["all_views"]), labels, settings, model.prevalence)
         if settings.target_sensitivity is None and model.least_sensitivity:
             probability = model.decision.probabilities(to_logits(chosen["all_views"]))[:, 1]
-            highest = measures.highest_threshold(chosen.assign(probability=probability), model.least_sensitivity)
+            highest = measures.highest_threshold(
+                chosen.assign(probability=probability), model.least_sensitivity, model.prevalence
+            )
             model.decision = replace(model.decision, threshold=min(model.decision.threshold, highest))
         hits = cells[(cells["label"] == INFECTED) & self._whole_model_calls(cells)]
         model.shortcut = fit_shortcut(*(hits[name].to_numpy() for name in ("screened", "first_view", "source")))

@@ -36,16 +36,19 @@ def representative(cells: pd.DataFrame) -> pd.DataFrame:
     return cells[in_fields | (infected & lacks_infected) | (~infected & lacks_healthy)]
 
 
-def highest_threshold(cells: pd.DataFrame, sensitivity: float) -> float:
+def highest_threshold(cells: pd.DataFrame, sensitivity: float, prevalence: float) -> float:
     """The one that finds this share of the infected cells, or a lower one where curated cells stand in for them."""
     probability, infected = cells["probability"].to_numpy(), (cells["label"] == INFECTED).to_numpy()
     in_fields, highest = (cells["field"] != "").to_numpy(), threshold_for(probability, infected, sensitivity)
     if in_fields[infected].all():
         return highest
-    # A field's own parasites are harder to see, so a third as many may be missed, if the false alarms allow it.
-    lower, healthy = threshold_for(probability, infected, 1 - (1 - sensitivity) / 3), probability[in_fields & ~infected]
-    if len(healthy):
-        return float(min(highest, max(lower, np.quantile(healthy, 1 - _TOLERATED_FALSE_ALARMS))))
+    # A field's own parasites are harder to see, by how much is unknown. Only the false alarms can be measured.
+    if len(healthy := np.sort(probability[in_fields & ~infected])[::-1]):
+        tolerated = int(_TOLERATED_FALSE_ALARMS * len(healthy))
+        lowest = np.nextafter(np.float32(healthy[max(tolerated - 1, 0) : tolerated + 1].mean()), 1)
+        # A cell that is no more suspect than one drawn at random is never called.
+        return float(min(highest, max(lowest, prevalence)))
+    lower = threshold_for(probability, infected, 1 - (1 - sensitivity) / 3)
     return float(probability[cells["all_views"] >= _USUAL_LOG_ODDS].min(initial=lower))
 
 
