@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 from lightning import Trainer, seed_everything
 
-from giemsa import checkpoint
 from giemsa.callbacks import Checkpoints, Evaluation, Report, Stage, StagedFinetuning
 from giemsa.datamodules import CellImages
 from giemsa.errors import UserError
@@ -87,8 +87,8 @@ def test_a_checkpoint_is_staged_beside_its_target(tiny_run, monkeypatch):
     """Across file systems a move is a copy, which a kill can leave half done."""
     Path("elsewhere").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(Path("elsewhere").absolute()))
-    written, save = [], checkpoint.torch.save
-    monkeypatch.setattr(checkpoint.torch, "save", lambda content, file: (written.append(file), save(content, file)))
+    written, save = [], torch.save
+    monkeypatch.setattr(torch, "save", lambda content, file: (written.append(file), save(content, file)))
     flags = ("--config", tiny_run / "config.yaml", "--trainer.max_epochs", 1)
     giemsa("fit", *flags, "--run_dir", "run")
     assert len(written) >= 2

@@ -158,9 +158,10 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         if fitting:
             assert target is not None
             self.target = target
-            chosen = self._chosen_features(sheet, others)
+            dividing = find_column(sheet, self.grouping.dividing_column or "")
+            chosen = self._chosen_features(sheet, others, dividing)
             table = TrainingTable(sheet, others, mark, self.named, self.missing, chosen)
-            samples = table.learn(samples, target, patient, is_chosen=self.patient_column is not None)
+            samples = table.learn(samples, target, patient, self.patient_column is not None, dividing)
             self._features, self._aliases, people = table.features, table.aliases, table.people
             if self.feature_choice is not None:
                 table.refuse_unlearned(self.feature_choice)
@@ -205,11 +206,10 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             )
         return sheet.loc[labels.index].assign(**{target: labels})
 
-    def _chosen_features(self, sheet: pd.DataFrame, others: list[str]) -> list[str]:
+    def _chosen_features(self, sheet: pd.DataFrame, others: list[str], dividing: str | None) -> list[str]:
         chosen = (
             others if self.feature_choice is None else table_columns.chosen_features(sheet, others, self.feature_choice)
         )
-        dividing = find_column(sheet, self.grouping.dividing_column or "")
         if dividing == self.target:
             raise UserError(f"Column '{dividing}' is the target, so it cannot also say who is tested.")
         if dividing in chosen:

@@ -96,9 +96,12 @@ class TrainingTable:
         # None if all the columns that describe a patient are learned from.
         self.whole: Rows | None = None
 
-    def learn(self, samples: pd.DataFrame, target: str, patient: str | None, is_chosen: bool) -> pd.DataFrame:
+    def learn(
+        self, samples: pd.DataFrame, target: str, patient: str | None, is_chosen: bool, dividing: str | None
+    ) -> pd.DataFrame:
         """Find `people`, `features`, `whole` and `aliases`, and return the samples with their `copies`."""
-        described = self._describing_names(target, patient, is_chosen)
+        # A row may come again under another site, so the `dividing` column is no part of it.
+        described = [name for name in self._describing_names(target, patient, is_chosen) if name != dividing]
         names = [name for name in self.chosen if name in described and name not in self._dropped]
         self._read(table_columns.feature_columns(self.sheet, names, self.named["categorical"]))
         self._refuse_codes_and_units()
