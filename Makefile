@@ -2,7 +2,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: setup demo test check test-cluster test-install
+.PHONY: setup demo test check test-slow test-cluster test-install
 
 $(UV):
 	$(PYTHON) -m venv .tools
@@ -16,7 +16,10 @@ demo: setup
 	$(BIN)/giemsa diagnose --config demo_patients --ckpt_path runs/demo/checkpoints/best.ckpt --run_dir runs/demo-patients
 
 test: setup
-	$(BIN)/pytest -n 2 --dist worksteal --ignore tests/cluster --ignore tests/install
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" --ignore tests/cluster --ignore tests/install
+
+test-slow: setup
+	$(BIN)/pytest -n 2 --dist worksteal -m slow --ignore tests/cluster --ignore tests/install
 
 check: setup
 	$(BIN)/ruff check .

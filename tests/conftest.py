@@ -82,8 +82,8 @@ def other_cells(shared):
 
 @pytest.fixture(scope="session")
 def demo_run(shared):
-    """What `make demo` makes, with fewer explained cells."""
-    return shared("demo", lambda run: giemsa("fit", "--config", "demo", "--explanations.samples", 8, "--run_dir", run))
+    """What `make demo` makes."""
+    return shared("demo", lambda folder: giemsa("fit", "--config", "demo", "--run_dir", folder))
 
 
 @pytest.fixture(scope="session")

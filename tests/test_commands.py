@@ -33,6 +33,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 QUIET = ("--explanations.samples", 0, "--run_dir", "out")
 
 
+@pytest.mark.slow
 def test_the_config_reproduces_the_run_in_a_fresh_process_that_leaves_no_trace(tiny_run):
     script = "import sys, giemsa.cli; giemsa.cli.main(); assert not {'xgboost', 'catboost'} & set(sys.modules)"
     done = spawn(
@@ -60,6 +61,7 @@ def test_the_demo_learns_and_its_metrics_are_scikit_learns(demo_run):
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.slow
 def test_shuffled_labels_give_chance(shared, shuffled):
     from giemsa.datamodules.images.synthetic import draw_cells
 
@@ -267,6 +269,7 @@ def test_a_mistake_gets_one_short_message(args, message):
     assert list(Path().glob("runs/*")) == []
 
 
+@pytest.mark.slow
 def test_without_a_network_missing_weights_get_one_message_and_no_retries(cells):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

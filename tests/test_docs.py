@@ -37,6 +37,7 @@ def small_presets(monkeypatch):
 
 
 @pytest.mark.usefixtures("small_presets")
+@pytest.mark.slow
 def test_the_examples_run(cells, other_cells, table, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
     shutil.copytree(cells, "my_cells")

@@ -66,6 +66,7 @@ def test_the_peak_lies_on_the_planted_parasite(demo_run, explained, method):
     assert np.mean(hits) >= 0.9
 
 
+@pytest.mark.slow
 def test_a_planted_shortcut_is_exposed(demo_run):
     flags = ("--data.corner_mark", "true", "--data.cells_per_patient", 20, "--data.batch_size", 16)
     flags += ("--finetuning.stages", "[{epochs: 3, lr: 3.0e-3, unfreeze: all, schedule: one_cycle}]")

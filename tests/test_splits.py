@@ -84,6 +84,7 @@ def test_ready_made_splits_that_leak_are_refused(column, message):
         assign_splits(samples, SHARES, 0)
 
 
+@pytest.mark.slow
 def test_the_nih_cells(real_data):
     samples = loaded_images(real_data / "nih" / "cell_images").samples
     assert samples["patient"].equals(samples["id"].str.extract(r"/(C\d+)")[0].rename("patient"))
