@@ -46,6 +46,10 @@ class SupervisingLauncher(_XLALauncher):
         return output.trainer_results
 
 
+class _Started:
+    """A rank's first report."""
+
+
 class _Failure(NamedTuple):
     error: BaseException
     traceback: str
@@ -58,6 +62,8 @@ class _Supervisor:
 
     def __init__(self, work: tuple[Trainer, Callable[..., Any], Any, Any]) -> None:
         self.work, self.reports = work, multiprocessing.get_context("fork").SimpleQueue()
+        # A rank waits for this, since a process that dies before it has been seen leaves no exit code to read.
+        self.seen = multiprocessing.get_context("fork").Semaphore(0)
         self._pid, self._signal, self._is_impatient = os.getpid(), 0, False
         self._bystanders = set(multiprocessing.active_children())
         self._processes: set[BaseProcess] = set()
@@ -104,7 +110,10 @@ class _Supervisor:
             exit_codes = {code for process in self._find_processes() if (code := process.exitcode)}
             while not self.reports.empty():
                 report = pickle.loads(self.reports.get())
-                if not isinstance(report, _Failure):
+                if isinstance(report, _Started):
+                    self._find_processes()
+                    self.seen.release()
+                elif not isinstance(report, _Failure):
                     output = report
                 elif isinstance(report.error, Interrupted):
                     stop, deadline = report.error, min(deadline, time.monotonic() + _SECONDS_TO_CLOSE)
@@ -145,6 +154,8 @@ class _Supervisor:
 def _run_rank(rank: int) -> None:
     supervisor, trainer = _Supervisor.current, None
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
+    supervisor.reports.put(pickle.dumps(_Started()))
+    supervisor.seen.acquire()
     try:
         # A copy for each rank, since two may share a process.
         trainer, function, args, kwargs = copy.deepcopy(supervisor.work)
