@@ -34,6 +34,7 @@ def test_it_finds_the_signal_in_the_breast_cancer_table():
     assert sorted(path.name for path in Path().iterdir()) == ["run", "table.csv"]
 
 
+@pytest.mark.slow
 def test_it_invents_none_with_oversampling_on(table):
     frame, aucs, outputs = pd.read_csv(table), [], []
     for seed in range(4):
@@ -104,6 +105,7 @@ def test_a_patients_explanation_does_not_depend_on_the_others(tiny_table_run, ta
     assert f"haemoglobin = {pd.read_csv(table)['haemoglobin'][6]:g}" in [row[0] for row in results[0]]
 
 
+@pytest.mark.slow
 def test_a_fresh_process_predicts_the_same_from_columns_in_any_order_and_spelling(table_run, table):
     frame = pd.read_csv(table).drop(columns="severe_malaria").iloc[:, ::-1].rename(columns=str.upper)
     frame.replace({"yes": "1", "no": "0", "Female": "1", "Male": "0", "North": "NORTH"}).to_csv("new.csv", index=False)

@@ -150,6 +150,7 @@ def test_a_resume_keeps_the_hard_cells_stages_are_learned_and_a_miss_of_the_find
 
 
 @pytest.mark.parametrize("local", ["local", "well"])
+@pytest.mark.slow
 def test_adapting_helps_in_new_fields_and_keeps_what_was_known(local, fields_run, other_laboratory):
     output = giemsa(
         *ADAPT, "--ckpt_path", best(fields_run), "--data.path", other_laboratory / local, "--run_dir", "run"

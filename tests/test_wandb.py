@@ -27,6 +27,7 @@ def command(cells):
     return ("fit", *TINY, "--data.path", cells / "manifest.csv", "--run_dir", "run")
 
 
+@pytest.mark.slow
 def test_offline_by_default_and_nothing_private(command, cells):
     del os.environ["WANDB_MODE"]
     # Were the default live, it would still reach only this port.
