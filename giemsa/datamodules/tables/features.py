@@ -102,7 +102,8 @@ class TrainingTable:
         """Find `people`, `features`, `whole` and `aliases`, and return the samples with their `copies`."""
         # A row may come again under another site, so the `dividing` column is no part of it.
         described = [name for name in self._describing_names(target, patient, is_chosen) if name != dividing]
-        names = [name for name in self.chosen if name in described and name not in self._dropped]
+        dropped = self._with_members(self.named["drop"])
+        names = [name for name in self.chosen if name in described and name not in dropped]
         self._read(table_columns.feature_columns(self.sheet, names, self.named["categorical"]))
         self._refuse_codes_and_units()
         if set(described) - set(names):
@@ -150,10 +151,6 @@ class TrainingTable:
     def _readings(self) -> list[Features | Rows]:
         """Copies may differ in a column that is left out, and people who agree in the features may not be one."""
         return [self.features] if self.whole is None else [self.whole, self.features]
-
-    @property
-    def _dropped(self) -> set[str | None]:
-        return self._with_members(self.named["drop"])
 
     def _with_members(self, names: set[str | None]) -> set[str | None]:
         return names | {member for name, members in self.members.items() if name in names for member in members}
