@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 CONFIGS = ROOT / "tests" / "configs"
+FORMAT_2 = ROOT / "tests" / "fixtures" / "format-2"
 TINY = ("--config", CONFIGS / "tiny.yaml")
 TINY_TABLE = ("--config", "clinical", "--config", CONFIGS / "tiny_table.yaml")
 COMMAND = (sys.executable, "-m", "giemsa")

@@ -1,0 +1,90 @@
+"""What format version 2 stored, from drawn data, must open in every later release. Never regenerate it."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from giemsa.commands.fit import open_session
+from giemsa.commands.options import parse_options
+from giemsa.report.page import render_report
+from giemsa.runtime.cache import key_of
+from tests.helpers import FORMAT_2, best, giemsa, predictions, read_json
+
+pytestmark = pytest.mark.usefixtures("no_plots")
+DATA, EXPECTED = FORMAT_2 / "data", FORMAT_2 / "expected"
+PHOTOGRAPHS = {"fields": "patients", "adapt": "patients", "cells": "patients", "thick_fields": "thick-patients"}
+ANNOTATED = {"fields": "thin", "thick_fields": "thick"}
+
+
+def assert_same_table(found, expected):
+    """Another processor may round the last digit otherwise."""
+    pd.testing.assert_frame_equal(pd.read_csv(found), pd.read_csv(expected), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.parametrize("kind", PHOTOGRAPHS)
+def test_a_released_checkpoint_diagnoses_as_it_did(kind):
+    giemsa(
+        "diagnose", "--ckpt_path", best(FORMAT_2 / kind), "--data.path", DATA / PHOTOGRAPHS[kind], "--run_dir", "out"
+    )
+    for name in ("objects", "patients"):
+        assert_same_table(f"out/{name}.csv", EXPECTED / f"{kind}-{name}.csv")
+
+
+def test_a_released_clinical_model_predicts_as_it_did():
+    flags = ("--data.path", DATA / "rows.csv", "--explanations.samples", 0, "--run_dir", "out")
+    giemsa("predict", "--ckpt_path", best(FORMAT_2 / "clinical"), *flags)
+    assert_same_table("out/predictions.csv", EXPECTED / "clinical.csv")
+
+
+@pytest.mark.parametrize("kind", [*PHOTOGRAPHS, "clinical"])
+def test_a_released_run_folder_shows_its_results(kind):
+    shutil.copytree(FORMAT_2 / kind, "run")
+    start = ["--ckpt_path", str(best(FORMAT_2 / "fields"))] if kind == "adapt" else []
+    results = open_session(
+        parse_options("fit", ["--config", "run/config.yaml", *start, "--run_dir", "run"])
+    ).job.results()
+    split, scores = min(read_json("run/metrics.json").items())
+    assert results.metrics[split]["sensitivity"] == scores["sensitivity"]
+    assert results.verdict.headline[:20] in render_report(results)
+
+
+@pytest.mark.parametrize("kind", ANNOTATED)
+def test_a_released_run_of_whole_fields_is_finished_and_its_test_repeats(kind):
+    shutil.copytree(FORMAT_2 / kind, "run")
+    moved = ("--data.path", DATA / ANNOTATED[kind])
+    assert "This run is finished" in giemsa("fit", "--config", "run/config.yaml", *moved, "--run_dir", "run")
+    giemsa("test", "--ckpt_path", best("run"), *moved, "--data.own_split", "true", "--run_dir", "out")
+    now, then = (read_json(run, "metrics.json")["test"] for run in ("out", "run"))
+    assert now["confusion"] == then["confusion"]
+    assert now["average_precision"]["value"] == pytest.approx(then["average_precision"]["value"], abs=0.005)
+
+
+def test_a_released_diagnose_folder_runs_again_with_its_review():
+    state = read_json(shutil.copytree(FORMAT_2 / "diagnose", "run"), "run.json")
+    # A folder knows its photographs by their path, and they have moved since.
+    state["identity"]["data"] = key_of(str(DATA / "patients"))
+    Path("run/run.json").write_text(json.dumps(state))
+    flags = ("--data.path", DATA / "patients", "--data.controls", DATA / "controls", "--run_dir", "run")
+    flags += ("--ckpt_path", best(FORMAT_2 / "fields"), "--data.corrections", DATA / "corrections.csv")
+    giemsa("diagnose", "--config", "run/config.yaml", *flags)
+    for name in ("objects", "patients", "controls"):
+        assert_same_table(f"run/{name}.csv", FORMAT_2 / "diagnose" / f"{name}.csv")
+    assert pd.read_csv("run/patients.csv")[["confirmed", "rejected"]].sum().tolist() == [2, 1]
+    assert not Path("run/earlier").exists()
+
+
+def test_an_unfinished_released_run_of_thick_smears_resumes():
+    shutil.copytree(FORMAT_2 / "unfinished-thick", "run")
+    flags = ("--data.path", DATA / "thick", "--trainer.callbacks", "null", "--run_dir", "run")
+    assert "Resuming" in giemsa("fit", "--config", "run/config.yaml", *flags)
+    found, expected = pd.read_csv("run/history.csv"), pd.read_csv(EXPECTED / "unfinished-thick-history.csv")
+    losses = ["train_loss", "val_loss"]
+    pd.testing.assert_frame_equal(found[losses], expected[losses], rtol=2e-3)
+    infected = [
+        table.query("label == 'infected'")
+        for table in (predictions("run"), pd.read_csv(EXPECTED / "unfinished-thick.csv"))
+    ]
+    assert len(infected[0]) == len(infected[1])
