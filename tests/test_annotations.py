@@ -9,10 +9,11 @@ import pandas as pd
 import pytest
 from PIL import ExifTags, Image, ImageDraw
 
-from giemsa.datamodules.fields.annotations import discovery, list_annotated_fields, list_plain_fields, reading
+from giemsa.datamodules.fields.annotations import discovery, list_annotated_fields, list_plain_fields
 from giemsa.datamodules.fields.annotations.meanings import Meaning, meaning_of, require_meanings
 from giemsa.datamodules.fields.photograph_listing import folder_patients
 from giemsa.datamodules.image_files import decode
+from giemsa.datamodules.images import sources
 from giemsa.errors import UserError
 
 SIZE = (200, 140)
@@ -390,7 +391,7 @@ def test_bad_files_are_named(tmp_path, fault):
 
 @pytest.mark.parametrize(
     ("module", "limit"),
-    [(discovery, "MAX_BOXES"), (discovery, "MAX_BOXES_IN_A_FIELD"), (reading, "MAX_ANNOTATION_BYTES")],
+    [(discovery, "MAX_BOXES"), (discovery, "MAX_BOXES_IN_A_FIELD"), (sources, "MAX_ANNOTATION_BYTES")],
 )
 def test_limits(tmp_path, monkeypatch, module, limit):
     monkeypatch.setattr(module, limit, 2)

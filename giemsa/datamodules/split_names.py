@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import pandas as pd
 
 from giemsa.class_names import means_infected
+from giemsa.datamodules.sheets import find_column
 from giemsa.errors import UserError
 from giemsa.spelling import normalise_value
 
@@ -37,10 +38,6 @@ def split_names(texts: Iterable[str]) -> dict[str, str]:
     return {text: held_out if split == _HELD_OUT else split for text, split in found.items()}
 
 
-def split_name(text: str) -> str | None:
-    return split_names([text]).get(text)
-
-
 def named_splits(cells: pd.Series) -> pd.Series:
     """A sheet's column of ready-made splits, in our spelling."""
     names = cells.map(split_names(cells))
@@ -49,6 +46,12 @@ def named_splits(cells: pd.Series) -> pd.Series:
             f"Row {unknown.index[0]}, column '{cells.name}': '{unknown.iloc[0]}' is not train, val or test."
         )
     return names
+
+
+def splits_in(sheet: pd.DataFrame) -> pd.Series | str:
+    """The same for a sheet that need not give splits. Then they are empty."""
+    column = find_column(sheet, "split")
+    return named_splits(sheet[column]) if column and sheet[column].ne("").any() else ""
 
 
 def _words_of(text: str) -> list[str]:

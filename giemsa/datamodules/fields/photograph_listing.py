@@ -9,13 +9,12 @@ import pandas as pd
 
 from giemsa.class_names import SPECIES, means_infected
 from giemsa.datamodules.extras import as_extras, extra_names
-from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind
-from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients, kind_of, normalise_path
-from giemsa.datamodules.images.sources import RUN_MARKER, Folder, Source, Zip
+from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients, normalise_path, pictures_among
+from giemsa.datamodules.images.sources import RUN_MARKER, Folder, Source, source_at
 from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
-from giemsa.datamodules.split_names import split_name
+from giemsa.datamodules.split_names import split_names
 from giemsa.datamodules.values import numbers_in, table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.paths import require_data
@@ -59,8 +58,8 @@ class PhotographListing:
 
 def list_photographs(path: Path, pattern: str | None) -> PhotographListing:
     require_data(path)
-    if path.is_dir() or path.suffix.lower() == ".zip":
-        listing = _from_folders(path, pattern)
+    if source := source_at(path):
+        listing = _from_folders(path, source, pattern)
     elif path.suffix.lower() in SHEET_SUFFIXES:
         listing = PhotographListing(Folder(path.parent), _from_manifest(path, pattern))
     else:
@@ -75,31 +74,17 @@ def files_in(source: Source) -> list[str]:
     return sorted(name for name in set(source.entries()) if not name.endswith("/"))
 
 
-def photographs_among(files: list[str], source: Source, path: Path) -> tuple[list[str], list[str]]:
-    """The photographs, and the files that are left out although they may hold some."""
-    kinds = {name: kind_of(source, name) for name in files}
-    # One in a format that cannot be read is named in its own row, and costs nobody else their result.
-    names = [name for name, kind in kinds.items() if kind in (FileKind.PICTURE, FileKind.OTHER_FORMAT)]
-    if not names:
-        raise UserError(f"{path} holds no {FORMAT_NAMES} photographs.")
-    if misnamed := [ascii(name) for name in names if re.search("[\ud800-\udfff]", name)]:
-        raise UserError(f"These file names are not valid UTF-8. Rename {format_list(misnamed, 3)}.")
-    return names, [ascii(name)[1:-1] for name, kind in kinds.items() if kind is FileKind.UNKNOWN]
-
-
-def _from_folders(path: Path, pattern: str | None) -> PhotographListing:
-    source: Source = Folder(path) if path.is_dir() else Zip(path)
-    names, left_out = photographs_among(files_in(source), source, path)
+def _from_folders(path: Path, source: Source, pattern: str | None) -> PhotographListing:
+    names, left_out = pictures_among(files_in(source), source, path, any_format=True)
     photographs = pd.DataFrame({"id": names, "patient": ""})
     if (sheet := path / PATIENTS_FILE).is_file() and not (path / RUN_MARKER).exists() and pattern is None:
         photographs = photographs[["id"]].merge(_from_manifest(sheet, None), "outer", "id")
         photographs["patient"] = photographs["patient"].fillna("")
     else:
-        photographs["patient"] = find_patients(photographs, pattern)
+        patients = find_patients(photographs, pattern)
         if pattern is None:
-            photographs["patient"] = photographs["patient"].where(
-                photographs["patient"] != "", folder_patients(names, path)
-            )
+            patients = patients.where(patients != "", folder_patients(names, path))
+        photographs["patient"] = patients
     return PhotographListing(source, photographs, left_out)
 
 
@@ -126,7 +111,7 @@ def _holds_many(folder: str) -> bool:
     is_class = not re.search(r"\d", name) and any(
         means_infected(part) is not None or part in SPECIES for part in (folder, *name.split("_"))
     )
-    return bool(is_class or _DATE.fullmatch(name) or split_name(folder) or means_unknown(folder))
+    return bool(is_class or _DATE.fullmatch(name) or split_names([folder]) or means_unknown(folder))
 
 
 def _refuse_doubtful_ids(patients: pd.Series, path: Path) -> None:

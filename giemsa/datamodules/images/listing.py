@@ -10,10 +10,10 @@ from giemsa.class_names import means_infected
 from giemsa.datamodules.extras import as_extras
 from giemsa.datamodules.images.formats import FORMAT_NAMES, FileKind, UnreadableImage, kind_by_content, kind_by_name
 from giemsa.datamodules.images.roboflow import CLASSES_FILE, read_classes
-from giemsa.datamodules.images.sources import Folder, Source, Zip
+from giemsa.datamodules.images.sources import Folder, Source, source_at
 from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
-from giemsa.datamodules.split_names import named_splits, split_names, splits_mentioned
+from giemsa.datamodules.split_names import split_names, splits_in, splits_mentioned
 from giemsa.errors import UserError, format_list
 
 # The leading number alone: one patient was imaged on two microscopes, under two longer prefixes.
@@ -35,12 +35,11 @@ class Listing:
 
 def list_images(path: Path, labelled: bool) -> Listing:
     """List the images at `path`. Unless `labelled`, any layout will do, and a label is only a guess."""
-    suffix = path.suffix.lower()
-    if path.is_dir() or suffix == ".zip":
-        listing = _from_folders(path, Folder(path) if path.is_dir() else Zip(path), labelled)
+    if source := source_at(path):
+        listing = _from_folders(path, source, labelled)
     elif path.name == CLASSES_FILE:
         listing = _from_classes_file(path, labelled)
-    elif suffix in SHEET_SUFFIXES:
+    elif path.suffix.lower() in SHEET_SUFFIXES:
         listing = Listing(Folder(path.parent), _from_manifest(path, labelled))
     elif not labelled:
         listing = Listing(Folder(path.parent), pd.DataFrame([[path.name] * 2 + [""] * 3], columns=_COLUMNS))
@@ -94,26 +93,28 @@ def _from_manifest(path: Path, labelled: bool) -> pd.DataFrame:
         blank = samples.index[samples[name] == ""]
         if len(blank) and (name in ("file", "label") or len(blank) < len(samples)):
             raise UserError(f"{path.name}: column '{columns[name]}' is empty in row {format_list(blank)}.")
-    splits = named_splits(sheet[columns["split"]]) if labelled and samples["split"].ne("").any() else ""
+    splits = splits_in(sheet) if labelled else ""
     files = samples["file"].map(normalise_path)
     if len(repeated := files[files.duplicated()]):
         raise UserError(f"{path.name}, row {repeated.index[0]}: '{repeated.iloc[0]}' is listed more than once.")
     return samples.assign(id=files, file=files, split=splits)[_COLUMNS].join(as_extras(sheet, columns.values()))
 
 
-def kind_of(source: Source, name: str) -> FileKind:
+def _kind_of(source: Source, name: str) -> FileKind:
     if name.rpartition("/")[2].startswith("."):  # Hidden, like a phone's deleted photographs.
         return FileKind.UNKNOWN if kind_by_name(name) else FileKind.SIDE_FILE
     return kind_by_name(name) or kind_by_content(name, source.head(name))
 
 
-def _pictures_among(path: Path, source: Source, names: list[str]) -> tuple[list[str], list[str]]:
-    """The pictures, and the files that are left out although they may hold some."""
-    by_kind: dict[FileKind, list[str]] = {kind: [] for kind in FileKind}
-    for name in names:
-        by_kind[kind_of(source, name)].append(name)
-    pictures, unknown = by_kind[FileKind.PICTURE], [ascii(name)[1:-1] for name in by_kind[FileKind.UNKNOWN]]
-    if others := by_kind[FileKind.OTHER_FORMAT]:
+def pictures_among(names: list[str], source: Source, path: Path, any_format: bool) -> tuple[list[str], list[str]]:
+    """The pictures, and the files that are left out although they may hold some.
+
+    With `any_format`, one that cannot be read is listed too, so that it costs nobody else their result.
+    """
+    kinds = {name: _kind_of(source, name) for name in names}
+    pictures = [name for name in names if kinds[name] in (FileKind.PICTURE, FileKind.OTHER_FORMAT)]
+    unknown = [ascii(name)[1:-1] for name in names if kinds[name] is FileKind.UNKNOWN]
+    if not any_format and (others := [name for name in names if kinds[name] is FileKind.OTHER_FORMAT]):
         raise UserError(f"Images must be {FORMAT_NAMES}. Convert or remove {format_list(others, 3)}.")
     if not pictures:
         only = f", only {format_list(unknown, 3)}" if unknown else ""
@@ -145,7 +146,8 @@ def _from_classes_file(path: Path, labelled: bool) -> Listing:
 
 def _from_folders(path: Path, source: Source, labelled: bool) -> Listing:
     entries = sorted(set(source.entries()))
-    pictures, left_out = _pictures_among(path, source, [name for name in entries if not name.endswith("/")])
+    names = [name for name in entries if not name.endswith("/")]
+    pictures, left_out = pictures_among(names, source, path, any_format=False)
     sheets = [name for name in entries if PurePosixPath(name).name == CLASSES_FILE]
     sheet_labels = _classes_from_sheets(source, sheets, pictures, labelled)
 

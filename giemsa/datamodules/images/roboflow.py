@@ -2,14 +2,11 @@
 
 import re
 from collections.abc import Iterable
-from pathlib import Path, PurePosixPath
-from tempfile import TemporaryDirectory
+from pathlib import PurePosixPath
 
 import pandas as pd
 
-from giemsa.datamodules.images.formats import UnreadableImage
-from giemsa.datamodules.images.sources import Source
-from giemsa.datamodules.sheets import read_sheet
+from giemsa.datamodules.images.sources import Source, sheet_in
 from giemsa.errors import UserError, format_list
 
 CLASSES_FILE = "_classes.csv"
@@ -27,7 +24,7 @@ def read_classes(source: Source, sheets: Iterable[str], labelled: bool) -> dict[
     """The class of each file that these sheets list. A sheet has a column of 0 and 1 for each class."""
     labels: dict[str, str] = {}
     for name in sorted(sheets):
-        sheet = _read_sheet_in(source, name)
+        sheet = sheet_in(source, name)
         files, marks = sheet.iloc[:, 0], sheet.iloc[:, 1:].apply(pd.to_numeric, errors="coerce")
         if marks.empty or not marks.isin([0, 1]).all(axis=None):
             raise UserError(f"{name} must have the file names, and then a column of 0 and 1 for each class.")
@@ -42,13 +39,3 @@ def read_classes(source: Source, sheets: Iterable[str], labelled: bool) -> dict[
         paths = (str(PurePosixPath(name).parent / file) for file in files)
         labels.update(zip(paths, classes.mask(unclear, ""), strict=True))
     return labels
-
-
-def _read_sheet_in(source: Source, name: str) -> pd.DataFrame:
-    with TemporaryDirectory() as folder:  # It may lie in a zip.
-        path = Path(folder, CLASSES_FILE)
-        try:
-            path.write_bytes(source.read(name))
-            return read_sheet(path)
-        except (UnreadableImage, UserError) as error:
-            raise UserError(f"Cannot read {name}: {str(error).replace(str(path), 'it')}") from error

@@ -1,4 +1,4 @@
-"""Where image files are kept: under a folder or in a zip, which is read in place."""
+"""Where pictures and their annotations are kept: under a folder or in a zip, which is read in place."""
 
 import os
 import re
@@ -7,12 +7,18 @@ import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from tempfile import TemporaryDirectory
+
+import charset_normalizer
+import pandas as pd
 
 from giemsa.datamodules.image_files import MAX_FILE_BYTES
 from giemsa.datamodules.images.formats import HEAD_BYTES, UnreadableImage
+from giemsa.datamodules.sheets import read_sheet
 from giemsa.errors import UserError
 
 MAX_FILES = 2_000_000
+MAX_ANNOTATION_BYTES = 400 * 2**20
 MAX_ZIP_BYTES = 200 * 2**30
 # Smears hardly compress, so a large zip that expands this much is not made of them.
 MAX_ZIP_EXPANSION = 200
@@ -117,3 +123,38 @@ class Zip:
 
 
 Source = Folder | Zip
+
+
+def source_at(path: Path) -> Source | None:
+    """None for a file that is no zip."""
+    if path.is_dir():
+        return Folder(path)
+    return Zip(path) if path.suffix.lower() == ".zip" else None
+
+
+def text_in(source: Source, file: str) -> str:
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    decoded = charset_normalizer.from_bytes(_content_of(source, file), cp_isolation=encodings, threshold=1).best()
+    # What is not text must not pass for an empty label file.
+    return "\0" if decoded is None else str(decoded)
+
+
+def sheet_in(source: Source, file: str) -> pd.DataFrame:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, PurePosixPath(file).name)
+        path.write_bytes(_content_of(source, file))
+        try:
+            return read_sheet(path)
+        except UserError as error:
+            # The message names the copy, by its path or by its name alone.
+            raise UserError(str(error).replace(str(path), path.name).replace(path.name, file, 1)) from error
+
+
+def _content_of(source: Source, file: str) -> bytes:
+    try:
+        content = source.read(file)
+    except UnreadableImage as error:
+        raise UserError(f"Cannot read {file}: {error}.") from error
+    if len(content) > MAX_ANNOTATION_BYTES:
+        raise UserError(f"{file} is over the limit of {MAX_ANNOTATION_BYTES >> 20} MB for annotations. Split it.")
+    return content

@@ -8,12 +8,11 @@ import pandas as pd
 
 from giemsa.class_names import diagnosis_of
 from giemsa.datamodules.fields.annotations.entries import Entry, Shape, declared_size
-from giemsa.datamodules.fields.annotations.reading import sheet_in
 from giemsa.datamodules.fields.photograph_listing import PATIENT_HEADERS, manifest_patients
 from giemsa.datamodules.images.listing import PATH_HEADERS
-from giemsa.datamodules.images.sources import Source
+from giemsa.datamodules.images.sources import Source, sheet_in
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.split_names import named_splits
+from giemsa.datamodules.split_names import splits_in
 from giemsa.datamodules.values import numbers_in, table_decimal_mark
 from giemsa.errors import UserError, format_list
 from giemsa.spelling import normalise_name
@@ -94,7 +93,7 @@ def _entries(file: str, sheet: pd.DataFrame, picture: str, columns: dict[str, st
     mark = table_decimal_mark(sheet[list(columns.values())]) or sheet.attrs["decimal"]
     try:
         numbers = pd.DataFrame({role: numbers_in(sheet[header], mark) for role, header in columns.items()})
-        splits = named_splits(cells("split")) if cells("split").ne("").any() else ""
+        splits = splits_in(sheet)
     except UserError as error:
         raise UserError(f"{file}: {error}") from error
     corners, is_point = _corners(file, numbers.astype(float), columns)

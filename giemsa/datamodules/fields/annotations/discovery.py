@@ -3,15 +3,14 @@
 from pathlib import PurePosixPath
 
 from giemsa.datamodules.fields.annotations.box_sheets import read_box_sheet
-from giemsa.datamodules.fields.annotations.entries import Entry
+from giemsa.datamodules.fields.annotations.entries import Entry, naming_faults
 from giemsa.datamodules.fields.annotations.json_formats import read_json
-from giemsa.datamodules.fields.annotations.reading import naming_faults, text_in
 from giemsa.datamodules.fields.annotations.text_formats import YOLO, read_text
 from giemsa.datamodules.fields.annotations.xml_formats import read_xml
 from giemsa.datamodules.fields.annotations.yolo_names import is_names_file
 from giemsa.datamodules.images.formats import kind_by_name
 from giemsa.datamodules.images.roboflow import CLASSES_FILE
-from giemsa.datamodules.images.sources import Source
+from giemsa.datamodules.images.sources import Source, text_in
 from giemsa.datamodules.sheets import SHEET_SUFFIXES
 from giemsa.errors import UserError
 

@@ -1,10 +1,21 @@
-"""What every format is read into."""
+"""What every format is read into, and how a file that cannot be read is named."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+from xml.etree.ElementTree import ParseError
+
+from globox import ParsingError
+from yaml import YAMLError
+
+from giemsa.errors import UserError
 
 Size = tuple[int, int]
+
+_SYNTAX_ERRORS = (ParseError, ParsingError, YAMLError, RecursionError)
+# globox checks the order of a box's corners with an assertion.
+_CONTENT_ERRORS = (ValueError, TypeError, AttributeError, OverflowError, AssertionError)
 
 
 class Shape(NamedTuple):
@@ -34,6 +45,16 @@ class Entry:
     annotator: str = ""
     patient: str = ""
     split: str = ""
+
+
+@contextmanager
+def naming_faults(file: str) -> Iterator[None]:
+    try:
+        yield
+    except KeyError as error:
+        raise UserError(f"Cannot read {file}: an item has no {error}. Mend it, or export it again.") from error
+    except (*_SYNTAX_ERRORS, *_CONTENT_ERRORS) as error:
+        raise UserError(f"Cannot read {file}: {str(error)[:300].rstrip('.')}. Mend it, or export it again.") from error
 
 
 def declared_size(width: Any, height: Any) -> Size | None:

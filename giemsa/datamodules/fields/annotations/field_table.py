@@ -11,7 +11,6 @@ from giemsa.class_names import diagnosis_of
 from giemsa.datamodules.extras import as_extras, extra_names
 from giemsa.datamodules.fields.annotations.entries import Entry
 from giemsa.datamodules.fields.annotations.matching import PictureIndex
-from giemsa.datamodules.fields.annotations.reading import sheet_in, text_in
 from giemsa.datamodules.fields.photograph_listing import (
     PATIENT_HEADERS,
     PATIENTS_FILE,
@@ -19,9 +18,9 @@ from giemsa.datamodules.fields.photograph_listing import (
     manifest_patients,
 )
 from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients
-from giemsa.datamodules.images.sources import RUN_MARKER, Source
+from giemsa.datamodules.images.sources import RUN_MARKER, Source, sheet_in, text_in
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.split_names import named_splits, split_names, splits_mentioned
+from giemsa.datamodules.split_names import split_names, splits_in, splits_mentioned
 from giemsa.errors import UserError, format_list
 
 # Pascal VOC and Darknet list the pictures of each split in such a file.
@@ -92,8 +91,7 @@ def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: 
         others = as_extras(sheet, (split, patients, find_column(sheet, *PATH_HEADERS))).to_dict("index")
         if not split and not patients:
             raise UserError(f"{file} needs the columns path and patient, and has {format_list(sheet.columns, 8)}.")
-        rows = manifest_patients(sheet, Path(file), None)
-        rows["split"] = named_splits(sheet[split]) if split and sheet[split].ne("").any() else ""
+        rows = manifest_patients(sheet, Path(file), None).assign(split=splits_in(sheet))
         for row, written, patient, part in rows.itertuples(name=None):
             if len(pictures := index.find(written, file)) > 1:
                 raise UserError(f"{file}, row {row}: '{written}' may be {format_list(pictures, 3, ' or ')}. Say which.")

@@ -16,9 +16,10 @@ from giemsa.datamodules.fields.annotations.meanings import IGNORED, Meaning, req
 from giemsa.datamodules.fields.annotations.placing import place
 from giemsa.datamodules.fields.annotations.text_formats import YOLO
 from giemsa.datamodules.fields.annotations.yolo_names import is_names_file, name_classes
-from giemsa.datamodules.fields.photograph_listing import files_in, list_photographs, photographs_among
+from giemsa.datamodules.fields.photograph_listing import files_in, list_photographs
 from giemsa.datamodules.images.formats import kind_by_name
-from giemsa.datamodules.images.sources import Folder, Source, Zip
+from giemsa.datamodules.images.listing import pictures_among
+from giemsa.datamodules.images.sources import Folder, Source, source_at
 from giemsa.errors import UserError, format_list
 from giemsa.paths import require_data
 
@@ -53,9 +54,9 @@ def list_annotated_fields(path: Path, pattern: str | None, class_names: Mapping[
     """None if the source holds no annotations at all."""
     if path.is_file() and is_names_file(path.name) and not read_entries(Folder(path.parent), [path.name]):
         path = path.parent
-    if is_whole_source := _is_folder_or_zip(path):
-        root, source = path, Folder(path) if path.is_dir() else Zip(path)
-        files = files_in(source)
+    require_data(path)
+    if whole_source := source_at(path):
+        root, source, files = path, whole_source, files_in(whole_source)
         entries = read_entries(source, files)
     elif entries := read_entries(Folder(path.parent), [path.name]):
         root, files = _folder_with_pictures(path)
@@ -64,12 +65,13 @@ def list_annotated_fields(path: Path, pattern: str | None, class_names: Mapping[
             entry.file = entry.file if root == path.parent else f"{path.parent.resolve().name}/{entry.file}"
     if not entries:
         return None
-    pictures, left_out = photographs_among([f for f in files if _MASK_FOLDERS.isdisjoint(f.split("/"))], source, root)
+    besides_masks = [file for file in files if _MASK_FOLDERS.isdisjoint(file.split("/"))]
+    pictures, left_out = pictures_among(besides_masks, source, root, any_format=True)
     index = PictureIndex(pictures)
     found = entries_by_picture(entries, index)
     notes = note_on_versions(found)
     if unlabelled := [name for name in pictures if name not in found and not lies_in_healthy_folder(name, root)]:
-        if is_whole_source:
+        if whole_source:
             raise UserError(
                 f"These pictures in {path} have no label file or entry: {format_list(unlabelled, 3)}. Annotate or "
                 "remove them. If they are from people without malaria, move them to a folder named uninfected."
@@ -91,25 +93,18 @@ def list_annotated_fields(path: Path, pattern: str | None, class_names: Mapping[
 def list_plain_fields(path: Path, pattern: str | None) -> AnnotatedListing:
     """The same for fields that have no annotations."""
     no_boxes = pd.DataFrame(columns=list(_BOX_TYPES)).astype(_BOX_TYPES)
-    if not _is_folder_or_zip(path):
+    require_data(path)
+    if (source := source_at(path)) is None:
         listing = list_photographs(path, pattern)
         healthy = [lies_in_healthy_folder(name, path.parent) for name in listing.photographs["id"]]
-        fields = listing.photographs[["id", "patient", *extra_names(listing.photographs)]].assign(
-            split="", healthy=healthy
-        )
-        return AnnotatedListing(listing.source, fields, no_boxes, _NO_ANNOTATIONS)
-    source = Folder(path) if path.is_dir() else Zip(path)
+        fields = listing.photographs[["id", "patient", *extra_names(listing.photographs)]]
+        return AnnotatedListing(listing.source, fields.assign(split="", healthy=healthy), no_boxes, _NO_ANNOTATIONS)
     files = files_in(source)
-    pictures, left_out = photographs_among(files, source, path)
+    pictures, left_out = pictures_among(files, source, path, any_format=True)
     fields, notes = describe_fields(
         source, path, files, PictureIndex(pictures), {name: [] for name in pictures}, pattern
     )
     return AnnotatedListing(source, fields, no_boxes, _NO_ANNOTATIONS, notes, left_out)
-
-
-def _is_folder_or_zip(path: Path) -> bool:
-    require_data(path)
-    return path.is_dir() or path.suffix.lower() == ".zip"
 
 
 def _folder_with_pictures(annotation_file: Path) -> tuple[Path, list[str]]:

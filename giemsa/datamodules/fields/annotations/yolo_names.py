@@ -5,10 +5,9 @@ from pathlib import PurePosixPath
 
 import yaml
 
-from giemsa.datamodules.fields.annotations.entries import Entry
+from giemsa.datamodules.fields.annotations.entries import Entry, naming_faults
 from giemsa.datamodules.fields.annotations.matching import shared_depth
-from giemsa.datamodules.fields.annotations.reading import naming_faults, text_in
-from giemsa.datamodules.images.sources import Source
+from giemsa.datamodules.images.sources import Source, text_in
 from giemsa.errors import UserError, format_list
 
 _NAMES_FILE = re.compile(r".*\.(ya?ml|names|labels)|(classes|labels)\.txt", re.IGNORECASE)
