@@ -28,16 +28,14 @@ class TiffPicture:
             raise UnreadableImage("one part of an OME-TIFF that spans several files; save each picture whole")
         self._series = _full_size_series(file)
         self._page = self._series[0].keyframe
+        self.size = self._page.imagewidth, self._page.imagelength
         if self._page.imagewidth * self._page.imagelength > MAX_PIXELS:
             raise TooLarge
+        self.orientation = int(self._page.tags.valueof("Orientation", 1))
         # What the file holds besides height and width, by tifffile's letter for each axis.
         axes = [("I", len(self._series)), *zip(self._series[0].axes, self._series[0].shape, strict=True)]
         self._axes = [(axis, length) for axis, length in axes if length > 1 and axis not in "YX"]
         self._require_one_picture()
-
-    @property
-    def orientation(self) -> int:
-        return int(self._page.tags.valueof("Orientation", 1))
 
     @property
     def is_ordinary(self) -> bool:

@@ -51,8 +51,8 @@ def read_frames(source: Source, name: str) -> Frames:
     try:
         if TIFF_START.match(head):
             with TiffFile(file) as tiff:
-                sizes = [(series.keyframe.imagewidth, series.keyframe.imagelength) for series in tiff.series]
-                return Frames(max(sizes, key=np.prod), TiffPicture(tiff).orientation)
+                picture = TiffPicture(tiff)
+                return Frames(picture.size, picture.orientation)
         with Image.open(file) as image:
             may_have_exif = image.format != "PNG" or any(mark in content for mark in (b"eXIf", b"Raw profile", b":xmp"))
             return Frames(image.size, int(image.getexif().get(ExifTags.Base.Orientation, 1)) if may_have_exif else 1)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.discovery import read_entries
-from giemsa.datamodules.fields.annotations.entries import Entry, Shape
+from giemsa.datamodules.fields.annotations.entries import Entry
 from giemsa.datamodules.fields.annotations.field_table import describe_fields, lies_in_healthy_folder
 from giemsa.datamodules.fields.annotations.matching import PictureIndex, entries_by_picture, note_on_versions
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, Meaning, require_meanings
@@ -119,21 +119,14 @@ def _folder_with_pictures(annotation_file: Path) -> tuple[Path, list[str]]:
 def _box_table(
     entries: dict[str, Entry], corners: dict[str, np.ndarray], meanings: dict[str, Meaning]
 ) -> tuple[pd.DataFrame, list[str]]:
-    shapes = pd.DataFrame([shape for entry in entries.values() for shape in entry.shapes], columns=Shape._fields)
-    low, high = np.hsplit(np.concatenate([corners[name] for name in entries]), 2)
-    centres, sizes = (low + high) / 2, np.where(shapes[["is_point"]].to_numpy(bool), np.nan, high - low)
-    meant = [
-        Meaning(IGNORED) if is_ignored else meanings[name]
-        for name, is_ignored in zip(shapes["name"], shapes["is_ignored"], strict=True)
-    ]
-    boxes = pd.DataFrame(
-        {
-            "field": [name for name, entry in entries.items() for _ in entry.shapes],
-            **dict(zip(("x", "y", "width", "height"), (*centres.T, *sizes.T), strict=True)),
-            "name": shapes["name"],
-            **{part: [getattr(meaning, part) for meaning in meant] for part in ("kind", "stage", "species")},
-        }
-    ).astype(_BOX_TYPES)
+    rows = []
+    for picture, entry in entries.items():
+        for shape, (left, top, right, bottom) in zip(entry.shapes, corners[picture].tolist(), strict=True):
+            centre = (left + right) / 2, (top + bottom) / 2
+            size = (np.nan, np.nan) if shape.is_point else (right - left, bottom - top)
+            meaning = Meaning(IGNORED) if shape.is_ignored else meanings[shape.name]
+            rows.append((picture, *centre, *size, shape.name, meaning.kind, meaning.stage, meaning.species))
+    boxes = pd.DataFrame(rows, columns=list(_BOX_TYPES)).astype(_BOX_TYPES)
     # A stray click leaves a box without area.
     is_slip = boxes["width"].eq(0) | boxes["height"].eq(0) | boxes.duplicated()
     note = (

@@ -1,6 +1,5 @@
 """Pascal VOC and CVAT."""
 
-import cmath
 import math
 import re
 from xml.etree import ElementTree
@@ -63,6 +62,7 @@ def _cvat_shapes(node: Element) -> list[Shape]:
 
 def _turned(node: Element, x: float, y: float, width: float, height: float) -> Shape:
     """The upright box around a turned cell, which is taken to be an ellipse."""
-    turn = cmath.rect(1, math.radians(float(node.get("rotation", 0))))
-    across, down = math.hypot(width * turn.real, height * turn.imag), math.hypot(width * turn.imag, height * turn.real)
+    angle = math.radians(float(node.get("rotation", 0)))
+    across = math.hypot(width * math.cos(angle), height * math.sin(angle))
+    down = math.hypot(width * math.sin(angle), height * math.cos(angle))
     return centred(node.attrib["label"], x, y, across, down)

@@ -19,12 +19,11 @@ def is_names_file(file: str) -> bool:
 
 def name_classes(entries: list[Entry], source: Source, files: list[str]) -> None:
     """Replace the numbers by the names in the nearest file of names. A number that has none stays."""
-    lists = {file: names for file in files if entries and is_names_file(file) and (names := _names_in(source, file))}
-    by_folder: dict[PurePosixPath, dict[str, str]] = {}
+    lists = {file: found for file in files if entries and is_names_file(file) and (found := _names_in(source, file))}
+    names_for = {folder: _nearest(folder, lists) for folder in {PurePosixPath(entry.file).parent for entry in entries}}
     for entry in entries:
-        if (folder := PurePosixPath(entry.file).parent) not in by_folder:
-            by_folder[folder] = _nearest(folder, lists)
-        entry.shapes = [shape._replace(name=by_folder[folder].get(shape.name, shape.name)) for shape in entry.shapes]
+        names = names_for[PurePosixPath(entry.file).parent]
+        entry.shapes = [shape._replace(name=names.get(shape.name, shape.name)) for shape in entry.shapes]
 
 
 def _nearest(folder: PurePosixPath, lists: dict[str, dict[str, str]]) -> dict[str, str]:
