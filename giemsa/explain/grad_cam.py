@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
+from contextlib import ExitStack
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -16,8 +16,6 @@ from giemsa.runtime.modes import evaluating
 
 # A ring is about a sixth of a cell across.
 FINE_GRID = 6
-# Finding a layer costs a forward pass, and a subject's network does not change.
-_found_layers: WeakKeyDictionary[Subject, dict[tuple[str, int], nn.Module]] = WeakKeyDictionary()
 
 
 class GradCam(Method):
@@ -41,10 +39,7 @@ class GradCam(Method):
     def attribute(self, subject: Subject, image: Tensor, target: int, seed: int) -> Attribution:
         from captum.attr import LayerActivation, LayerGradientXActivation
 
-        found, choice = _found_layers.setdefault(subject, {}), (self.layer, image.shape[-1])
-        if choice not in found:
-            found[choice] = find_layer(subject.network, *choice)
-        layer = found[choice]
+        layer = find_layer(subject.network, self.layer, image.shape[-1])
         inputs = image[None].clone().requires_grad_()
         activations = LayerActivation(subject.log_odds, layer).attribute(inputs, additional_forward_args=target)
         gradients = LayerGradientXActivation(subject.log_odds, layer, multiply_by_inputs=False).attribute(
@@ -109,25 +104,17 @@ def _units_sit_on_corners(backbone: nn.Module) -> bool:
 
 def _grids(backbone: nn.Module, image_size: int) -> dict[str, int]:
     """The side of each module's spatial output, in the order of computing. Shared modules are left out."""
+    names = {module: name for name, module in backbone.named_modules() if name and not isinstance(module, nn.Identity)}
     outputs: list[tuple[str, int]] = []
 
-    def recorder(name: str) -> Any:
-        def record(module: nn.Module, inputs: object, output: object) -> None:
-            if isinstance(output, Tensor) and output.dim() in (3, 4):
-                outputs.append((name, _as_grid(output, backbone).shape[-1]))
+    def record(module: nn.Module, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.dim() in (3, 4):
+            outputs.append((names[module], _as_grid(output, backbone).shape[-1]))
 
-        return record
-
-    modules = [
-        (name, module) for name, module in backbone.named_modules() if name and not isinstance(module, nn.Identity)
-    ]
-    hooks = [module.register_forward_hook(recorder(name)) for name, module in modules]
-    try:
-        with torch.no_grad(), evaluating(backbone):
-            backbone(torch.zeros(1, 3, image_size, image_size, device=next(backbone.parameters()).device))
-    finally:
-        for hook in hooks:
-            hook.remove()
+    with ExitStack() as hooks, torch.no_grad(), evaluating(backbone):
+        for module in names:
+            hooks.enter_context(module.register_forward_hook(record))
+        backbone(torch.zeros(1, 3, image_size, image_size, device=next(backbone.parameters()).device))
     calls = Counter(name for name, _ in outputs)
     return {name: side for name, side in outputs if side > 1 and calls[name] == 1}
 

@@ -25,8 +25,7 @@ T = TypeVar("T")
 
 # Raise it when `decode` or `resized` gives other pixels, or anything else in an entry changes.
 _DECODER_VERSION = 4
-_FILES_A_TASK = 16
-_TASKS_IN_FLIGHT = 16
+_FILES_IN_FLIGHT = 256
 
 
 @dataclass(frozen=True)
@@ -45,12 +44,8 @@ def cached_pixels(source: Source, files: Sequence[str], size: int) -> CachedImag
     def prepared(content: bytes) -> tuple[np.ndarray, str, tuple[int, int], np.ndarray]:
         image = decode(content)
         digest = hashlib.sha256(repr(image.size).encode() + image.tobytes()).hexdigest()[:32]
-        return (
-            resized(image, size),
-            digest,
-            image.size,
-            np.array([signature_of(image), signature_of(*without_margins(image))]),
-        )
+        signatures = np.array([signature_of(image), signature_of(*without_margins(image))])
+        return resized(image, size), digest, image.size, signatures
 
     def build(folder: Path) -> None:
         shape = (len(files), size, size, 3)
@@ -94,22 +89,16 @@ def checksums_of(source: Source, files: Sequence[str]) -> list[bytes]:
 def _each_file(source: Source, files: Sequence[str], work: Callable[[bytes], T], step: str) -> Iterator[T]:
     """Apply `work` to each file's bytes in order, then name all the files for which it failed."""
     failures = []
-
-    def task(names: Sequence[str]) -> list[T]:
-        results = []
-        for name in names:
-            try:
-                results.append(work(source.read(name)))
-            except UnreadableImage as error:
-                failures.append(f"{name} ({error})")
-        return results
-
-    tasks = [files[start : start + _FILES_A_TASK] for start in range(0, len(files), _FILES_A_TASK)]
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, Progress(step, len(files)) as progress:
-        for start in range(0, len(tasks), _TASKS_IN_FLIGHT):
-            for results in pool.map(task, tasks[start : start + _TASKS_IN_FLIGHT]):
-                yield from results
-                progress.advance(len(results))
+        for start in range(0, len(files), _FILES_IN_FLIGHT):
+            names = files[start : start + _FILES_IN_FLIGHT]
+            tasks = [pool.submit(lambda name: work(source.read(name)), name) for name in names]
+            for name, task in zip(names, tasks, strict=True):
+                try:
+                    yield task.result()
+                except UnreadableImage as error:
+                    failures.append(f"{name} ({error})")
+                progress.advance()
     if failures:
         listed = format_list(sorted(failures), 20, "\n  ")
         raise UserError(f"{len(failures):,} of the images cannot be read. Replace or remove them:\n  {listed}")

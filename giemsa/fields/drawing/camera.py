@@ -2,8 +2,6 @@
 
 import io
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -87,11 +85,6 @@ def photograph(canvas: Canvas, camera: Camera) -> tuple[np.ndarray, np.ndarray, 
     return np.array(picture), view, hidden
 
 
-@cache
-def _font(size: int) -> Any:
-    return ImageFont.load_default(size)
-
-
 def _mark(canvas: Canvas, pen: ImageDraw.ImageDraw) -> None:
     random, unit, start = canvas.random, canvas.cell_width, canvas.anywhere()
     colours = [(0, 0, 0), (0, 0, 0), (255, 255, 255), tuple(int(value) for value in 255 * random.integers(0, 2, 3))]
@@ -106,7 +99,8 @@ def _mark(canvas: Canvas, pen: ImageDraw.ImageDraw) -> None:
         for end in (x, x + length):
             pen.line((end, y - unit / 8, end, y + unit / 8), fill=colour, width=thickness)
         text = f"{random.choice([5, 10, 20, 50, 100, 2008])} {random.choice(['um', 'x', 'OIL', 'Sample 08'])}"
-        pen.text((x, y + unit / 5), text, fill=colour, font=_font(size), stroke_width=halo, stroke_fill="white")
+        font = ImageFont.load_default(size)
+        pen.text((x, y + unit / 5), text, fill=colour, font=font, stroke_width=halo, stroke_fill="white")
         return
     arrow = [0, 0.6 + 0.4j, 0.6 + 0.17j, 1.5 + 0.17j, 1.5 - 0.17j, 0.6 - 0.17j, 0.6 - 0.4j]
     pointer = [0, 1 + 0.17j, 9 + 0.3j, 9 - 0.3j, 1 - 0.17j]
