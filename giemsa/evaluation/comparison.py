@@ -1,6 +1,7 @@
 """Models side by side: their folds, their seeds, their settings, and paired differences on the same samples."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import combinations
 from typing import Any
@@ -12,11 +13,37 @@ from giemsa.errors import format_list
 from giemsa.evaluation.intervals import Estimate, Statistics, resampled, units_of
 from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, statistics_of
 from giemsa.evaluation.pooling import Config, Pooled
-from giemsa.evaluation.subgroups import measure_subgroups
+from giemsa.evaluation.subgroups import estimates_in, measure_subgroups
 
 
-def compare(configs: Sequence[Config]) -> tuple[dict[str, Any], pd.DataFrame]:
-    """The content of comparison.json, and the samples that every model gets wrong."""
+@dataclass
+class Comparison:
+    """`models` has an entry for each config and seed, and `seeds` one for each config that has several."""
+
+    configs: Sequence[Config]
+    models: dict[str, dict[str, Any]]
+    seeds: dict[str, dict[str, Any]]
+    differences: list[dict[str, Any]]
+    always_wrong: pd.DataFrame
+    caveats: list[str]
+
+    @property
+    def tests(self) -> dict[str, dict[str, Any]]:
+        """Each config's metrics. With several seeds they are the means."""
+        return {config.name: (self.models | self.seeds)[config.name]["test"] for config in self.configs}
+
+    def to_json(self) -> dict[str, object]:
+        return {
+            "models": self.models,
+            "seeds": self.seeds,
+            "settings": differing_settings(self.configs),
+            "differences": self.differences,
+            "always_wrong": len(self.always_wrong),
+            "caveats": self.caveats,
+        }
+
+
+def compare(configs: Sequence[Config]) -> Comparison:
     pools = [pooled for config in configs for pooled in config.seeds]
     caveats = _caveats_of(configs)
     caveats += [
@@ -41,25 +68,20 @@ def compare(configs: Sequence[Config]) -> tuple[dict[str, Any], pd.DataFrame]:
                 f"Their paired difference uses the {len(shared):,} samples that they share."
             )
         pair = {"first": first.name, "second": second.name, "n": len(shared)}
-        differences.append(pair | _paired_differences(first, second, shared))
+        differences.append(pair | paired_differences(first.tables, second.tables, first.classes))
     is_comparable = not any(_why_not_comparable(configs[0], config) for config in configs)
-    wrong = _always_wrong(pools)[: None if is_comparable else 0]
-    return {
-        "models": {pooled.name: _describe_pool(pooled) for pooled in pools},
-        "seeds": {config.name: _describe_seeds(config) for config in configs if len(config.seeds) > 1},
-        "settings": differing_settings(configs),
-        "differences": differences,
-        "always_wrong": len(wrong),
-        "caveats": caveats,
-    }, wrong
+    wrong = _always_wrong(pools)
+    models = {pooled.name: _describe_pool(pooled) for pooled in pools}
+    seeds = {config.name: _describe_seeds(config) for config in configs if len(config.seeds) > 1}
+    return Comparison(configs, models, seeds, differences, wrong if is_comparable else wrong[:0], caveats)
 
 
-def headline_of(comparison: dict[str, Any], configs: Sequence[Config]) -> str:
-    differences = comparison["differences"]
+def headline_of(comparison: Comparison) -> str:
+    configs, differences = comparison.configs, comparison.differences
     if len(configs) == 1:
         name, first = configs[0].name, configs[0].seeds[0]
-        pooled = f", pooled over {len(first.runs)} folds" * (len(first.runs) > 1)
-        if seeds := comparison["seeds"].get(name):
+        pooled = f", pooled over {len(first.runs)} folds" if len(first.runs) > 1 else ""
+        if seeds := comparison.seeds.get(name):
             accuracy = seeds["spread"]["accuracy"]
             return (
                 f"{name}: on average {accuracy['mean']:.1%} of the test samples were called correctly "
@@ -114,18 +136,10 @@ def _settings_of(config: Config) -> dict[str, Any]:
     }
 
 
-def _estimates_in(test: Mapping[str, Any]) -> dict[str, Estimate]:
-    return {
-        name: entry
-        for name, entry in test.items()
-        if isinstance(entry, dict) and "value" in entry and name != "per_class"
-    }
-
-
 def _spread(tests: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, float | None]]:
     """For each metric, over the `n` tests that have it. `sd` is the sample standard deviation."""
     values = pd.DataFrame(
-        [{name: one["value"] for name, one in _estimates_in(test).items()} for test in tests], dtype=float
+        [{name: one["value"] for name, one in estimates_in(test).items()} for test in tests], dtype=float
     )
     spread = values.agg(["mean", "std", "min", "max"]).set_axis(["mean", "sd", "lowest", "highest"])
     return {
@@ -154,9 +168,9 @@ def _describe_pool(pooled: Pooled) -> dict[str, Any]:
 
 
 def _describe_seeds(config: Config) -> dict[str, Any]:
-    tests, samples = [pooled.test for pooled in config.seeds], _samples_of(config.seeds)
-    means = resampled(_mean_over_seeds(config, samples), units_of(samples["patient"]))
-    for name in _estimates_in(tests[0]):
+    tests, samples = [pooled.test for pooled in config.seeds], _samples_of(config.tables)
+    means = resampled(_mean_over_seeds(config.tables, config.classes, samples), units_of(samples["patient"]))
+    for name in estimates_in(tests[0]):
         ends = [(test[name]["low"], test[name]["high"]) for test in tests]
         # Resampling tests without an error would claim certainty, which each seed's own interval does not.
         if means[name]["low"] == means[name]["high"] and all(None not in pair for pair in ends):
@@ -164,23 +178,22 @@ def _describe_seeds(config: Config) -> dict[str, Any]:
     return {
         "models": {pooled.name: pooled.seed for pooled in config.seeds},
         "split_varies": config.split_varies,
-        "test": {"n": len(samples), **{name: means[name] for name in _estimates_in(tests[0])}},
+        "test": {"n": len(samples), **{name: means[name] for name in estimates_in(tests[0])}},
         "spread": _spread(tests),
     }
 
 
-def _samples_of(pools: Sequence[Pooled]) -> pd.DataFrame:
+def _samples_of(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Each sample that any of them tested, once."""
-    samples = pd.concat([pooled.table[["id", "patient"]] for pooled in pools])
+    samples = pd.concat([table[["id", "patient"]] for table in tables])
     return samples.drop_duplicates("id").sort_values("id").reset_index(drop=True)
 
 
-def _mean_over_seeds(config: Config, samples: pd.DataFrame) -> Statistics:
+def _mean_over_seeds(tables: Sequence[pd.DataFrame], classes: Sequence[str], samples: pd.DataFrame) -> Statistics:
     """From one weight for each of `samples`, which every seed shares: a patient who is tested again is not new."""
-    ids, seeds = pd.Index(samples["id"]), []
-    for pooled in config.seeds:
-        if len(table := pooled.table[pooled.table["id"].isin(ids)]):
-            seeds.append((statistics_of(table, config.classes), ids.get_indexer(table["id"])))
+    ids = pd.Index(samples["id"])
+    parts = (table[table["id"].isin(ids)] for table in tables)
+    seeds = [(statistics_of(part, classes), ids.get_indexer(part["id"])) for part in parts if len(part)]
 
     def means(weights: np.ndarray) -> dict[str, np.ndarray]:
         each = [statistics(weights[:, rows]) for statistics, rows in seeds]
@@ -189,11 +202,13 @@ def _mean_over_seeds(config: Config, samples: pd.DataFrame) -> Statistics:
     return means
 
 
-def _paired_differences(first: Config, second: Config, shared: frozenset[str]) -> dict[str, Estimate]:
-    """First minus second, with both resampled on the same patients."""
-    samples = _samples_of(first.seeds)
-    samples = samples[samples["id"].isin(shared)]
-    of_first, of_second = _mean_over_seeds(first, samples), _mean_over_seeds(second, samples)
+def paired_differences(
+    first: Sequence[pd.DataFrame], second: Sequence[pd.DataFrame], classes: Sequence[str]
+) -> dict[str, Estimate]:
+    """First minus second on the samples that they share, resampling the same patients. Each seed has a table."""
+    samples = _samples_of(first)
+    samples = samples[samples["id"].isin(_samples_of(second)["id"])]
+    of_first, of_second = _mean_over_seeds(first, classes, samples), _mean_over_seeds(second, classes, samples)
 
     def differences(weights: np.ndarray) -> dict[str, np.ndarray]:
         one, other = of_first(weights), of_second(weights)

@@ -1,7 +1,6 @@
 """Reading the finished runs of classifiers, for `compare`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,6 @@ import yaml
 
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.predictions import called
-from giemsa.files import read_json
 from giemsa.runs.files import RunFiles, json_if_there, read_own_columns
 from giemsa.runs.folder import RunFolder, RunState
 from giemsa.runs.migration import migrate_identity
@@ -23,27 +21,12 @@ _NOT_SHAPING = ("data.path", "data.download", "data.own_split", "data.num_worker
 _FINGERPRINTS = ("data", "split", "checkpoint")
 
 
-@dataclass
 class Run:
-    folder: Path
-
-    @cached_property
-    def files(self) -> RunFiles:
-        return RunFiles(self.folder)
-
-    @cached_property
-    def state(self) -> RunState:
-        state = RunFolder(self.files).state
-        assert state is not None
-        return state
-
-    @cached_property
-    def summary(self) -> dict[str, Any]:
-        return json_if_there(self.files.summary)
-
-    @cached_property
-    def test(self) -> dict[str, Any]:
-        return read_json(self.files.metrics).get("test", {})
+    def __init__(self, folder: Path, state: RunState) -> None:
+        self.folder, self.state, self.files = folder, state, RunFiles(folder)
+        self.is_fit = state.command == "fit"
+        self.summary: dict[str, Any] = json_if_there(self.files.summary)
+        self.test: dict[str, Any] = json_if_there(self.files.metrics).get("test", {})
 
     @cached_property
     def config(self) -> Settings:
@@ -72,10 +55,6 @@ class Run:
         }
 
     @property
-    def is_fit(self) -> bool:
-        return self.state.command == "fit"
-
-    @property
     def origin(self) -> tuple[object, ...]:
         """Tells apart the data that it read, and the trained model that it started from."""
         trained_from = [self.state.identity.get(name) for name in ("data", "checkpoint")] if self.is_fit else []
@@ -84,7 +63,7 @@ class Run:
     @property
     def folds(self) -> int:
         """0 unless it is one fold of a cross-validation."""
-        return (self.summary.get("folds") or self.settings.get("data.folds") or 0) * self.summary["own_data"]
+        return (self.summary.get("folds") or self.settings.get("data.folds") or 0) if self.summary["own_data"] else 0
 
     @property
     def fold(self) -> int:
@@ -117,11 +96,11 @@ def finished_runs(paths: Sequence[Path]) -> list[Run]:
 
 
 def _runs_in(path: Path) -> list[Run]:
-    if RunFiles(path).state.exists():
-        runs = [Run(path)]
+    if state := RunFolder(RunFiles(path)).state:
+        runs = [Run(path, state)]
     else:
-        found = (Run(state.parent) for state in sorted(path.rglob("run.json")))
-        runs = [run for run in found if run.state.command in ("fit", "test")]
+        states = {file.parent: RunFolder(RunFiles(file.parent)).state for file in sorted(path.rglob("run.json"))}
+        runs = [Run(folder, state) for folder, state in states.items() if state and state.command in ("fit", "test")]
     if not runs:
         raise UserError(f"{path} is not the folder of a run, nor a folder of such folders.")
     if unfinished := [run.folder for run in runs if not run.files.metrics.exists()]:
@@ -133,4 +112,4 @@ def _runs_in(path: Path) -> list[Run]:
             f"compare takes neither adapt runs nor those of thick smears: {format_list(others)}. "
             "Score an adapted model on new fields with giemsa test, and compare that folder."
         )
-    return [Run(run.folder.resolve()) for run in runs]
+    return [Run(run.folder.resolve(), run.state) for run in runs]

@@ -63,8 +63,12 @@ class Config:
         return self.seeds[0].classes
 
     @property
+    def tables(self) -> list[pd.DataFrame]:
+        return [pooled.table for pooled in self.seeds]
+
+    @property
     def test_sets(self) -> set[frozenset[str]]:
-        return {frozenset(pooled.table["id"]) for pooled in self.seeds}
+        return {frozenset(table["id"]) for table in self.tables}
 
     @property
     def split_varies(self) -> bool | None:

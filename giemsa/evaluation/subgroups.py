@@ -27,9 +27,14 @@ def measure_subgroups(table: pd.DataFrame, groups: pd.DataFrame, measure: Measur
             measured = measure(part)
             counts = {name: measured[name] for name in ("n", "patients") if name in measured}
             counts |= {f"labelled {name}": one["n"] for name, one in measured.get("per_class", {}).items()}
-            estimates = {name: one for name, one in measured.items() if isinstance(one, dict) and name != "per_class"}
+            estimates = estimates_in(measured)
             subgroups.append({"column": str(column), "value": str(value), "counts": counts, "estimates": estimates})
     return subgroups
+
+
+def estimates_in(measured: Mapping[str, Any]) -> dict[str, Estimate]:
+    """What a `Measure` gives, without its counts and its figures for each class."""
+    return {name: one for name, one in measured.items() if isinstance(one, dict) and name != "per_class"}
 
 
 def _natural_order(text: str) -> tuple[bool, float, list[str]]:

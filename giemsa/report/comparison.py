@@ -1,17 +1,16 @@
 """The files and the page of a comparison."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import pandas as pd
 
-from giemsa.evaluation.comparison import compare, headline_of
+from giemsa.evaluation.comparison import Comparison, compare, headline_of
 from giemsa.evaluation.metrics import HEADLINE_METRICS
-from giemsa.evaluation.pooling import Config, Pooled, configs_of
+from giemsa.evaluation.pooling import Pooled, configs_of
 from giemsa.report import plots, style
 from giemsa.report.comparison_methods import describe_comparison
-from giemsa.report.comparison_tables import list_tables, tests_of
+from giemsa.report.comparison_tables import list_tables
 from giemsa.report.page import render, render_report, save_tables
 from giemsa.report.results import Figure, Results, Section, Verdict
 from giemsa.report.subgroups import find_weak_subgroups
@@ -37,22 +36,21 @@ _MOST_MATRICES, _MOST_SUBGROUPS = 6, 40
 
 def write_comparison(files: RunFiles, pools: Sequence[Pooled]) -> Results:
     configs = configs_of(pools)
-    comparison, always_wrong = compare(configs)
+    comparison = compare(configs)
     predictions = pd.concat([pooled.table.assign(model=pooled.name) for pooled in pools])
-    files.write(files.comparison, comparison)
-    files.write(files.always_wrong, always_wrong)
+    files.write(files.comparison, comparison.to_json())
+    files.write(files.always_wrong, comparison.always_wrong)
     files.write(files.predictions, predictions)
-    tests = tests_of(comparison, configs)
     results = Results(
-        Verdict(headline_of(comparison, configs), comparison["caveats"], _findings(comparison, tests)),
+        Verdict(headline_of(comparison), comparison.caveats, _findings(comparison)),
         predictions,
         subtitle="Test predictions only. The folds of one config are pooled, and its seeds are averaged. Ranges are "
         "95% intervals from resampling patients.",
-        figures=_draw_figures(files, configs, comparison["models"]),
-        tables=list_tables(comparison, configs, always_wrong),
-        methods=describe_comparison(configs, has_differences=bool(comparison["differences"])),
+        figures=_draw_figures(files, comparison),
+        tables=list_tables(comparison),
+        methods=describe_comparison(configs, has_differences=bool(comparison.differences)),
     )
-    values = {"results": results, "comparison": comparison, "configs": configs, "tests": tests}
+    values = {"results": results, "comparison": comparison, "configs": configs, "tests": comparison.tests}
     page = partial(render, __package__, "comparison.html", metrics=METRIC_TITLES, splits=_SPLITS, **values)
     results.sections = [
         Section(anchor, title, partial(page, section=anchor), is_open=anchor in ("differences", "settings"))
@@ -65,24 +63,24 @@ def write_comparison(files: RunFiles, pools: Sequence[Pooled]) -> Results:
     return results
 
 
-def _findings(comparison: Mapping[str, Any], tests: Mapping[str, Mapping[str, Any]]) -> list[str]:
+def _findings(comparison: Comparison) -> list[str]:
     findings = []
-    for name, test in tests.items():
+    for name, test in comparison.tests.items():
         accuracy, auc = format_estimate(test["accuracy"], "accuracy"), format_estimate(test["roc_auc"])
         finding = f"{name}: accuracy {accuracy}, ROC AUC {auc}."
-        seeds = comparison["seeds"].get(name)
-        if (spread := (seeds or comparison["models"][name]).get("spread")) and spread["roc_auc"]["n"] > 1:
+        seeds = comparison.seeds.get(name)
+        if (spread := (seeds or comparison.models[name]).get("spread")) and spread["roc_auc"]["n"] > 1:
             sd, lowest, highest = (format_number(spread["roc_auc"][key]) for key in ("sd", "lowest", "highest"))
             finding += f" By {'seed' if seeds else 'fold'}, the AUC runs from {lowest} to {highest} (SD {sd})."
         findings.append(f"{finding} {_SPLITS[seeds['split_varies']]}" if seeds else finding)
         if not seeds:
-            weak = find_weak_subgroups(comparison["models"][name].get("subgroups", ()), HEADLINE_METRICS, test)
+            weak = find_weak_subgroups(comparison.models[name].get("subgroups", ()), HEADLINE_METRICS, test)
             findings += [f"{name}: {sentence}" for sentence in weak]
     return findings
 
 
-def _draw_figures(files: RunFiles, configs: Sequence[Config], models: Mapping[str, Any]) -> list[Figure]:
-    classes = configs[0].classes
+def _draw_figures(files: RunFiles, comparison: Comparison) -> list[Figure]:
+    configs, classes = comparison.configs, comparison.configs[0].classes
     pools = [pooled for config in configs if config.classes == classes for pooled in config.seeds]
     caption = "ROC curves."
     if len(classes) > 2:
@@ -110,7 +108,7 @@ def _draw_figures(files: RunFiles, configs: Sequence[Config], models: Mapping[st
         (config.name, {f"{one['column']}: {one['value']}": one["estimates"] for one in groups[:_MOST_SUBGROUPS]})
         for config in configs
         for pooled in config.seeds
-        if (groups := models[pooled.name].get("subgroups"))
+        if (groups := comparison.models[pooled.name].get("subgroups"))
     ]
     if subgroups:
         drawn["subgroups"] = plots.forest(subgroups, ("roc_auc", "accuracy"))

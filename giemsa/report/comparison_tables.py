@@ -1,14 +1,13 @@
 """The tables of a comparison."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
-from giemsa.evaluation.comparison import differing_settings
+from giemsa.evaluation.comparison import Comparison, differing_settings
 from giemsa.evaluation.metrics import HEADLINE_METRICS, PER_CLASS
-from giemsa.evaluation.pooling import Config
 from giemsa.report.subgroups import subgroups_table
 from giemsa.report.tables import Table, rows_of
 from giemsa.report.wording import METRIC_TITLES
@@ -18,17 +17,11 @@ _TITLES = {"n": "Samples", "chosen": "Chosen model"}
 _HIDDEN = tuple(name for name in METRIC_TITLES if name not in HEADLINE_METRICS)
 
 
-def tests_of(comparison: Mapping[str, Any], configs: Sequence[Config]) -> dict[str, Mapping[str, Any]]:
-    """Each config's metrics. With several seeds they are the means."""
-    entries = comparison["models"] | comparison["seeds"]
-    return {config.name: entries[config.name]["test"] for config in configs}
-
-
-def list_tables(comparison: Mapping[str, Any], configs: Sequence[Config], always_wrong: pd.DataFrame) -> list[Table]:
-    models, seeds = comparison["models"], comparison["seeds"]
+def list_tables(comparison: Comparison) -> list[Table]:
+    configs, models, seeds = comparison.configs, comparison.models, comparison.seeds
     metrics = pd.DataFrame(
         {"model": name, "n": test["n"], "metric": metric, **test[metric]}
-        for name, test in tests_of(comparison, configs).items()
+        for name, test in comparison.tests.items()
         for metric in METRIC_TITLES
     )
     classes = rows_of(
@@ -51,15 +44,15 @@ def list_tables(comparison: Mapping[str, Any], configs: Sequence[Config], always
     return [
         Table("comparison", metrics, private=False),
         Table("classes", classes, section="metrics", titles=_TITLES, caption="Each class"),
-        Table("differences", rows_of(comparison["differences"]), False, "differences", _TITLES),
-        _settings("settings", comparison["settings"], section="settings"),
+        Table("differences", rows_of(comparison.differences), False, "differences", _TITLES),
+        _settings("settings", differing_settings(configs), section="settings"),
         _settings("differing_settings", differing_settings(configs, is_shared=True), private=False, is_saved=False),
         Table("folds", folds, section="folds", titles=_TITLES, hidden=hidden),
         Table("fold-spread", _spread(models), False, "folds", {"sd": "SD", "n": "Folds"}, caption="Over the folds"),
         Table("seeds", each_seed, False, "seeds", _TITLES, {"seed": "d"}, _HIDDEN),
         Table("seed-spread", _spread(seeds), False, "seeds", {"sd": "SD", "n": "Seeds"}, caption="Over the seeds"),
         _subgroups(models),
-        Table("always-wrong", always_wrong, section="errors", titles={"id": "Sample"}, most_rows=15),
+        Table("always-wrong", comparison.always_wrong, section="errors", titles={"id": "Sample"}, most_rows=15),
     ]
 
 
