@@ -50,6 +50,6 @@ def test_grey_images_are_unusual_even_where_stains_vary_widely(is_format_1):
     coloured = np.broadcast_to(130 + tints + [[[[8, 0, 0]]]], (60, 8, 8, 3)).astype(np.uint8)
     grey = coloured.mean(axis=3, keepdims=True).repeat(3, axis=3).astype(np.uint8)
     for known, other in ((coloured, grey), (grey, coloured)):
-        ranges = usual_ranges(measure_traits(known).drop(columns=["colour"] * is_format_1, errors="ignore"))
+        ranges = usual_ranges(measure_traits(known).drop(columns=["colour"] if is_format_1 else [], errors="ignore"))
         assert set(unusual_traits(measure_traits(known), [ranges])) == {""}
         assert all("colour" in traits for traits in unusual_traits(measure_traits(other), [ranges]))

@@ -15,7 +15,7 @@ def patients_in(names, zipped=False, pattern=None):
         Path("photos", name).write_bytes(b"x")
     path = Path(shutil.make_archive("photos", "zip", ".", "photos") if zipped else "photos")
     found = list_photographs(path, pattern).photographs.set_index("id")["patient"]
-    return [found["photos/" * zipped + name] for name in names]
+    return [found[f"photos/{name}" if zipped else name] for name in names]
 
 
 @pytest.mark.parametrize("zipped", [False, True])

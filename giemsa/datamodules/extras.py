@@ -100,7 +100,8 @@ def readings_as_dates(cells: pd.Series) -> list[pd.Series]:
     # In 19-05-21 the year may be first, and it is where the first number varies far less than the last.
     if len(short) == len(distinct) and short[0].nunique() <= short[2].nunique() and (numbers[1] <= 12).all():
         is_sure = short[2].nunique() > max(15, 2 * short[0].nunique())
-        spellings = [*spellings * (not is_sure), ("20" + distinct, False)]
+        year_first = ("20" + distinct, False)
+        spellings = [year_first] if is_sure else [*spellings, year_first]
     if not spellings:
         examples = (repr(cells[numbers[place].idxmax()]) for place in (0, 1))
         raise UserError(

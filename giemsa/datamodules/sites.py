@@ -46,7 +46,7 @@ def site_fold(extras: pd.DataFrame, column: str, labels: pd.Series, folds: int |
     """Each site is a fold, in alphabetical order. With fewer `folds`, whole sites are dealt out among them."""
     cells = extras[require_column(extras, column, "folds_by")]
     sites = categories_of(cells)
-    names = sorted(set(sites), key=lambda name: (len(name) * name.isdigit(), name.casefold()))
+    names = sorted(set(sites), key=lambda name: (len(name) if name.isdigit() else 0, name.casefold()))
     if not 2 <= (folds := len(names) if folds is None else folds) <= len(names) <= MAX_SITES:
         raise UserError(
             f"Column '{cells.name}' has {len(names):,} values ({format_list(names)}). --data.folds_by needs from 2 to "

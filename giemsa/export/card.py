@@ -25,7 +25,7 @@ def model_card(
 ) -> str:
     use = [
         "- Input `images`: uint8 RGB, N × height × width × 3, upright and of any size. The file resizes them.",
-        *[f"- **{input_note}**"] * bool(input_note),
+        *([f"- **{input_note}**"] if input_note else []),
         *_output(classes, decision, "microscopist"),
     ]
     limits = [
@@ -149,9 +149,8 @@ def checkpoint_card(
     if decision is not None:
         target = f" of the column {_text(card['target'])}" if card.get("target") else ""
         use.append(f"- The classes{target} are {', '.join(map(_text, classes))}.")
-        use += [f"- It calls {_text(classes[-1])} from a probability of {decision.threshold:.4g} on."] * (
-            len(classes) == 2
-        )
+        if len(classes) == 2:
+            use.append(f"- It calls {_text(classes[1])} from a probability of {decision.threshold:.4g} on.")
         use.append(f"- It marks a call for referral when its probability is below {decision.refer_below}.")
     lines = [
         *_opening(f"Malaria model: {title}", use),

@@ -54,7 +54,7 @@ def _describe_folds(pooled: Pooled) -> str:
     design = f"{first.folds}-fold cross-validation"
     if column := first.summary.get("held_out", "").partition(" is ")[0]:
         design += f" by “{column}” ({'; '.join(run.fold_name for run in pooled.runs)})"
-    missing = f", of which {format_count(len(pooled.runs), 'fold')} were run" * bool(pooled.missing_folds)
+    missing = f", of which {format_count(len(pooled.runs), 'fold')} were run" if pooled.missing_folds else ""
     return (
         f"The model was evaluated by {design}{missing}. All of the training, tuning and calibration was repeated "
         f"within each fold, and the test predictions ({describe_samples(pooled.table, first.summary['unit'])}) were "
@@ -66,7 +66,7 @@ def _describe_seeds(config: Config) -> str:
     first, *others = (str(pooled.seed) for pooled in config.seeds)
     split = {True: ", each with a division of its own", False: ", on the same division", None: ""}[config.split_varies]
     return (
-        f"The above is the run with seed {first}. It was repeated with seed{'s' * (len(others) > 1)} "
+        f"The above is the run with seed {first}. It was repeated with seed{'s' if len(others) > 1 else ''} "
         f"{format_series(others)}{split}. Metrics were averaged over the seeds, and the interval of that mean comes "
         "from resampling the same patients for all seeds."
     )

@@ -36,7 +36,7 @@ class Reference(NamedTuple):
 
     def __str__(self) -> str:
         authors = ", ".join(self.authors).replace(", others", " et al.")
-        return f"{authors} {self.title}. {self.source} ({self.year})." + f" doi:{self.doi}" * bool(self.doi)
+        return f"{authors} {self.title}. {self.source} ({self.year})." + (f" doi:{self.doi}" if self.doi else "")
 
     def to_bibtex(self, key: str) -> str:
         fields = {"author": " and ".join(name.replace(" ", ", ", 1) for name in self.authors)}
@@ -94,10 +94,10 @@ class Methods:
     @property
     def _with_keys(self) -> str:
         libraries = [
-            f"{_LIBRARY_TITLES.get(name, name)} {version}" + f" [@{name}]" * (name in known_references())
+            f"{_LIBRARY_TITLES.get(name, name)} {version}" + (f" [@{name}]" if name in known_references() else "")
             for name, version in self.versions.items()
         ]
-        software = f"The software was {format_series(libraries)}." * bool(libraries)
+        software = f"The software was {format_series(libraries)}." if libraries else ""
         return " ".join(filter(None, [*self.topics.values(), software]))
 
 

@@ -46,7 +46,7 @@ def confusions(matrices: Mapping[str, list[list[int]]], classes: Sequence[str]) 
     side = min(2.0 + 0.4 * len(classes), 8)
     figure, all_axes = panels(len(matrices), side + 0.4, side, across=3)
     names = [shorten(name) for name in classes]
-    if len(names) == 2:
+    if is_pair := len(names) == 2:
         # They stand side by side, and not aslant.
         names = [textwrap.fill(name, 14) for name in names]
     for axes, (title, rows) in zip(all_axes, matrices.items(), strict=True):
@@ -57,10 +57,8 @@ def confusions(matrices: Mapping[str, list[list[int]]], classes: Sequence[str]) 
             colour = "white" if shares[row, column] > 0.55 else "black"
             axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
         axes.set(title=shorten(title), xlabel="Called", ylabel="Labelled")
-        axes.set_xticks(
-            range(len(names)), names, rotation=0 if len(names) == 2 else 40, ha="center" if len(names) == 2 else "right"
-        )
-        axes.set_yticks(range(len(names)), names, rotation=90 if len(names) == 2 else 0, va="center")
+        axes.set_xticks(range(len(names)), names, rotation=0 if is_pair else 40, ha="center" if is_pair else "right")
+        axes.set_yticks(range(len(names)), names, rotation=90 if is_pair else 0, va="center")
     return figure
 
 
@@ -220,7 +218,7 @@ def forest(series: Sequence[tuple[str, Mapping[str, Mapping[str, Any]]]], metric
             axes.hlines(places, points["low"], points["high"], color=colour, linewidth=0.8)
             axes.plot(points["value"], places, "o", color=colour, markersize=4, label=f" {shorten(name)}")
         axes.set(xlabel=metric_title(metric), ylim=(-0.6, len(rows) - 0.4))
-        axes.set_yticks(range(len(rows)), [shorten(row) * (axes in all_axes[::2]) for row in rows])
+        axes.set_yticks(range(len(rows)), [shorten(row) if axes in all_axes[::2] else "" for row in rows])
     marks = {line.get_label(): line for line in all_axes[0].lines}
     figure.legend(handles=list(marks.values()), loc="outside upper center", ncols=2)
     return figure

@@ -38,15 +38,8 @@ def show_subgroups(results: Results, files: RunFiles) -> None:
     subgroups, shown = stored["subgroups"], stored["shown"]
     results.tables.append(subgroups_table(subgroups, shown))
     if (plot := files.plots / "subgroups.png").exists():
-        results.figures.append(
-            Figure(
-                "subgroups",
-                plot,
-                f"The first {_MOST_PLOTTED} subgroups." if len(subgroups) > _MOST_PLOTTED else "Each subgroup.",
-                section="subgroups",
-                wide=True,
-            )
-        )
+        caption = f"The first {_MOST_PLOTTED} subgroups." if len(subgroups) > _MOST_PLOTTED else "Each subgroup."
+        results.figures.append(Figure("subgroups", plot, caption, section="subgroups", wide=True))
     overall = results.metrics.get("test") or next(iter(results.metrics.values()))
     results.verdict.findings += find_weak_subgroups(subgroups, shown, overall)
     results.sections.insert(
