@@ -35,7 +35,7 @@ def model_card(
         "This file gives an answer for any picture, even a blank one or one without a cell. `giemsa predict` "
         "withholds such calls and refers images unlike the training data; this file does neither.",
     ]
-    return _card(title, use, card, checks, limits)
+    return _onnx_card(title, use, card, checks, limits)
 
 
 def clinical_card(
@@ -62,7 +62,7 @@ def clinical_card(
         "This file gives an answer for any row, even an empty one or one in other units. `giemsa predict` refers "
         "rows that are out of range, incomplete or of an unseen category; this file does not.",
     ]
-    return _card(title, use, card, checks, limits)
+    return _onnx_card(title, use, card, checks, limits)
 
 
 def metadata(classes: list[str], decision: Decision, **more: object) -> dict[str, str]:
@@ -71,32 +71,21 @@ def metadata(classes: list[str], decision: Decision, **more: object) -> dict[str
     return {name: json.dumps(value) for name, value in values.items()}
 
 
-def _card(title: str, use: list[str], card: dict[str, Any], checks: list[str], limits: list[str]) -> str:
-    lines = [
-        *_opening(f"Malaria classifier: {title}", use),
-        *(_results(card) if card else ["This checkpoint was never calibrated or tested."]),
-        "",
-        "## Checks of this file",
-        *(f"- {check}" for check in checks),
-        "",
-        "## Limits",
-        *(f"- {limit}" for limit in limits),
-        "- Probabilities hold for the share of each class that they were calibrated for, which may not be a clinic's.",
-    ]
-    return "\n".join(lines) + "\n"
+def _onnx_card(title: str, use: list[str], card: dict[str, Any], checks: list[str], limits: list[str]) -> str:
+    prior = "Probabilities hold for the share of each class that they were calibrated for, which may not be a clinic's."
+    sections = {
+        "Use": use,
+        "Data and results": _results(card) if card else ["This checkpoint was never calibrated or tested."],
+        "Checks of this file": [f"- {check}" for check in checks],
+        "Limits": [f"- {limit}" for limit in (*limits, prior)],
+    }
+    return _markdown(f"Malaria classifier: {title}", sections)
 
 
-def _opening(title: str, use: list[str]) -> list[str]:
-    return [
-        f"# {_text(title)}",
-        "",
-        "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment.",
-        "",
-        "## Use",
-        *use,
-        "",
-        "## Data and results",
-    ]
+def _markdown(title: str, sections: dict[str, list[str]]) -> str:
+    warning = "**For research only.** This is not a medical device, and must not guide anyone's diagnosis or treatment."
+    parts = ["\n".join([f"## {heading}", *lines]) for heading, lines in sections.items()]
+    return "\n\n".join([f"# {_text(title)}", warning, *parts]) + "\n"
 
 
 def _output(classes: list[str], decision: Decision, expert: str) -> list[str]:
@@ -152,22 +141,24 @@ def checkpoint_card(
         if len(classes) == 2:
             use.append(f"- It calls {_text(classes[1])} from a probability of {decision.threshold:.4g} on.")
         use.append(f"- It marks a call for referral when its probability is below {decision.refer_below}.")
-    lines = [
-        *_opening(f"Malaria model: {title}", use),
-        *(_results(card) if card else ["This checkpoint holds no scores."]),
-        "",
-        "## What the file keeps of its training data",
+    kept = [
         "It holds no training image or row, no patient's id or hash, and no path. It does hold:",
         "",
         "- The trained model, its settings without paths or patients, and its counts and scores by split.",
         *(f"- {_text(line)}" for line in contents),
-        "",
-        "## Limits",
+    ]
+    limits = [
         "- The figures hold for data like the training data. Test it on local patients first, with `giemsa test`.",
         "- It cannot tell whether it was trained on the data that it is tested on, and it cannot run SHAP.",
         "- Any trained model can memorise parts of its data. This one was not trained with differential privacy.",
     ]
-    return "\n".join(lines) + "\n"
+    sections = {
+        "Use": use,
+        "Data and results": _results(card) if card else ["This checkpoint holds no scores."],
+        "What the file keeps of its training data": kept,
+        "Limits": limits,
+    }
+    return _markdown(f"Malaria model: {title}", sections)
 
 
 def _text(name: str) -> str:
