@@ -28,6 +28,7 @@ def folds(shared, table):
     return shared("folds", build)
 
 
+@pytest.mark.slow
 def test_folds_are_pooled_and_models_are_paired(folds):
     assert "full has a higher ROC AUC than every other model" in giemsa("compare", folds, "--run_dir", "out")
     comparison, aucs, wrong = read_json("out/comparison.json"), {}, []
@@ -59,6 +60,7 @@ def auc_of(*runs):
     return roc_auc_score(table["label"] == "1", table["probability"])
 
 
+@pytest.mark.slow
 def test_seeds_are_averaged_and_never_count_as_more_patients(tiny_table_run, table):
     shutil.copytree(tiny_table_run, "runs/seed-42")
     flags = ("fit", *TINY_TABLE, "--data.path", table, "--seed_everything", 7)
@@ -80,6 +82,7 @@ def test_seeds_are_averaged_and_never_count_as_more_patients(tiny_table_run, tab
     assert twins["test"]["roc_auc"] == pytest.approx(alone["roc_auc"], abs=0.012)
 
 
+@pytest.mark.slow
 def test_sites_are_named_and_three_classes_are_pooled_by_subgroup(table):
     frame = pd.read_csv(table).assign(site=["Accra", "Tamale"] * 200)
     frame["severe_malaria"] = pd.qcut(frame["haemoglobin"].fillna(9) + frame.index % 5, 3, ["low", "mid", "high"])
@@ -100,6 +103,7 @@ def test_sites_are_named_and_three_classes_are_pooled_by_subgroup(table):
     assert "lacks fold 1" in giemsa("compare", "cv/0", "--run_dir", "half")
 
 
+@pytest.mark.slow
 def test_it_needs_no_torch_and_writes_each_table_and_plot(folds):
     code = "import sys; from giemsa.cli import main; main(); assert not {'torch', 'lightning'} & set(sys.modules)"
     spawn("compare", folds, "--run_dir", "out", "--wandb.mode", "disabled", command=(sys.executable, "-c", code))
@@ -129,6 +133,7 @@ def test_folds_are_named_by_what_their_folders_share(pools, names):
     assert _name_pools([[Path("/runs", folder) for folder in pool.split()] for pool in pools]) == names
 
 
+@pytest.mark.slow
 def test_it_says_when_runs_are_not_comparable(folds, tiny_table_run, tiny_run):
     output = giemsa("compare", folds / "full-0", tiny_table_run, tiny_run, "--run_dir", "out")
     assert "full-0 lacks fold 1" in output

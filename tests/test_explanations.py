@@ -52,6 +52,7 @@ def correlation(first, second):
     return np.corrcoef(np.ravel(first), np.ravel(second))[0, 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
 def test_the_peak_lies_on_the_planted_parasite(demo_run, explained, method):
     folder = (demo_run if method in ("gradcam", "shap", "lime") else explained) / "explanations"
@@ -93,6 +94,7 @@ def test_a_planted_shortcut_is_exposed(demo_run):
     assert "may have learned a shortcut" not in (demo_run / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_good_maps_beat_the_random_one_and_useless_ones_are_marked(explained):
     measured, checks = (read_json(explained, "explanations", name) for name in ("faithfulness.json", "checks.json"))
     for method in METHODS:
@@ -107,6 +109,7 @@ def test_good_maps_beat_the_random_one_and_useless_ones_are_marked(explained):
     assert 'Nothing<br><span class="flag">blank: it marks nothing</span><br><span class="flag">does not beat' in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs", "backbone"),
     [(GradCam, "GradCAM", "demo"), (GradCam, "GradCAM", "vit"), (GradCamPlusPlus, "GradCAMPlusPlus", "demo")],
@@ -143,6 +146,7 @@ def test_grad_cam_peaks_where_the_unit_looks():
     assert np.unravel_index(GradCam().attribute(Subject(network), image, 1, 0).map.argmax(), (64, 64)) == (16, 40)
 
 
+@pytest.mark.slow
 def test_shap_agrees_with_the_shap_package(demo):
     import shap
 
@@ -155,6 +159,7 @@ def test_shap_agrees_with_the_shap_package(demo):
     assert np.abs(ours).sum() == pytest.approx(np.abs(expected).sum(), rel=0.15)
 
 
+@pytest.mark.slow
 def test_integrated_gradients_add_up_to_the_change_in_log_odds(demo):
     subject, image = demo
     ends = subject.log_odds(torch.stack([image, blurred(image)]), 1)
@@ -163,6 +168,7 @@ def test_integrated_gradients_add_up_to_the_change_in_log_odds(demo):
     )
 
 
+@pytest.mark.slow
 def test_lime_equals_the_lime_package_on_every_call(demo):
     from lime.lime_image import LimeImageExplainer
 
@@ -188,6 +194,7 @@ def test_lime_equals_the_lime_package_on_every_call(demo):
         assert method.attribute(subject, image, 1, 3).map == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_the_predicted_class_is_explained_and_grad_cam_is_never_negative(demo):
     subject, image = demo
     healthy, infected = (GradCam().attribute(subject, image, target, 0) for target in (0, 1))
@@ -215,6 +222,7 @@ def test_the_curves_of_a_model_that_looks_at_one_pixel():
     assert drops == pytest.approx([0, 1])
 
 
+@pytest.mark.slow
 def test_shaps_background_is_from_training_patients(demo_run):
     model, data = ImageClassifier.load_from_checkpoint(best(demo_run)), SyntheticCells()
     data.load(model.inputs, Purpose.TEST)
@@ -222,6 +230,7 @@ def test_shaps_background_is_from_training_patients(demo_run):
     assert sum(image.tobytes() in training for image in model.background.numpy()) == 50
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_plots")
 def test_each_map_explains_the_class_that_was_called(demo_run):
     methods = '[{"class_path": "tests.probes.Target"}]'

@@ -29,6 +29,7 @@ def hardest(demo_run):
     ].to_numpy()
 
 
+@pytest.mark.slow
 def test_one_file_gives_the_runs_probabilities_at_any_batch_and_image_size(exported, hardest):
     assert sorted(path.name for path in exported.iterdir()) == ["model.card.md", "model.onnx"]
     session, (images, expected) = onnxruntime.InferenceSession(exported / "model.onnx"), hardest
@@ -40,6 +41,7 @@ def test_one_file_gives_the_runs_probabilities_at_any_batch_and_image_size(expor
     assert whole == pytest.approx(expected, abs=0.02)
 
 
+@pytest.mark.slow
 def test_the_card_and_the_file_name_no_patient_or_path(exported):
     card = (exported / "model.card.md").read_text()
     assert all(words in card for words in ("For research only", "by patient", "Sensitivity", "synthetic"))
@@ -47,6 +49,7 @@ def test_the_card_and_the_file_name_no_patient_or_path(exported):
     assert "S00" not in card
 
 
+@pytest.mark.slow
 def test_int8_is_a_third_of_the_size(demo_run, exported):
     assert "In int8, validation sensitivity" in giemsa(
         "export", "--ckpt_path", best(demo_run), "--output", "small.onnx", "--int8"
@@ -66,12 +69,14 @@ def test_int8_may_lose_half_a_point_and_no_more(label, metric):
         checks.require_little_loss(labels, labels, calls)
 
 
+@pytest.mark.slow
 def test_a_file_that_fails_its_check_is_not_written(tiny_run, monkeypatch):
     monkeypatch.setattr("giemsa.export.graph.Runner.__call__", lambda self, pixels: np.zeros((len(pixels), 2)))
     assert "differs from the checkpoint" in refusal("export", "--ckpt_path", best(tiny_run), "--output", "model.onnx")
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_plots")
 def test_a_vit_trains_from_the_cache_and_exports(cells):
     vit = ("--model.backbone", "vit_tiny_patch16_224", "--model.augmentation.flips", "false")

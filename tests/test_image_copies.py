@@ -114,6 +114,7 @@ def test_blank_and_repeated_images_cost_a_few_comparisons_each(monkeypatch):
     assert sum(compared) <= 4 * 2000
 
 
+@pytest.mark.slow
 def test_real_cells_that_look_alike_stay_apart(real_data):
     samples = loaded_images(real_data / "lahore" / "binary.csv").samples
     linked = samples["id"][samples["copies"].duplicated(keep=False)]

@@ -116,6 +116,7 @@ def test_a_cell_model_calls_cells_and_nothing_else(tiny_run, cells, other_cells,
     assert table["unusual"]["cell"] == ""
 
 
+@pytest.mark.slow
 def test_a_field_model_calls_fields_and_no_cell_or_blank(cells):
     for number in range(12):
         folder = Path("fields", ["Infected", "Uninfected"][number % 2])
@@ -128,6 +129,7 @@ def test_a_field_model_calls_fields_and_no_cell_or_blank(cells):
     assert table["reason"]["cell"] == "not a microscope field (a single cell)"
 
 
+@pytest.mark.slow
 def test_calls_in_a_darkly_stained_laboratory_are_referred_as_unvalidated(tiny_run, dark_cells):
     output = giemsa("test", "--ckpt_path", best(tiny_run), "--data.path", dark_cells, *QUIET, "--run_dir", "out")
     table = predictions("out")
@@ -139,6 +141,7 @@ def test_calls_in_a_darkly_stained_laboratory_are_referred_as_unvalidated(tiny_r
     assert read_json("out/metrics.json")["test"]["coverage"]["value"] == 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [("test",), ("fit", "--config", "finetune", "--trainer.max_epochs", 1)])
 def test_an_adapted_model_knows_both_laboratories_and_no_third(tiny_run, cells, dark_cells, command):
     flags = ("--ckpt_path", best(tiny_run), "--data.path", dark_cells, "--data.local_patients", 5)
@@ -151,6 +154,7 @@ def test_an_adapted_model_knows_both_laboratories_and_no_third(tiny_run, cells, 
     assert table.index[table["prediction"] == ""].tolist() == ["field"]
 
 
+@pytest.mark.slow
 def test_what_got_no_call_is_neither_scored_nor_learned_by_recalibration(tiny_run, dark_cells):
     manifest = pd.read_csv(dark_cells)
     fields = manifest["path"][::3]
@@ -172,6 +176,7 @@ def share_of_cells(pictures, size):
     return np.isin(judge_content(pixels, np.array([picture.size for picture in pictures])), CELLS).mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("size", [32, 96])
 def test_real_cells_are_cells(real_data, size):
     assert share_of_cells([Image.open(path) for path in sorted(real_data.glob("nih/**/*.png"))[::25]], size) == 1

@@ -88,6 +88,7 @@ def test_without_patients_fit_stops_and_shows_the_ways_on(folder):
     assert all(way in message for way in ("--data.patient_pattern", "manifest", "--data.split_by image"))
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_plots")
 def test_a_split_by_image_is_called_optimistic(folder):
     flags = ("--data.split_by", "image", "--trainer.max_epochs", 1, "--run_dir", "run")

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.usefixtures("no_plots")
 FORMAT_1 = ROOT / "tests" / "fixtures" / "format-1"
 
 
+@pytest.mark.slow
 def test_ids_that_lost_their_zeros_are_the_same_patients():
     draw_table(120, seed=1).assign(patient=[f"{row // 2:03}" for row in range(120)]).to_csv("first.csv", index=False)
     giemsa("fit", *TINY_TABLE, "--data.path", "first.csv", "--run_dir", "run")
@@ -71,6 +72,7 @@ def test_corrected_labels_and_new_images_keep_the_split(tiny_run, cells, other_c
     assert data.caveats[1].startswith("The test set has changed")
 
 
+@pytest.mark.slow
 def test_a_sorted_table_keeps_its_split_and_a_changed_test_label_is_reported(tiny_table_run, table):
     frame, earlier = pd.read_csv(table), pd.read_csv(tiny_table_run / "splits.csv")
     changed = earlier.groupby("split").head(3).index
@@ -87,6 +89,7 @@ def test_a_sorted_table_keeps_its_split_and_a_changed_test_label_is_reported(tin
     assert "3 of the test labels have changed" in giemsa("test", "--ckpt_path", best(tiny_table_run), *flags)
 
 
+@pytest.mark.slow
 def test_a_format_1_run_gives_its_split_and_notices_changed_labels():
     frame = draw_table(len(pd.read_csv(FORMAT_1 / "table/splits.csv")), seed=42)
     frame.to_csv("table.csv", index=False)

@@ -87,6 +87,7 @@ def test_grad_cam_finds_a_lone_spot():
     assert peak == pytest.approx((16, 40), abs=8)
 
 
+@pytest.mark.slow
 def test_the_export_gives_the_same_probabilities():
     subject, pixels = Subject(small_model()), torch.randint(256, (3, 32, 32, 3), dtype=torch.uint8)
     exported = graph.to_onnx(subject, 32)

@@ -53,6 +53,7 @@ def opened(browser, run, width=1200):
     return page
 
 
+@pytest.mark.slow
 def test_the_verdict_comes_first_and_the_gallery_filters(browser, demo_run):
     page = opened(browser, demo_run)
     headline, caveat = [line for line in page.inner_text("body").splitlines() if line][:2]
@@ -68,6 +69,7 @@ def test_the_verdict_comes_first_and_the_gallery_filters(browser, demo_run):
     assert not page.is_visible("#outcome")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["demo_run", "table_run"])
 def test_it_fits_a_phone(browser, request, run):
     assert opened(browser, request.getfixturevalue(run), width=360).locator("figure").count() > 10
@@ -85,6 +87,7 @@ def test_the_words_fit_a_table(tiny_table_run, table):
     assert list(pd.read_csv("out/patients.csv"))[:4] == ["patient", "split", "rows", "called_positive"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", ["demo_run", "table_run", "fields_run"])
 def test_each_table_is_a_csv_and_each_plot_an_svg(request, run):
     run = request.getfixturevalue(run)
@@ -106,6 +109,7 @@ def test_an_svg_of_many_points_is_small_and_the_same_each_time():
     assert "a<b>" in "".join(ElementTree.fromstring(svg).itertext())
 
 
+@pytest.mark.slow
 def test_the_report_opens_short_and_unfolds_for_a_link_and_for_print(browser, demo_run):
     page = opened(browser, demo_run)
     assert page.locator("#evidence table").first.is_visible()
@@ -120,12 +124,14 @@ def test_the_report_opens_short_and_unfolds_for_a_link_and_for_print(browser, de
     assert page.evaluate("n") == page.locator("nav a").count() > page.locator(".part[open]").count() == 1
 
 
+@pytest.mark.slow
 def test_no_caption_claims_a_finding(demo_run):
     report = (demo_run / "report.html").read_text()
     assert "highest share of wrong calls" in report
     assert "stands out" not in report
 
 
+@pytest.mark.slow
 def test_file_class_and_patient_names_stay_text(browser, cells):
     manifest = pd.read_csv(cells / "manifest.csv")
     names = [f"{HOSTILE}{number}.png".replace("\\", "") for number in manifest.index]
@@ -142,6 +148,7 @@ def test_file_class_and_patient_names_stay_text(browser, cells):
     assert_stays_text(browser)
 
 
+@pytest.mark.slow
 def test_column_names_stay_text(browser, table):
     frame = (
         pd.read_csv(table).rename(columns={"age": HOSTILE, "severe_malaria": f"@{HOSTILE}"}).replace("North", HOSTILE)
@@ -173,6 +180,7 @@ def assert_stays_text(browser):
         assert not any(cell.startswith(("=", "@")) for cell in cells), path
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("no_plots")
 def test_the_page_stays_small_with_thousands_of_cases(demo_run):
     files = RunFiles(shutil.copytree(demo_run, "run"))

@@ -36,6 +36,7 @@ def assert_left_out(secrets, source, shared="shared.ckpt"):
     assert [secret for secret in secrets if secret in written] == []
 
 
+@pytest.mark.slow
 def test_a_shared_clinical_model_holds_nothing_that_was_planted_and_predicts_the_same():
     frame = draw_table(150, seed=0).assign(patient=lambda rows: "Kofi-" + rows.index.astype(str))
     frame.loc[:1, "district"], frame["site"] = "Hermitage", np.where(frame.index < 100, "Lyonesse", "Xanadu")
@@ -97,8 +98,8 @@ def test_a_released_clinical_model_keeps_its_ranges_without_its_rows():
     [
         (ImageClassifier, None),
         (ImageClassifier, "tiny_run"),
-        (FieldClassifier, "fields_run"),
-        (ThickClassifier, "thick_run"),
+        pytest.param(FieldClassifier, "fields_run", marks=pytest.mark.slow),
+        pytest.param(ThickClassifier, "thick_run", marks=pytest.mark.slow),
     ],
 )
 def test_a_shared_image_model_holds_no_image_and_gives_the_same_scores(kind, run, request):
@@ -114,6 +115,7 @@ def test_a_shared_image_model_holds_no_image_and_gives_the_same_scores(kind, run
         assert not whole.cells or np.array_equal(kept.false_alarms().weights, whole.false_alarms().weights)
 
 
+@pytest.mark.slow
 def test_a_shared_model_of_whole_fields_diagnoses_the_same(fields_run):
     giemsa("export", "--ckpt_path", best(fields_run), "--output", "shared.ckpt")
     assert_left_out([b"north"], best(fields_run))

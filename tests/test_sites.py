@@ -38,6 +38,7 @@ def subgroups_in(run):
     return pd.read_csv(Path(run, "tables", "subgroups.csv"), dtype={"subgroup": str}).set_index(["column", "subgroup"])
 
 
+@pytest.mark.slow
 def test_a_held_out_site_is_tested_and_its_subgroups_are_measured(clinic):
     # Among boys in Town the labels are reversed.
     boys = (clinic["district"] == "Town") & (clinic["sex"] == "Male")
@@ -158,6 +159,7 @@ def test_a_site_or_period_that_nearly_decides_the_label_is_named(clinic, column,
     assert [f"'{column}' tells “1” from the rest" in caveat for caveat in caveats] == [True] * is_named
 
 
+@pytest.mark.slow
 def test_a_model_of_confounded_data_says_so_when_it_predicts(clinic, tiny_table_run):
     path = saved(clinic.assign(hospital=np.where(clinic["severe_malaria"] == 1, "Navrongo", "Accra")))
     said = giemsa("fit", *TINY_TABLE, "--data.path", path, "--data.drop", "hospital", "--run_dir", "run")
@@ -212,6 +214,7 @@ def test_whole_fields_hold_out_a_source_or_a_site(laboratory, cells):
     assert ((samples["source"] == "north") == (samples["split"] == "test")).all()
 
 
+@pytest.mark.slow
 def test_whole_fields_are_measured_by_subgroup(fields_run):
     flags = ("--data.subgroups", "[source]", "--explanations.samples", 0)
     giemsa("test", "--ckpt_path", best(fields_run), *flags, "--run_dir", "out")

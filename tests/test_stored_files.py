@@ -73,6 +73,7 @@ def test_a_finished_run_names_its_damaged_model(command, tiny_run):
     assert "best.ckpt is damaged" in refusal(*command)
 
 
+@pytest.mark.slow
 def test_damaged_caches_are_rebuilt(command, tiny_run, monkeypatch):
     monkeypatch.setenv("GIEMSA_CACHE", "cache")
     giemsa(*command, "--trainer.max_epochs", 1, "--run_dir", "warm")
@@ -96,6 +97,7 @@ def test_a_checkpoint_is_staged_beside_its_target(tiny_run, monkeypatch):
     assert not {Path(file.name).name for file in written} & {"best.ckpt", "last.ckpt"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("same_callbacks", [False, True])
 def test_a_second_fit_in_one_folder_ends_with_its_own_weights(cells, same_callbacks):
     def fit(folder, seed, lr, callbacks):
@@ -146,6 +148,7 @@ def test_a_folder_without_a_record_of_its_files_loses_none(tiny_run):
     assert "rank" in pd.read_csv("out/review.csv")
 
 
+@pytest.mark.slow
 def test_export_replaces_only_its_own_unchanged_files(tiny_run):
     flags = ("export", "--ckpt_path", best(tiny_run), "--output", "model.onnx")
     Path("model.onnx").write_text("someone's model")
@@ -177,6 +180,7 @@ def read_only(monkeypatch):
     subprocess.run(["umount", "-l", cache] if as_root else ["chmod", "-R", "u+w", cache], check=False)
 
 
+@pytest.mark.slow
 def test_check_predicts_what_a_read_only_cache_does_to_the_job(command, table, read_only):
     giemsa("check", *command[1:])
     read_only()
