@@ -8,8 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from giemsa.commands.early_check import refuse_mistakes
-from giemsa.commands.options import COMMANDS, help_for, parse_options
+from giemsa.commands.options import COMMANDS, help_for, parse_options, require_paths
 from giemsa.errors import UserError
 from giemsa.runs import slurm
 from giemsa.runtime.signals import Interrupted, handle_stop_signals, stop_now
@@ -43,9 +42,9 @@ def main(args: Sequence[str] | None = None) -> None:
             print(text)
             return
         options = parse_options(command, flags)
+        require_paths(options)
         with _quiet_libraries():
             with _without_collecting() if args is None else nullcontext():
-                refuse_mistakes(options)
                 module = importlib.import_module(f"giemsa.commands.{COMMANDS[command].module}")
             module.run(options)
     except Interrupted as interruption:

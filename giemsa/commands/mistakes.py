@@ -1,10 +1,10 @@
-"""One short message for a mistake in the settings, whether the early check finds it or the parser."""
+"""One short message for a mistake in the settings, in place of the parser's own."""
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 
-from giemsa.commands import groups, presets
+from giemsa.commands import presets
 from giemsa.commands.options import about_stray_words
 from giemsa.errors import UserError
 
@@ -28,6 +28,8 @@ _NOISE = (
 )
 _KEY = re.compile(r'Parser key "([\w.]+)":')
 _EXPECTED = re.compile(r"Expected a (?:<class '(?:[\w.]+\.)?(\w+)'>|typing\.Literal\[(.*?)\])(?:\. Got value: (.*))?")
+# A preset chooses the class of each of these groups, and with it their settings.
+_GROUPS_OF_A_PRESET = ("data.", "model.", "explanations.")
 _TYPES_IN_WORDS = {
     "int": "a whole number",
     "float": "a number",
@@ -39,37 +41,30 @@ _TYPES_IN_WORDS = {
 }
 
 
-def from_parser(message: str, users_settings: Iterable[str] = ()) -> UserError:
+def from_parser(message: str, known_settings: Sequence[str]) -> UserError:
     """jsonargparse's message in a sentence or two."""
     if _NO_PRESET.search(message):
         return presets.none_given()
-    return recognised(message, users_settings) or UserError(
-        about_stray_words(message) or " ".join(_essential_lines(message))[:600]
-    )
-
-
-def recognised(message: str, users_settings: Iterable[str] = ()) -> UserError | None:
-    """The mistake, if it is an unknown setting or a value of the wrong type."""
     if unknown := _UNKNOWN.search(message):
-        return unknown_setting(next(filter(None, unknown.groups())), users_settings)
-    wrong_type = _about_wrong_type(_essential_lines(message))
-    return None if wrong_type is None else UserError(wrong_type)
-
-
-def unknown_setting(name: str, users_settings: Iterable[str] = ()) -> UserError:
-    known = [*users_settings, *groups.all_settings()]
-    by_spelling = {key.rpartition(".")[2]: key for key in known} | {key: key for key in known}
-    close = [by_spelling[match] for match in difflib.get_close_matches(name, by_spelling, n=1, cutoff=0.7)]
-    if close and close[0].endswith(f".{name}") and close[0].partition(".")[0] in groups.WITH_CHOSEN_CLASS:
-        return UserError(
-            f"There is no setting '{name}' here. --{close[0]} goes with the presets that take it; see --help."
-        )
-    return UserError(f"There is no setting '{name}'. " + (f"Did you mean --{close[0]}?" if close else "See --help."))
+        return UserError(_about_unknown(next(filter(None, unknown.groups())), known_settings))
+    lines = _essential_lines(message)
+    return UserError(_about_wrong_type(lines) or about_stray_words(message) or " ".join(lines)[:600])
 
 
 def no_checkpoint(command: str) -> UserError:
     run = "a fields, adapt or cells run" if command == "diagnose" else "a run"
     return UserError(f"Give --ckpt_path: the checkpoints/best.ckpt of {run}.")
+
+
+def _about_unknown(name: str, known: Sequence[str]) -> str:
+    by_spelling = {key.rpartition(".")[2]: key for key in known} | {key: key for key in known}
+    matches = difflib.get_close_matches(name, by_spelling, n=1, cutoff=0.7)
+    if not matches:
+        return f"There is no setting '{name}'. See --help."
+    closest = by_spelling[matches[0]]
+    if closest.endswith(f".{name}") and closest.startswith(_GROUPS_OF_A_PRESET):
+        return f"There is no setting '{name}' here. --{closest} goes with the presets that take it; see --help."
+    return f"There is no setting '{name}'. Did you mean --{closest}?"
 
 
 def _essential_lines(message: str) -> list[str]:

@@ -4,17 +4,21 @@ A command that has a trainer leaves all but its configs and its checkpoint to Li
 """
 
 import argparse
+import ast
 import difflib
 import glob
+import json
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import pairwise, takewhile
 from pathlib import Path
 from typing import Any, NoReturn
 
-from giemsa.commands.flags import with_nulls
-from giemsa.commands.presets import overlays, presets
+from giemsa.commands import presets
 from giemsa.errors import UserError, format_list
+from giemsa.paths import require_checkpoint, require_data
 from giemsa.runs.members import MAX_MEMBERS, require_member_count
 
 _OTHER_SETTINGS = """
@@ -25,6 +29,8 @@ Every other setting:
   --explanations.help CLASS      Settings of ImageExplanations or TableExplanations.
   --optimizer.help CLASS         Settings of a torch optimiser, such as SGD; --lr_scheduler.help likewise.
   --help_all                     Those of the trainer, fine-tuning, evaluation, checkpoints and W&B."""
+# Flags that may replace --data.path, or change the advice for one that is missing.
+_QUALIFIES_THE_DATA_PATH = re.compile(r"--data(\.init_args)?($|=|\.dict_kwargs|\.own_split)")
 
 
 class Option:
@@ -200,6 +206,28 @@ class Options(argparse.Namespace):
     def asks_for_help(self) -> bool:
         return any(re.match(r"--(help_all$|print_config|[\w.]+\.help)", flag) for flag in self.flags)
 
+    def values_of(self, *names: str) -> list[list[str]]:
+        """For each use of one of these flags, the words up to the next flag."""
+        words = [word for flag in self.flags for word in (flag.split("=", 1) if flag.startswith("--") else [flag])]
+        starts = [place + 1 for place, word in enumerate(words) if word in names]
+        return [list(takewhile(lambda word: not word.startswith("--"), words[start:])) for start in starts]
+
+    def data_paths(self) -> list[list[str]]:
+        return self.values_of("--data.path", "--data.init_args.path")
+
+    def in_configs(self, name: str) -> list[Any]:
+        """What the configs give for a top-level setting, in their order."""
+        contents = [presets.read(presets.resolve(config)[-1]) for config in self.config]
+        return [content[name] for content in contents if isinstance(content, dict) and content.get(name)]
+
+    def checkpoint_paths(self) -> list[str]:
+        """Those that the flags name, or else the last config that names any."""
+        named = self.in_configs("ckpt_path")
+        if named and isinstance(named[-1], list) and not self.ckpt_path:
+            self.ckpt_path = list(map(str, named[-1]))
+            _require_checkpoint_count(self)
+        return self.ckpt_path or list(map(str, named[-1:]))
+
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -213,16 +241,41 @@ def parse_options(name: str, flags: list[str]) -> Options:
         if option.parsing:
             parser.add_argument(*option.names, **option.parsing)
     if command.has_trainer:
-        options.flags = parser.parse_known_args(with_nulls(flags), options)[1]
+        options.flags = parser.parse_known_args(_with_nulls(flags), options)[1]
         options.ckpt_path = [path for path in options.ckpt_path if path != "null"]
     else:
         parser.parse_intermixed_args(flags, options)
     options.ckpt_path = [path for pattern in options.ckpt_path for path in _matching(pattern)]
-    require_checkpoint_count(options)
+    _require_checkpoint_count(options)
     return options
 
 
-def require_checkpoint_count(options: Options) -> None:
+def require_paths(options: Options) -> None:
+    """Name a missing config, checkpoint or data path at once. The run would, but only after the imports."""
+    for checkpoint in options.checkpoint_paths():
+        require_checkpoint(Path(checkpoint).expanduser())
+    if options.asks_for_help or any(map(_QUALIFIES_THE_DATA_PATH.match, options.flags)):
+        return
+    match options.data_paths():
+        # Several words are a path without quotes, which the parser explains.
+        case [*_, [path]] if path != "null":
+            require_data(Path(path).expanduser().absolute())
+
+
+def _with_nulls(flags: list[str]) -> list[str]:
+    """A W&B sweep writes its values as Python does, and YAML would read None as text."""
+    converted = []
+    for previous, flag in pairwise(["", *flags]):
+        name, equals, value = flag.partition("=") if flag.startswith("--") else (previous, "", flag)
+        if "None" in value and name != "--run_dir":
+            with suppress(ValueError, SyntaxError, TypeError):
+                if not isinstance(parsed := ast.literal_eval(value), str):
+                    flag = (name + equals if equals else "") + json.dumps(parsed)
+        converted.append(flag)
+    return converted
+
+
+def _require_checkpoint_count(options: Options) -> None:
     if len(set(options.ckpt_path)) < 2:
         options.ckpt_path = options.ckpt_path[:1]
     elif reason := COMMANDS[options.command].why_one_checkpoint:
@@ -262,7 +315,8 @@ def help_for(name: str, flags: list[str]) -> str | None:
     options = _listed({option.usage: option.text for option in command.options}, 31)
     text = f"usage: giemsa {name} {command.synopsis}\n\n{command.purpose}\n\n{options}"
     if command.options is _TRAINING:
-        text += f"\n\nPresets:\n{_listed(presets(), 21)}\n\nOverlays, given after a preset:\n{_listed(overlays(), 21)}"
+        text += f"\n\nPresets:\n{_listed(presets.presets(), 21)}"
+        text += f"\n\nOverlays, given after a preset:\n{_listed(presets.overlays(), 21)}"
     return f"{text}\n{_OTHER_SETTINGS}" if command.has_trainer else text
 
 

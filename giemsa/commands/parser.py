@@ -2,6 +2,7 @@
 
 import inspect
 import pkgutil
+import re
 from collections.abc import Mapping
 from types import NoneType
 from typing import Any, NoReturn, get_args
@@ -9,8 +10,15 @@ from typing import Any, NoReturn, get_args
 from jsonargparse import Namespace
 from lightning.pytorch.cli import LightningArgumentParser
 
-from giemsa.commands import groups, mistakes
+from giemsa.callbacks import Explanations
+from giemsa.commands import mistakes
+from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
+from giemsa.lightning_modules.base import Model
+
+_BASE_CLASSES = {"data": SampleDataModule, "model": Model, "explanations": Explanations}
+# Not `--trainer.logger.help`, or the `--trainer.callbacks+` that appends.
+_PLAIN_FLAG = re.compile(r"\w+(\.(?!help$)\w+)?")
 
 
 class Parser(LightningArgumentParser):
@@ -27,9 +35,9 @@ class Parser(LightningArgumentParser):
     def error(self, message: str, ex: Exception | None = None) -> NoReturn:
         if not self.exit_on_error:
             super().error(message, ex)
-        bases = {group: pkgutil.resolve_name(path) for group, path in groups.WITH_CHOSEN_CLASS.items()}
-        users = [f"{group}.{name}" for group, base in bases.items() for name in _users_settings(base)]
-        raise mistakes.from_parser(message, users)
+        fixed = [flag.removeprefix("--") for action in self._actions for flag in action.option_strings]
+        chosen = [f"{group}.{name}" for group, base in _BASE_CLASSES.items() for name in _settings_of_any(base)]
+        raise mistakes.from_parser(message, [*filter(_PLAIN_FLAG.fullmatch, fixed), *chosen])
 
 
 def refuse_misplaced_nulls(config: Namespace, classes: Mapping[str, type]) -> None:
@@ -51,6 +59,8 @@ def _takes_null(kind: type, name: str) -> bool:
     return True
 
 
-def _users_settings(base: type[object]) -> list[str]:
-    own = [] if base.__module__.startswith("giemsa.") else list(inspect.signature(base).parameters)
-    return own + [name for subclass in base.__subclasses__() for name in _users_settings(subclass)]
+def _settings_of_any(base: type[object]) -> list[str]:
+    """The arguments of the class and of its subclasses, the user's own among them."""
+    parameters = inspect.signature(base).parameters.values()
+    own = [one.name for one in parameters if one.kind not in (one.VAR_POSITIONAL, one.VAR_KEYWORD)]
+    return own + [name for subclass in base.__subclasses__() for name in _settings_of_any(subclass)]

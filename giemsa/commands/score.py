@@ -8,7 +8,7 @@ from giemsa.checkpoint import fingerprint_of, load
 from giemsa.commands.closing import say_results
 from giemsa.commands.mistakes import no_checkpoint
 from giemsa.commands.options import Options
-from giemsa.commands.session import Session, checkpoint_in, checkpoint_paths
+from giemsa.commands.session import Session, checkpoint_in
 from giemsa.datamodules.ensemble import EnsembleData
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
@@ -24,7 +24,7 @@ _TRAINING_FLAGS = ("--optimizer", "--lr_scheduler", "--finetuning", "--checkpoin
 
 
 def run(options: Options) -> None:
-    if len(checkpoint_paths(options)) > 1:
+    if len(options.checkpoint_paths()) > 1:
         job, settings = _open_ensemble(options)
     else:
         session = open_session(options)

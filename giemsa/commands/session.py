@@ -15,11 +15,18 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from giemsa import checkpoint as checkpoints
-from giemsa.callbacks import Explanations, History, Optimization, Report
+from giemsa.callbacks import (
+    Checkpoints,
+    Evaluation,
+    Explanations,
+    History,
+    Optimization,
+    Report,
+    StagedFinetuning,
+    Wandb,
+)
 from giemsa.commands import presets
-from giemsa.commands.flags import about_repeated_data
-from giemsa.commands.groups import CALLBACKS
-from giemsa.commands.options import Options, require_checkpoint_count
+from giemsa.commands.options import Options
 from giemsa.commands.parser import Parser, refuse_misplaced_nulls
 from giemsa.commands.trainer_hardware import hardware_settings
 from giemsa.datamodules.base import SampleDataModule
@@ -38,7 +45,12 @@ _TRAINER_DEFAULTS = {
     "num_sanity_val_steps": 0,
     "use_distributed_sampler": False,
 }
-_CALLBACK_GROUPS = {group: pkgutil.resolve_name(path) for group, path in CALLBACKS.items()}
+_CALLBACK_GROUPS = {
+    "finetuning": StagedFinetuning,
+    "checkpoints": Checkpoints,
+    "evaluation": Evaluation,
+    "wandb": Wandb,
+}
 _OPTIMIZERS_RATE = "optimizer.init_args.lr"
 
 
@@ -75,8 +87,12 @@ class Session(LightningCLI):
             load_from_checkpoint_support=False,
         )
         console.mute(not self.trainer.is_global_zero)
-        if note := about_repeated_data(options.flags):
-            console.say(note)
+        paths = [" ".join(words) for words in options.data_paths()]
+        if len(set(paths)) > 1:
+            console.say(
+                f"--data.path is repeated, and only the last is used: {paths[-1]}. "
+                "One manifest can list several folders."
+            )
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
         parser.add_argument("--run_dir", type=str, help="The folder that everything goes into.")
@@ -92,14 +108,12 @@ class Session(LightningCLI):
         parser.callback_keys.clear()
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
-        options, configs = self.options, _configs(self.options)
-        names_optimizer = options.sets("--optimizer") or any(config.get("optimizer") for config in configs)
+        options = self.options
         for group, example in (("optimizer", "SGD"), ("lr_scheduler", "StepLR")):
-            names_class = (
-                options.sets(f"--{group}=", f"--{group}.class_path", f"--{group}.help") or f"--{group}" in args
-            )
-            if options.sets(f"--{group}.") and not (names_class or any(config.get(group) for config in configs)):
+            names_class = options.values_of(f"--{group}", f"--{group}.class_path", f"--{group}.help")
+            if options.sets(f"--{group}.") and not (names_class or options.in_configs(group)):
                 raise UserError(f"A setting of --{group} needs its class first, as in --{group} {example}.")
+        names_optimizer = options.sets("--optimizer") or options.in_configs("optimizer")
         if names_optimizer and (options.sets("--print_config") or not options.asks_for_help):
             # An optimiser's default rate must not replace the preset's, so it is told from one that was given.
             given = parser.parse_args([arg for arg in args if not arg.startswith("--print_config")], defaults=False)
@@ -184,21 +198,7 @@ class Session(LightningCLI):
                 )
 
 
-def checkpoint_paths(options: Options) -> list[str]:
-    """Those that the flags name, or else the last config file that names any."""
-    named = [config["ckpt_path"] for config in _configs(options) if config.get("ckpt_path")]
-    if named and isinstance(named[-1], list) and not options.ckpt_path:
-        options.ckpt_path = list(map(str, named[-1]))
-        require_checkpoint_count(options)
-    return options.ckpt_path or named[-1:]
-
-
 def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
     """Its settings must be known before parsing."""
-    paths = checkpoint_paths(options)
+    paths = options.checkpoint_paths()
     return checkpoints.load(Path(paths[0]).expanduser()) if paths else None
-
-
-def _configs(options: Options) -> list[Settings]:
-    contents = [presets.read(presets.resolve(config)[-1]) for config in options.config]
-    return [content for content in contents if isinstance(content, dict)]
