@@ -131,21 +131,20 @@ def test_what_hits_and_misses_the_feature_cache(cells):
     assert len({folder(), *others}) == 6
 
 
-def test_the_same_weights_with_features_of_another_shape_miss_the_cache(cells, monkeypatch):
+def test_the_same_weights_with_features_of_another_shape_miss_the_cache(cells):
     from giemsa.jobs.cells.feature_cache import Plan
     from giemsa.lightning_modules import ImageClassifier
-    from giemsa.lightning_modules.images import backbones
+
+    model = ImageClassifier("vit_tiny_patch16_224", None, 32)
+    model.build(2, None)
 
     def store():
-        model = ImageClassifier("vit_tiny_patch16_224", None, 32)
-        torch.manual_seed(0)
-        model.build(2, None)
         plan = Plan(model, loaded_images(cells / "manifest.csv"), [[model.network.backbone.norm]], "32-true")
         return plan.store(plan.cuts[0])
 
-    one_token = store()
-    monkeypatch.setattr(backbones, "skip_unread_tokens", lambda backbone: None)
     all_tokens = store()
+    model.network.backbone.blocks[-1].register_forward_hook(lambda block, inputs, tokens: tokens[:, :1])
+    one_token = store()
     assert (one_token.shape, all_tokens.shape) == ((1, 192), (5, 192))
     assert one_token.folder != all_tokens.folder
 

@@ -13,7 +13,6 @@ from torch import nn
 
 from giemsa.errors import UserError, format_list
 from giemsa.lightning_modules.base import require_module
-from giemsa.lightning_modules.images.class_token import skip_unread_tokens
 from giemsa.runtime.console import say
 
 PRETRAINED = "pretrained"
@@ -65,7 +64,6 @@ def create_backbone(name: str, weights: str | None, image_size: int, drop_layers
     for layer in drop_layers:
         require_module(backbone, layer, "--model.drop_layers")
         backbone.set_submodule(layer, nn.Identity())
-    skip_unread_tokens(backbone)
     return backbone
 
 
