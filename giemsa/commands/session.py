@@ -28,7 +28,7 @@ from giemsa.callbacks import (
 from giemsa.commands import presets
 from giemsa.commands.options import Options
 from giemsa.commands.parser import Parser, refuse_misplaced_nulls
-from giemsa.commands.trainer_hardware import hardware_settings
+from giemsa.commands.trainer_hardware import as_list, hardware_settings
 from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.jobs.base import AnyJob, create_job
@@ -147,8 +147,7 @@ class Session(LightningCLI):
         groups = self.config_init
         optimization = Optimization(self._factory("optimizer"), self._factory("lr_scheduler"))
         ours = [groups.finetuning, optimization, History(), groups.evaluation, groups.get("explanations"), Report()]
-        users = groups.trainer.callbacks or []
-        users = users if isinstance(users, list) else [users]
+        users = as_list(groups.trainer.callbacks)
         self._refuse_overruled(groups.trainer, users)
         callbacks = [*users, *filter(None, ours), groups.wandb, groups.checkpoints]
         # The stages say how long to train.

@@ -3,11 +3,45 @@
 import ctypes
 import logging
 import platform
+import re
+import warnings
 from typing import Literal
 
 import torch
 
+from giemsa.errors import UserError
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def require_usable(device: torch.device) -> None:
+    """Refuse a GPU that torch lists but cannot compute on. This starts CUDA, and takes none of the GPU's memory."""
+    if device.type == "cuda" and (cause := _why_unusable(device)):
+        build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+        raise UserError(
+            f"The GPU cannot be used: torch is built {build}, and {cause}. Install a torch that fits this machine, "
+            "as docs/install.md shows, or use the CPU with --trainer.accelerator cpu."
+        )
+
+
+def _why_unusable(device: torch.device) -> str | None:
+    try:
+        # torch warns at length of a GPU that it has no code for, and then fails at the first operation.
+        with warnings.catch_warnings(action="ignore"):
+            gpu = torch.cuda.get_device_properties(device)
+    except (RuntimeError, AssertionError) as error:
+        reason = str(error).partition("\n")[0]
+        return "the NVIDIA driver is too old for it" if "too old" in reason else f"CUDA does not start ({reason})"
+    capability = 10 * gpu.major + gpu.minor
+    # A build for AMD's GPUs names none of these.
+    targets = re.findall(r"(sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))
+    # Machine code (sm) also runs on later GPUs of its generation, and PTX (compute) on all later ones.
+    fits = (
+        int(level) <= capability and (kind == "compute" or int(level) // 10 == gpu.major) for kind, level in targets
+    )
+    if targets and not any(fits):
+        return f"has no code for the {gpu.name}, whose compute capability is {gpu.major}.{gpu.minor}"
+    return None
 
 
 def best_precision(device_type: str) -> Literal["bf16-mixed", "16-mixed", "32-true"]:
