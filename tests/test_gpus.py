@@ -119,3 +119,12 @@ def test_check_names_the_cause_and_goes_on_since_the_job_may_get_another_gpu(ins
     output = giemsa("check", *TINY, "--data.path", cells / "manifest.csv", "--trainer.accelerator", "auto")
     assert "the NVIDIA driver is too old" in output
     assert "Ready" in output
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [({}, True), ({"benchmark": False}, False), ({"deterministic": True}, False), ({"benchmark": True}, True)],
+)
+def test_cudnn_looks_for_its_fastest_algorithms_unless_told_otherwise(install, asked, expected):
+    install("A100")
+    assert settings_for(accelerator="cuda", **asked)["benchmark"] is expected

@@ -51,7 +51,7 @@ def hardware_settings(asked: Namespace, model: Model, on_login_node: bool) -> di
         elif device_type == "cpu":
             _hide_unusable_gpus()
     precision = asked.precision or hardware.best_precision(device_type)
-    benchmark = asked.benchmark or (device_type == "cuda" and not asked.deterministic)
+    benchmark = (device_type == "cuda" and not asked.deterministic) if asked.benchmark is None else asked.benchmark
     settings = {**needs, "precision": precision, "plugins": plugins, "benchmark": benchmark}
     if device_type == "xla":
         # XLA forks its ranks, and OpenMP hangs in the child of a process that has used its threads.
