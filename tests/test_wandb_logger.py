@@ -3,18 +3,22 @@
 import json
 import os
 import pickle
+import tomllib
 from pathlib import Path
 
+import lightning
 import pytest
 import torch
 import wandb
 from lightning import Trainer, seed_everything
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
+from packaging.requirements import Requirement
+from packaging.version import Version
 
 from giemsa.callbacks import Checkpoints, Evaluation, Wandb
 from giemsa.runs.settings import settings_from, shared_and_private
-from tests.helpers import TINY, best, giemsa, refusal
+from tests.helpers import ROOT, TINY, best, giemsa, refusal
 from tests.toy_job import DotFinder, Strips
 from tests.wandb_probes import TOY, OwnLogger
 from tests.wandb_records import everything_logged, history, models, records, run_records
@@ -36,6 +40,15 @@ def fit_from_python(logger, *callbacks):
     callbacks = [Wandb(), Evaluation(), *callbacks]
     trainer = Trainer(default_root_dir="run", max_epochs=2, logger=logger, callbacks=callbacks)
     trainer.fit(DotFinder(), datamodule=Strips())
+
+
+@pytest.mark.parametrize("library", [lightning, wandb])
+def test_a_library_whose_private_names_are_used_is_held_at_its_tested_release(library):
+    listed = map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    (allowed,) = [requirement.specifier for requirement in listed if requirement.name == library.__name__]
+    tested = Version(library.__version__)
+    assert tested in allowed
+    assert f"{tested.major}.{tested.minor + 1}" not in allowed
 
 
 def test_a_callback_reaches_the_run_and_a_finished_run_starts_none():
