@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
+from giemsa.callbacks import Stage
 from giemsa.inputs import Purpose
 from giemsa.runtime import cache
 from tests.helpers import TINY, callback, giemsa, largest_gap, loaded_images, refusal, weights
@@ -73,6 +75,26 @@ def test_a_stop_ends_the_stage_and_a_finished_run_takes_no_more_steps(fit, own):
     assert "Resuming" in fit(*flags)
     assert pd.read_csv("run/history.csv")["stage"].tolist() == [1, 1, 2, 2]
     assert largest_gap(before, weights("run")) == 0
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+@pytest.mark.parametrize(
+    ("losses", "patience", "ends"),
+    [
+        ([3, 2, 2], 2, False),
+        ([3, 2, 2, 2.5], 2, True),
+        ([3, 3, 2, 2], 2, False),
+        ([3, 2.99995], 1, True),
+        ([3, None, None], 1, False),
+        ([3, float("nan")], 1, True),
+        ([3, 2], 0, False),
+        ([3, 3, 3], None, False),
+    ],
+)
+def test_patience_counts_the_validations_since_the_best(mode, sign, losses, patience, ends):
+    epochs = [{} if loss is None else {"score": sign * loss} for loss in losses]
+    model = SimpleNamespace(monitor="score", mode=mode)
+    assert Stage(9, 0.1, patience=patience).is_out_of_patience(model, epochs) == ends
 
 
 def test_the_models_rate_scales_every_stage(fit):

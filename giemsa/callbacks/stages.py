@@ -6,8 +6,6 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Literal
 
-import torch
-from lightning.pytorch.callbacks import EarlyStopping
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
@@ -39,10 +37,14 @@ class Stage:
     def is_out_of_patience(self, model: Model, epochs: list[Scores]) -> bool:
         if self.patience is None:
             return False
-        monitor = progress_metric(model)
-        stopper = EarlyStopping(monitor, SMALLEST_IMPROVEMENT, self.patience, mode=model.mode, check_finite=False)
-        values = (torch.tensor(scores[monitor]) for scores in epochs if monitor in scores)
-        return any(stopper._evaluate_stopping_criteria(value)[0] for value in values)
+        monitor, sign = progress_metric(model), 1 if model.mode == "min" else -1
+        best, epochs_since_best = math.inf, 0
+        for loss in (sign * scores[monitor] for scores in epochs if monitor in scores):
+            if loss < best - SMALLEST_IMPROVEMENT:
+                best, epochs_since_best = loss, 0
+            else:
+                epochs_since_best += 1
+        return epochs_since_best >= max(self.patience, 1)
 
 
 @dataclass
