@@ -28,6 +28,7 @@ from giemsa.lightning_modules.averaging import validated_weights
 from giemsa.runs.provenance import provenance_of
 from giemsa.runs.settings import Settings
 from giemsa.runtime.console import say
+from giemsa.runtime.lightning_internals import can_stop_early, is_validation_due, log_epoch_now, resume_by_epochs
 from giemsa.runtime.ranks import gather_from_ranks, is_first_rank
 from giemsa.runtime.signals import Interrupted, handle_stop_signals, stop_now
 from giemsa.runtime.trainers import is_dev_run
@@ -92,8 +93,7 @@ class Checkpoints(JobCallback, Checkpoint):
         if stage == "fit":
             self.check(job, Purpose.FIT)
             self._time_limit.take_over(trainer)
-            # With max_steps, Lightning would resume from an epoch's end by ending that epoch once more.
-            trainer.fit_loop._iteration_based_training = _never  # type: ignore[method-assign]
+            resume_by_epochs(trainer)
             self._has_stopped_early = False
             if trainer.global_step == 0:
                 self.best_score, self._best, self._scores = None, {}, EpochScores()
@@ -122,8 +122,7 @@ class Checkpoints(JobCallback, Checkpoint):
         if sparse and steps % _STEPS_BETWEEN_AGREEMENTS:
             return
         # A resume would skip the validation that is due after this step.
-        loop = trainer.fit_loop
-        if loop._data_fetcher is None or not loop.epoch_loop._should_check_val_fx(loop._data_fetcher):
+        if not is_validation_due(trainer):
             self._save_or_stop(trainer, 60 * self.every_minutes, self._time_limit.is_over(at_epoch_end=False))
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -146,7 +145,7 @@ class Checkpoints(JobCallback, Checkpoint):
             self._save_or_stop(trainer, 0 if ends else affordable, self._time_limit.is_over(True) and not ends)
         except Interrupted:
             # Lightning would have logged the epoch after this hook, and a resume does not repeat it.
-            trainer._logger_connector.update_train_epoch_metrics()
+            log_epoch_now(trainer)
             raise
 
     def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -204,7 +203,7 @@ class Checkpoints(JobCallback, Checkpoint):
         return int(stop_signal), bool(due), bool(pauses)
 
     def _save_or_stop(self, trainer: Trainer, seconds: float, is_out_of_time: bool) -> None:
-        stop_signal, due, pauses = self._agree(trainer, seconds, is_out_of_time and trainer.fit_loop._can_stop_early)
+        stop_signal, due, pauses = self._agree(trainer, seconds, is_out_of_time and can_stop_early(trainer))
         if (stop_signal or due or pauses) and not is_dev_run(trainer):
             started, job = time.monotonic(), job_of(trainer)
             # The best comes first: if a kill falls between the two, its epoch is run again and finds it again.
@@ -218,10 +217,6 @@ class Checkpoints(JobCallback, Checkpoint):
         if pauses:
             self.has_paused_training = trainer.should_stop = True
             say("Stopped at max_time. The run is unfinished and untested; the same command goes on from here.")
-
-
-def _never() -> bool:
-    return False
 
 
 def _move_other_checkpoints(job: AnyJob) -> None:

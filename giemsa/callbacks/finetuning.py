@@ -24,6 +24,7 @@ from giemsa.lightning_modules.averaging import restart_averaging
 from giemsa.lightning_modules.base import Model, require_module
 from giemsa.runs.settings import Settings, flatten
 from giemsa.runtime.console import say
+from giemsa.runtime.lightning_internals import check_after_validation
 from giemsa.runtime.trainers import is_dev_run
 
 
@@ -134,7 +135,7 @@ class StagedFinetuning(JobCallback):
             )
         for stopper in callbacks_of(trainer, EarlyStopping):
             # At the epoch's end it would come after this callback, too late to end only the stage.
-            stopper._check_on_train_epoch_end = False
+            check_after_validation(stopper)
         # Before a resume restores the optimiser, with the rates of its moment.
         self._optimizer, self._entered = FreshOptimizer(trainer.optimizers[0]), None
         self._limit_epochs(trainer)

@@ -7,6 +7,7 @@ from typing import Any
 from lightning import Trainer
 
 from giemsa.errors import UserError, format_list
+from giemsa.runtime.lightning_internals import validation_metrics
 
 Scores = dict[str, float]
 
@@ -20,9 +21,9 @@ class EpochScores:
 
     def after_validation(self, trainer: Trainer) -> Scores:
         """Call it in `on_validation_end`. It gives nothing for a sanity check, or outside `fit`."""
-        if trainer.sanity_checking or trainer.state.fn != "fit" or trainer._results is None:
+        if trainer.sanity_checking or trainer.state.fn != "fit":
             return {}
-        self.latest_validation = _as_floats(trainer._results.metrics(on_step=False)["callback"])
+        self.latest_validation = _as_floats(validation_metrics(trainer))
         self.validation_names = sorted({*self.validation_names, *self.latest_validation})
         return self.latest_validation
 

@@ -5,6 +5,7 @@ import time
 from lightning import Trainer
 from lightning.pytorch.callbacks import Timer
 
+from giemsa.runtime.lightning_internals import checks_every_step, swap_duration
 from giemsa.runtime.trainers import callbacks_of
 
 
@@ -17,20 +18,18 @@ class TimeLimit:
 
     def take_over(self, trainer: Trainer) -> None:
         self.hand_back()
-        self._durations = [
-            (timer, timer._duration) for timer in callbacks_of(trainer, Timer) if timer._duration is not None
-        ]
-        for timer, _ in self._durations:
-            timer._duration = None
+        for timer in callbacks_of(trainer, Timer):
+            if (duration := swap_duration(timer, None)) is not None:
+                self._durations.append((timer, duration))
 
     def start(self) -> None:
         self._started = time.monotonic()
 
     def is_over(self, at_epoch_end: bool) -> bool:
         elapsed = time.monotonic() - self._started
-        return any(elapsed >= limit for timer, limit in self._durations if at_epoch_end or timer._interval == "step")
+        return any(elapsed >= limit for timer, limit in self._durations if at_epoch_end or checks_every_step(timer))
 
     def hand_back(self) -> None:
         for timer, duration in self._durations:
-            timer._duration = duration
+            swap_duration(timer, duration)
         self._durations = []

@@ -133,7 +133,7 @@ class Wandb(JobCallback):
         if logger.has_started:
             return logger
         ours = {"project": self.project, "entity": self.entity, "name": self.name, "group": self.group}
-        given = [*logger._wandb_init.items(), *ours.items()]
+        given = [*logger.init_arguments.items(), *ours.items()]
         arguments: dict[str, Any] = {name: value for name, value in given if value is not None}
         if tags := [*arguments.get("tags", ()), *self.tags]:
             arguments["tags"] = list(dict.fromkeys(tags))
@@ -144,7 +144,7 @@ class Wandb(JobCallback):
         id_file, asked_mode = files.wandb / "id", arguments.pop("mode", None)
         arguments["id"] = choose_run_id(id_file, arguments.get("id"))
         mode = "online" if (asked_mode, self.mode) == ("online", "offline") else self.mode
-        mode = lowest_mode(mode, asked_mode, logger._offline and "offline", os.environ.get("WANDB_MODE"))
+        mode = lowest_mode(mode, asked_mode, logger.asks_for_offline and "offline", os.environ.get("WANDB_MODE"))
         logger.destination = Destination(mode, self.timeout, id_file, arguments)
         logger.include_private = self.include_private
         return logger

@@ -6,11 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from lightning import Trainer
-from lightning.fabric.loggers.logger import _DummyExperiment
-from lightning.fabric.utilities.logger import _add_prefix, _convert_json_serializable, _convert_params
 from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import WandbLogger
-from lightning.pytorch.loggers.utilities import _scan_checkpoints
 from lightning.pytorch.utilities import rank_zero_only
 
 from giemsa import checkpoint as checkpoints
@@ -18,13 +15,14 @@ from giemsa.callbacks.wandb_attempt import Attempt, Destination, never_failing
 from giemsa.report.results import Results
 from giemsa.runs.privacy import without_private
 from giemsa.runs.settings import Settings
+from giemsa.runtime.lightning_internals import OpenWandbLogger, plain_hyperparameters
 from giemsa.runtime.ranks import is_first_rank
 
 MOST_ROWS = 10_000
 _STEP = "trainer/global_step"
 
 
-class FilteredWandbLogger(WandbLogger):
+class FilteredWandbLogger(OpenWandbLogger):
     """Starts its run only when there is something to log, and lets no failure of W&B reach the trainer.
 
     The `Wandb` callback makes one, or turns the user's own `WandbLogger` into one.
@@ -50,7 +48,7 @@ class FilteredWandbLogger(WandbLogger):
     def experiment(self) -> Any:
         """The `wandb.Run`. Lightning asks for it before every job, so until it is used it is only a promise."""
         if not self._is_first_rank:
-            return _DummyExperiment()
+            return _IgnoredRun()
         return _RunOnFirstUse(self) if self._attempt is None else self._attempt.run
 
     @property
@@ -70,7 +68,7 @@ class FilteredWandbLogger(WandbLogger):
         if not (self._attempt or self._has_failed or self.destination.mode == "disabled") and self._is_first_rank:
             self._has_failed = True
             with never_failing():
-                self._attempt, self._with_an_axis = Attempt(self.destination, self._experiment), set[str]()
+                self._attempt, self._with_an_axis = Attempt(self.destination, self.given_run), set[str]()
                 self._has_failed = False
                 self._attempt.run.config.update(self._config, allow_val_change=True)
                 self._attempt.run.define_metric("val_*", step_metric="epoch")
@@ -78,7 +76,7 @@ class FilteredWandbLogger(WandbLogger):
 
     def log_hyperparams(self, params: dict[str, Any] | Namespace) -> None:
         with never_failing():
-            config = _convert_json_serializable(_convert_params(params))
+            config = plain_hyperparameters(params)
             config = config if self.include_private else without_private(config)
             self._config: Settings = self._config | config
             if self._attempt is not None:
@@ -88,7 +86,7 @@ class FilteredWandbLogger(WandbLogger):
         if (attempt := self.start()) is None:
             return
         with never_failing():
-            row = dict(_add_prefix(metrics, self._prefix, self.LOGGER_JOIN_CHAR))
+            row = self.prefixed(metrics)
             if step is not None:
                 for name in row.keys() - self._with_an_axis - {"epoch"}:
                     by_epoch = name == "stage" or (name.startswith(("train_", "val_")) and not name.endswith("_step"))
@@ -105,13 +103,18 @@ class FilteredWandbLogger(WandbLogger):
             attempt.run.summary.update(results.shared_summary)
             self.log_metrics(self._tables(results) | self._pictures(results))
         # First, so that the calibrated model is the latest.
-        self._log_users_checkpoints()
+        self.upload_waiting_checkpoints()
         if model.exists():
             self._log_checkpoint(model, ["latest"])
 
+    def upload_checkpoint(self, saver: ModelCheckpoint, path: str, score: float | None) -> None:
+        """Lightning would upload the file whole, and with its name."""
+        aliases = ["latest", "best"] if path == saver.best_model_path else ["latest"]
+        self._log_checkpoint(Path(path), aliases, {"score": score, "monitor": saver.monitor})
+
     def finalize(self, status: str) -> None:
         if status == "success":
-            self._log_users_checkpoints()
+            self.upload_waiting_checkpoints()
         attempt, self._attempt, self._has_failed = self._attempt, None, False
         if attempt is not None:
             with never_failing():
@@ -119,7 +122,7 @@ class FilteredWandbLogger(WandbLogger):
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Lightning's own state would start a run in the launching process. The first rank starts it instead.
-        return _blank_logger, (self._users_class,), vars(self) | {"_attempt": None, "_experiment": None}
+        return _blank_logger, (self._users_class,), self.state_without_run() | {"_attempt": None}
 
     @property
     def _is_first_rank(self) -> bool:
@@ -151,18 +154,6 @@ class FilteredWandbLogger(WandbLogger):
                 )
         return pictures
 
-    def _log_users_checkpoints(self) -> None:
-        for callback in self._checkpoint_callbacks.values():
-            self._scan_and_log_checkpoints(callback)
-
-    def _scan_and_log_checkpoints(self, checkpoint_callback: ModelCheckpoint) -> None:
-        """For `log_model`. Lightning would upload each file whole, and with its name."""
-        for saved_at, path, score, _ in _scan_checkpoints(checkpoint_callback, self._logged_model_time):
-            aliases = ["latest", "best"] if path == checkpoint_callback.best_model_path else ["latest"]
-            metadata = {"score": None if score is None else float(score), "monitor": checkpoint_callback.monitor}
-            self._log_checkpoint(Path(path), aliases, metadata)
-            self._logged_model_time[path] = saved_at
-
     def _log_checkpoint(self, path: Path, aliases: Sequence[str], metadata: Settings | None = None) -> None:
         if (attempt := self.start()) is None:
             return
@@ -173,7 +164,7 @@ class FilteredWandbLogger(WandbLogger):
             checkpoint = {"hyper_parameters": {}, **checkpoints.load(path)}
             staged = attempt.folder / "staging" / "model.ckpt"
             checkpoints.save(checkpoint if self.include_private else checkpoints.public(checkpoint), staged)
-            artifact = wandb.Artifact(self._checkpoint_name or f"model-{attempt.run.id}", "model", metadata=metadata)
+            artifact = wandb.Artifact(self.artifact_name or f"model-{attempt.run.id}", "model", metadata=metadata)
             artifact.add_file(str(staged), skip_cache=True)
             staged.unlink()
             attempt.log_artifact(artifact, aliases)
@@ -191,7 +182,7 @@ class _RunOnFirstUse:
 
 
 class _IgnoredRun(dict[str, Any]):
-    """Accepts what a callback does to a run, such as `run.summary["x"] = 1`, while W&B is off or has failed."""
+    """Accepts what a callback does to a run, such as `run.summary["x"] = 1`, where nothing is logged."""
 
     def __getattr__(self, name: str) -> "_IgnoredRun":
         return _IgnoredRun()

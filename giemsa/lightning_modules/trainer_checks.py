@@ -7,6 +7,7 @@ from lightning.pytorch import callbacks as built_in
 from lightning.pytorch.strategies import DeepSpeedStrategy, FSDPStrategy, ModelParallelStrategy
 
 from giemsa.errors import UserError
+from giemsa.runtime.lightning_internals import measures_cpu, validates_by_the_clock
 from giemsa.runtime.trainers import callbacks_of, is_dev_run
 
 _UNSUPPORTED: dict[type[Callback], str] = {
@@ -47,7 +48,7 @@ def refuse_unsupported(trainer: Trainer, one_step_model: str | None) -> None:
         raise UserError("giemsa does not shard a model over devices. Use --trainer.strategy ddp.")
     if trainer.limit_train_batches == 0:
         raise UserError("With no batches there is nothing to train. To score a model, use giemsa test.")
-    if getattr(trainer, "_val_check_time_interval", None) is not None:
+    if validates_by_the_clock(trainer):
         raise UserError("Validating by the clock cannot be repeated. Give --trainer.val_check_interval in batches.")
     if len(callbacks_of(trainer, built_in.WeightAveraging)) > 1:
         raise UserError("Only one average can be validated. Keep one weight averaging callback.")
@@ -60,10 +61,9 @@ def refuse_unsupported(trainer: Trainer, one_step_model: str | None) -> None:
                 raise UserError(f"giemsa cannot use {name}: {reason}.")
         if isinstance(callback, _NEED_A_LOGGER) and not trainer.loggers:
             raise UserError(f"{name} needs a logger. Add one, as with --trainer.logger true.")
-        if isinstance(callback, built_in.DeviceStatsMonitor) and not find_spec("psutil"):
-            stats = callback._cpu_stats
-            if stats or (stats is None and trainer.strategy.root_device.type == "cpu"):
-                raise UserError(f"{name} needs psutil to measure a CPU: pip install psutil.")
+    for monitor in callbacks_of(trainer, built_in.DeviceStatsMonitor):
+        if not find_spec("psutil") and measures_cpu(monitor, trainer.strategy.root_device):
+            raise UserError(f"{type(monitor).__name__} needs psutil to measure a CPU: pip install psutil.")
 
 
 def _refuse_step_settings(trainer: Trainer, model: str) -> None:

@@ -12,17 +12,14 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.process import BaseProcess
 from types import FrameType
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
-from lightning import Trainer
 from lightning.fabric.utilities import move_data_to_device
-from lightning.pytorch.strategies.launchers.xla import _XLALauncher
-from lightning.pytorch.trainer import call
 
+from giemsa.runtime.lightning_internals import Work, interrupt, output_for_launcher
 from giemsa.runtime.signals import STOP_SIGNALS, Interrupted, handle_stop_signals, relay_to_threads
 
 _SECONDS_BETWEEN_LOOKS = 0.2
@@ -34,18 +31,6 @@ class RankFailed(RuntimeError):
     """It holds a rank's traceback, or says how its process died."""
 
 
-class SupervisingLauncher(_XLALauncher):
-    def launch(self, function: Callable[..., Any], *args: Any, trainer: Trainer | None = None, **kwargs: Any) -> Any:
-        assert trainer is not None
-        if self._already_fit and trainer.state.fn == "fit":
-            raise NotImplementedError("On several TPU cores a Trainer can fit only once. Create a new one.")
-        # The ranks inherit this. The pool's pickling would open a file for each tensor, and refuse a local function.
-        output = _Supervisor((trainer, function, args, kwargs)).run()
-        self._already_fit |= trainer.state.fn == "fit"
-        self._recover_results_in_main_process(output, trainer)
-        return output.trainer_results
-
-
 class _Started:
     """A rank's first report."""
 
@@ -55,12 +40,13 @@ class _Failure(NamedTuple):
     traceback: str
 
 
-class _Supervisor:
+class Supervisor:
     """The launching process's side. The ranks are forked, so they find it as `current`."""
 
-    current: "_Supervisor"
+    current: "Supervisor"
 
-    def __init__(self, work: tuple[Trainer, Callable[..., Any], Any, Any]) -> None:
+    def __init__(self, work: Work) -> None:
+        # The ranks inherit the work. Pickling it would open a file for each tensor, and refuse a local function.
         self.work, self.reports = work, multiprocessing.get_context("fork").SimpleQueue()
         # A rank waits for this, since a process that dies before it has been seen leaves no exit code to read.
         self.seen = multiprocessing.get_context("fork").Semaphore(0)
@@ -71,7 +57,7 @@ class _Supervisor:
 
     def run(self) -> Any:
         """The first rank's output, or the first error of any."""
-        _Supervisor.current = self
+        Supervisor.current = self
         restore_handlers = handle_stop_signals(self._on_signal)
         # Not an executor's thread, since a process that is forked from one fails as it exits.
         pool = threading.Thread(target=self._run_pool)
@@ -84,7 +70,7 @@ class _Supervisor:
                 pool.join(_SECONDS_BETWEEN_LOOKS)
             restore_handlers()
             self.reports.close()
-            del _Supervisor.current
+            del Supervisor.current
 
     def _run_pool(self) -> None:
         try:
@@ -152,7 +138,7 @@ class _Supervisor:
 
 
 def _run_rank(rank: int) -> None:
-    supervisor, trainer = _Supervisor.current, None
+    supervisor, trainer = Supervisor.current, None
     threading.Thread(target=_exit_with_launcher, daemon=True).start()
     supervisor.reports.put(pickle.dumps(_Started()))
     supervisor.seen.acquire()
@@ -161,14 +147,14 @@ def _run_rank(rank: int) -> None:
         trainer, function, args, kwargs = copy.deepcopy(supervisor.work)
         results = function(*args, **kwargs)
         if rank == 0:
-            output = cast(_XLALauncher, trainer.strategy.launcher)._collect_rank_zero_results(trainer, results)
+            output = output_for_launcher(trainer, results)
             supervisor.reports.put(pickle.dumps(move_data_to_device(output, "cpu")))
     except BaseException as error:
         failure = _Failure(_picklable(error), f"On rank {rank}:\n{traceback.format_exc()}")
         try:
             # Lightning would call `on_exception` and close the loggers only in the launching process.
             if trainer is not None and rank == 0:
-                call._interrupt(trainer, error)
+                interrupt(trainer, error)
         finally:
             supervisor.reports.put(pickle.dumps(failure))
 

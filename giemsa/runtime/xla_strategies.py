@@ -16,7 +16,8 @@ from lightning.pytorch.strategies import SingleDeviceXLAStrategy, Strategy, XLAS
 from lightning.pytorch.utilities import rank_zero_only
 
 from giemsa.runtime import hardware
-from giemsa.runtime.xla_launcher import SupervisingLauncher
+from giemsa.runtime.lightning_internals import StartsOwnRanks, Work
+from giemsa.runtime.xla_launcher import Supervisor
 
 
 class TpuPrecision(XLAPrecision):
@@ -72,11 +73,11 @@ class SingleTpuStrategy(_XlaSteps, SingleDeviceXLAStrategy):
     """One core of a TPU, in the calling process."""
 
 
-class TpuStrategy(_XlaSteps, XLAStrategy):
+class TpuStrategy(_XlaSteps, StartsOwnRanks, XLAStrategy):
     """All cores of one TPU VM."""
 
-    def _configure_launcher(self) -> None:
-        self._launcher = SupervisingLauncher(self)
+    def run_ranks(self, work: Work) -> Any:
+        return Supervisor(work).run()
 
     def setup_distributed(self) -> None:
         self.cluster_environment = _PinnedRanks()

@@ -6,10 +6,12 @@ from typing import Any
 
 import torch
 from lightning import Trainer
-from lightning.pytorch.plugins import LayerSync, TorchSyncBatchNorm
+from lightning.pytorch.plugins import LayerSync
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
+
+from giemsa.runtime.lightning_internals import replace_batch_norm_sync
 
 # What a layer passes by name to `functional.batch_norm`.
 _Arguments = dict[str, Any]
@@ -17,8 +19,7 @@ _Arguments = dict[str, Any]
 
 def prepare_batch_norm(trainer: Trainer) -> None:
     """Before the strategy converts the model's layers."""
-    if isinstance(getattr(trainer.strategy, "_layer_sync", None), TorchSyncBatchNorm):
-        trainer.strategy._layer_sync = SyncKeepingActivations()  # type: ignore[attr-defined]
+    replace_batch_norm_sync(trainer, SyncKeepingActivations())
 
 
 def training_batch_norm(trainer: Trainer) -> AbstractContextManager[object]:
