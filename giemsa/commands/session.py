@@ -181,15 +181,6 @@ class Session(LightningCLI):
         """Settings that another one would silence."""
         if asked.max_time is not None and any(isinstance(callback, Timer) for callback in callbacks):
             raise UserError("Give --trainer.max_time or a Timer, not both.")
-        for name, needed in self.model.trainer_arguments.items():
-            # `32` is short for `32-true`.
-            if name in ("max_epochs", "precision") and str(asked[name]) not in (
-                "None",
-                "-1",
-                str(needed),
-                str(needed).removesuffix("-true"),
-            ):
-                raise UserError(f"{type(self.model).__name__} works only with --trainer.{name} {needed}. Leave it out.")
         for name in self.model.optimizer_settings if self.config.get("optimizer") else ():
             if self.options.sets(f"--model.{name}", f"--model.init_args.{name}"):
                 raise UserError(

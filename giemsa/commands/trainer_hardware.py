@@ -25,10 +25,7 @@ _XLA_ROUNDING_VARIABLES = ("XLA_USE_BF16", "XLA_DOWNCAST_BF16")
 def hardware_settings(asked: Namespace, model: Model, on_login_node: bool) -> dict[str, Any]:
     """What replaces or completes the user's settings. A login node lacks the job's devices."""
     needs = model.trainer_arguments
-    if any(str(asked[name]) not in ("auto", str(needs[name])) for name in _PLACEMENT if name in needs):
-        raise UserError(model.trainer_arguments_reason)
-    if needs.get("devices") == 1 and slurm.tasks() > 1:
-        raise UserError(f"{model.trainer_arguments_reason} Ask SLURM for one task with several CPUs.")
+    _refuse_against_needs(asked, model)
     asked = asked.clone().update(Namespace(**needs))
     if asked.precision is not None and str(asked.precision) not in _PRECISIONS:
         raise UserError(f"--trainer.precision {asked.precision} is not supported. Use 32-true, bf16-mixed or 16-mixed.")
@@ -60,6 +57,20 @@ def hardware_settings(asked: Namespace, model: Model, on_login_node: bool) -> di
     # Scoring is in true fp32, so that it agrees with a CPU; training has mixed precision for speed.
     hardware.use_true_fp32(device_type)
     return settings
+
+
+def _refuse_against_needs(asked: Namespace, model: Model) -> None:
+    """The model's own trainer settings win, so asking for others would have no effect."""
+    needs = model.trainer_arguments
+    for name, needed in needs.items():
+        # `32` is short for `32-true`.
+        agrees = str(asked.get(name)) in (str(needed), str(needed).removesuffix("-true"))
+        if name in _PLACEMENT and not agrees and asked[name] != "auto":
+            raise UserError(model.trainer_arguments_reason)
+        if name in ("max_epochs", "precision") and not agrees and asked[name] not in (None, -1):
+            raise UserError(f"{type(model).__name__} works only with --trainer.{name} {needed}. Leave it out.")
+    if needs.get("devices") == 1 and slurm.tasks() > 1:
+        raise UserError(f"{model.trainer_arguments_reason} Ask SLURM for one task with several CPUs.")
 
 
 def _require_usable_gpus(devices: Any) -> None:
