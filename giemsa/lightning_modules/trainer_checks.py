@@ -27,7 +27,7 @@ _NEED_A_LOGGER = (built_in.LearningRateMonitor, built_in.DeviceStatsMonitor, bui
 _NEED_STEPS = (built_in.EarlyStopping, built_in.WeightAveraging, built_in.LearningRateMonitor, built_in.Timer)
 _SHARDING = (FSDPStrategy, DeepSpeedStrategy, ModelParallelStrategy)
 # The trainer's settings that act on steps and epochs, each with the value that it has when the user gives none.
-STEP_SETTINGS = {
+_STEP_SETTINGS = {
     "max_steps": -1,
     "min_epochs": None,
     "min_steps": None,
@@ -67,16 +67,12 @@ def refuse_unsupported(trainer: Trainer, one_step_model: str | None) -> None:
 
 
 def _refuse_step_settings(trainer: Trainer, model: str) -> None:
-    given = [
-        type(callback).__name__ for callback in callbacks_of(trainer, Callback) if isinstance(callback, _NEED_STEPS)
-    ]
-    given = ["--trainer.max_time" if name == "Timer" else name for name in given]
+    callbacks = [type(one).__name__ for one in callbacks_of(trainer, Callback) if isinstance(one, _NEED_STEPS)]
+    given = ["--trainer.max_time" if name == "Timer" else name for name in callbacks]
     if not is_dev_run(trainer):
-        # Lightning turns a missing minimum into 0 as it starts.
-        given += [f"--trainer.{name}" for name, unset in STEP_SETTINGS.items() if _differs(trainer, name, unset)]
+        for name, unset in _STEP_SETTINGS.items():
+            # Lightning turns a missing minimum into 0 as it starts.
+            if (getattr(trainer, name) or None) != (unset or None):
+                given.append(f"--trainer.{name}")
     if given:
         raise UserError(f"{model} is fitted in one step, so {given[0]} would have no effect. Leave it out.")
-
-
-def _differs(trainer: Trainer, name: str, unset: object) -> bool:
-    return (getattr(trainer, name) or None) != (unset or None)

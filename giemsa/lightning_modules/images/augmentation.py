@@ -89,8 +89,8 @@ class _Constants(NamedTuple):
 
 def _create_constants(settings: Augmentation, size: int) -> _Constants:
     random = torch.Generator().manual_seed(0)
-    noise = torch.randn(_NOISE_FIELDS * bool(settings.noise), 3, size, size, generator=random)
-    blotches = torch.randn(_NOISE_FIELDS * bool(settings.shading), 1, 8, 8, generator=random)
+    noise = torch.randn(_NOISE_FIELDS if settings.noise else 0, 3, size, size, generator=random)
+    blotches = torch.randn(_NOISE_FIELDS if settings.shading else 0, 1, 8, 8, generator=random)
     positions = torch.arange(size * size).view(1, 1, size, size)
     return _Constants(
         noise_fields=noise,
