@@ -46,6 +46,7 @@ def test_the_config_reproduces_the_run_in_a_fresh_process_that_leaves_no_trace(t
     assert [path.name for path in Path().iterdir()] == ["é run"]
 
 
+@pytest.mark.slow
 def test_the_demo_learns_and_its_metrics_are_scikit_learns(demo_run):
     table, metrics = predictions(demo_run), read_json(demo_run, "metrics.json")
     for split in ("val", "test"):
@@ -127,6 +128,7 @@ def test_what_the_model_learned_from_is_refused(tiny_run, cells, other_cells, sp
     assert ("renamed.png" if leak == "image" else seen["patient"].lower()) in message
 
 
+@pytest.mark.slow
 def test_a_cohort_of_healthy_patients_has_a_specificity_and_no_auc(demo_run, other_cells):
     manifest = pd.read_csv(other_cells).query("label == 'negative'")
     manifest.assign(path=[other_cells.parent / name for name in manifest["path"]]).to_csv("list.csv", index=False)
@@ -179,6 +181,7 @@ def test_recalibration_sets_the_threshold_with_the_best_balanced_accuracy(tiny_r
     assert ours == pytest.approx((true_rate + 1 - false_rate).max() / 2)
 
 
+@pytest.mark.slow
 def test_fine_tuning_starts_from_the_checkpoint_and_remembers_both_data_sets(tiny_run, cells, other_cells):
     flags = ("--config", "finetune", "--data.local_patients", 4, "--trainer.max_steps", 1)
     giemsa("fit", "--ckpt_path", best(tiny_run), "--data.path", other_cells, *flags, *QUIET)
@@ -189,6 +192,7 @@ def test_fine_tuning_starts_from_the_checkpoint_and_remembers_both_data_sets(tin
         assert "trained or tuned on" in refusal("test", "--ckpt_path", best("out"), "--data.path", data)
 
 
+@pytest.mark.slow
 def test_three_classes(cells):
     manifest = pd.read_csv(cells / "manifest.csv")
     labels = manifest["label"].mask(manifest["parasite_x"] > 0.5, "right").replace("Parasitized", "left")

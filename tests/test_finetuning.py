@@ -33,6 +33,7 @@ def moved(before, after):
     }
 
 
+@pytest.mark.slow
 def test_only_what_a_stage_unfreezes_moves_and_its_optimiser_is_fresh(fit):
     fit(*callback("Record"), "--finetuning.feature_cache", "false")
     record = torch.load("run/record-0.pt")
@@ -45,6 +46,7 @@ def test_only_what_a_stage_unfreezes_moves_and_its_optimiser_is_fresh(fit):
     assert sorted(record["rows"]) == [(epoch, row) for epoch in range(4) for row in train]
 
 
+@pytest.mark.slow
 def test_each_stage_starts_at_its_own_rate_and_last_ckpt_keeps_moving(fit):
     fit(
         *callback("ConstantLoss"),
@@ -60,6 +62,7 @@ def test_each_stage_starts_at_its_own_rate_and_last_ckpt_keeps_moving(fit):
 
 
 @pytest.mark.parametrize("own", [True, False], ids=["patience", "EarlyStopping"])
+@pytest.mark.slow
 def test_a_stop_ends_the_stage_and_a_finished_run_takes_no_more_steps(fit, own):
     stage = {"epochs": 9, "lr": 1e-3, "patience": 1 if own else None}
     stopper = {"class_path": "EarlyStopping", "init_args": {"monitor": "val_loss", "patience": 1}}
@@ -97,11 +100,13 @@ def test_patience_counts_the_validations_since_the_best(mode, sign, losses, pati
     assert Stage(9, 0.1, patience=patience).is_out_of_patience(model, epochs) == ends
 
 
+@pytest.mark.slow
 def test_the_models_rate_scales_every_stage(fit):
     fit("--model.lr", 0.01)
     assert pd.read_csv("run/history.csv")["lr"].tolist() == pytest.approx([0.01, 0.01, 0.002, 0.002])
 
 
+@pytest.mark.slow
 def test_the_one_stage_overlay(fit):
     fit("--config", "one_stage", *callback("Record"))
     start, after_one, *_ = torch.load("run/record-0.pt")["states"]
@@ -114,6 +119,7 @@ def test_an_unknown_layer_is_refused_before_training(fit, cells):
     assert "layer1, layer2" in refusal("fit", *TINY, "--data.path", cells / "manifest.csv", *flags)
 
 
+@pytest.mark.slow
 def test_cached_features_give_the_same_training(fit, tiny_run):
     assert "Feature cache" not in fit("--finetuning.feature_cache", "false")
     cached, uncached = (pd.read_csv(Path(run) / "history.csv") for run in (tiny_run, "run"))
@@ -121,6 +127,7 @@ def test_cached_features_give_the_same_training(fit, tiny_run):
     assert largest_gap(weights(tiny_run), weights("run")) < 1e-4
 
 
+@pytest.mark.slow
 def test_the_cache_says_why_it_is_off(fit, monkeypatch):
     output = fit("--model.augmentation", '{"stain": 1}', "--trainer.max_epochs", 1)
     assert "Feature cache: off, since the augmentation" in output

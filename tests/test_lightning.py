@@ -79,6 +79,7 @@ def printed_config(capsys, *args):
     return yaml.safe_load(capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_a_logger_gets_everything_and_a_monitor_chooses_the_best(command, tiny_run):
     saver = added("ModelCheckpoint", monitor="closeness", mode="max", save_last=True, filename="best")
     flags = (*CSV_LOGGER, "--trainer.log_every_n_steps", 1, *added("LearningRateMonitor"), *added("PeakAt", epoch=1))
@@ -108,6 +109,7 @@ def test_a_logger_gets_everything_and_a_monitor_chooses_the_best(command, tiny_r
     assert "checkpoints.monitor was closeness max" in refusal(*command)
 
 
+@pytest.mark.slow
 def test_the_monitor_flag_and_validation_within_an_epoch_survive_a_resume(command):
     flags = (
         *command,
@@ -124,6 +126,7 @@ def test_the_monitor_flag_and_validation_within_an_epoch_survive_a_resume(comman
     resumes_exactly(flags, (1, 3), (2, 5))
 
 
+@pytest.mark.slow
 def test_an_optimizer_a_scheduler_and_a_loss_work_with_stages_and_a_resume(command, monkeypatch):
     optimizer = ("--optimizer", "SGD", "--optimizer.lr", 0.01, "--optimizer.momentum", 0.9)
     scheduler = ("--lr_scheduler", "ExponentialLR", "--lr_scheduler.gamma", 0.5)
@@ -148,6 +151,7 @@ def test_an_optimizer_a_scheduler_and_a_loss_work_with_stages_and_a_resume(comma
     assert read_json("tested/metrics.json")["test"]["confusion"] == read_json("run/metrics.json")["test"]["confusion"]
 
 
+@pytest.mark.slow
 def test_a_rate_that_was_not_given_does_not_replace_the_presets(command, capsys):
     plateau = {"monitor": "val_accuracy", "mode": "max", "factor": 0.5, "patience": 0, "threshold": 9}
     scheduler = json.dumps({"class_path": "ReduceLROnPlateau", "init_args": plateau})
@@ -159,12 +163,14 @@ def test_a_rate_that_was_not_given_does_not_replace_the_presets(command, capsys)
     assert "lr" not in yaml.safe_load(Path("run/config.yaml").read_text())["optimizer"]["init_args"]
 
 
+@pytest.mark.slow
 def test_a_subclass_keeps_its_rate_under_a_scheduler_alone(command):
     scheduler = ("--lr_scheduler", "StepLR", "--lr_scheduler.step_size", 1)
     giemsa(*command, "--model", "tests.lightning_probes.OwnRate", *scheduler)
     assert history()["lr"].tolist() == pytest.approx([0.05, 0.005, 0.01, 0.001])
 
 
+@pytest.mark.slow
 def test_a_subclass_keeps_its_scheduler_without_stages(command):
     flags = (*command, "--model", "tests.lightning_probes.OwnScheduler")
     assert "Give its scheduler as --lr_scheduler" in refusal(*flags)
@@ -173,6 +179,7 @@ def test_a_subclass_keeps_its_scheduler_without_stages(command):
     resumes_exactly((*flags, *NO_STAGES), (1, 1))
 
 
+@pytest.mark.slow
 def test_the_averaged_weights_are_validated_saved_tested_and_resumed(command):
     flags = (*command, *added("EMAWeightAveraging", decay=0.7))
     assert "Feature cache: on" in giemsa(*flags, *added("Watch"))
@@ -190,6 +197,7 @@ def test_the_averaged_weights_are_validated_saved_tested_and_resumed(command):
     assert "weight averaging.decay was 0.7" in refusal(*command, *added("EMAWeightAveraging", decay=0.8))
 
 
+@pytest.mark.slow
 def test_a_plain_trainer_averages_validates_and_tests(cells):
     model, data = ImageClassifier("resnet10t", None, 32, ["layer3", "layer4"]), CellImages(str(cells / "manifest.csv"))
     late = EMAWeightAveraging(decay=0.5, update_starting_at_step=4)
@@ -210,6 +218,7 @@ def test_a_plain_trainer_averages_validates_and_tests(cells):
         Trainer(callbacks=[BackboneFinetuning()], max_epochs=1, **QUIET).fit(model, datamodule=data)
 
 
+@pytest.mark.slow
 def test_max_time_pauses_the_run_and_each_resume_has_the_whole_time(command, tiny_run):
     for steps in (1, 2):
         assert "unfinished" in giemsa(*command, "--trainer.max_time", "00:00:00:00")
@@ -221,6 +230,7 @@ def test_max_time_pauses_the_run_and_each_resume_has_the_whole_time(command, tin
     assert_same_run("run", tiny_run)
 
 
+@pytest.mark.slow
 def test_an_early_stop_without_stages_is_remembered(command):
     flags = (*command, *NO_STAGES, *added("EarlyStopping", monitor="val_loss", patience=1, min_delta=9.0))
     with pytest.raises(SystemExit):
@@ -238,6 +248,7 @@ def test_fast_dev_run_touches_neither_the_test_set_nor_the_folder(command, tiny_
     assert {path: path.stat().st_mtime_ns for path in Path().rglob("*")} == before
 
 
+@pytest.mark.slow
 def test_overfit_batches_repeats_the_same_batches(command):
     giemsa(*command, "--trainer.overfit_batches", 1, "--trainer.max_epochs", 2, *callback("Record"))
     rows = [row for _, row in torch.load("run/record-0.pt")["rows"]]
@@ -309,6 +320,7 @@ def test_a_file_system_without_locks_is_refused(command, monkeypatch, name, moun
     assert way_out in message
 
 
+@pytest.mark.slow
 def test_an_unfinished_run_of_format_1_resumes():
     released = ROOT / "tests" / "fixtures" / "format-1"
     shutil.copytree(released / "unfinished", "run")

@@ -22,13 +22,21 @@ from tests.helpers import giemsa, read_json, refusal
 
 HEADS = {"xception": 2_099_201, "inception_resnet_v2": 1_574_913}
 CENTRED = {"xception", "inception_resnet_v2", "inceptionv3", "vit"}
+LARGE = {"xception", "inception_resnet_v2", "inceptionv3", "vgg19", "vit"}
 
 
 # These take no single images, and have tests of their own.
 OTHER_JOBS = ("clinical", "finder", "fields", "thick_fields", "adapt")
 
 
-@pytest.mark.parametrize("preset", [name for name in presets() if not name.startswith(OTHER_JOBS)])
+@pytest.mark.parametrize(
+    "preset",
+    [
+        pytest.param(name, marks=pytest.mark.slow) if name in LARGE else name
+        for name in presets()
+        if not name.startswith(OTHER_JOBS)
+    ],
+)
 def test_every_preset_builds_trains_a_step_and_explains_a_cell(preset, cells):
     size = 107 if "ception" in preset else 64
     session = open_session(
@@ -123,6 +131,7 @@ def test_weights_come_from_a_file():
 
 
 @pytest.mark.usefixtures("no_plots")
+@pytest.mark.slow
 def test_whole_fields_of_thick_smears(tmp_path):
     random = np.random.default_rng(0)
     for folder in ("Thick_Infected", "Thick_Uninfected"):
@@ -185,6 +194,7 @@ def test_a_size_that_leaves_pixels_unseen_is_refused(cells, backbone, size, unse
     assert "--model.image_size {} or {}.".format(*fitting) in message
 
 
+@pytest.mark.slow
 def test_the_studys_inception_may_lose_its_last_three_lines_at_224_px_but_not_at_96():
     ImageClassifier("inception_v3", None, 224).build(2, None)
     with pytest.raises(UserError, match="never sees 6%"):

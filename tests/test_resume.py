@@ -31,6 +31,7 @@ def snapshot(folder):
     return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+@pytest.mark.slow
 def test_stopping_anywhere_gives_the_uninterrupted_result(command, tiny_run):
     last = -(-(pd.read_csv(tiny_run / "splits.csv")["split"] == "train").sum() // 16) - 1
     # In the first epoch twice, at the stage boundary, just after it, next to last, and at the very end.
@@ -52,6 +53,7 @@ def test_stopping_anywhere_gives_the_uninterrupted_result(command, tiny_run):
     assert Path("run/metrics.json").stat().st_mtime_ns == tested_at
 
 
+@pytest.mark.slow
 def test_a_resumed_stage_trains_on_cached_features(command, tiny_run):
     stopped(*command, *callback("SignalAt", epoch=2, batch=1))
     giemsa(*command, *callback("Record"))
@@ -59,6 +61,7 @@ def test_a_resumed_stage_trains_on_cached_features(command, tiny_run):
     assert_same_run("run", tiny_run)
 
 
+@pytest.mark.slow
 def test_order_and_augmentation_survive_a_resume_with_other_workers(command):
     flags = (
         *command,
@@ -73,6 +76,7 @@ def test_order_and_augmentation_survive_a_resume_with_other_workers(command):
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_good_checkpoint(command, tiny_run):
     stopped(*command, *callback("SignalAt", epoch=1, batch=1))
     before, limits = weights("run"), resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -87,6 +91,7 @@ def test_a_full_disk_leaves_the_good_checkpoint(command, tiny_run):
     assert_same_run("run", tiny_run)
 
 
+@pytest.mark.slow
 def test_a_failed_explanation_costs_nothing_and_is_tried_again(command):
     flags = (*command, *TROUBLE, "--trainer.max_epochs", 1)
     Path("fail").touch()

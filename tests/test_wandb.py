@@ -59,6 +59,7 @@ def test_offline_by_default_and_nothing_private(command, cells):
     assert not list(Path("home").rglob("*wandb*"))
 
 
+@pytest.mark.slow
 def test_private_things_are_logged_when_asked(command, cells):
     giemsa(*command, "--wandb.include_private", "true", "--trainer.max_epochs", 1, "--explanations.samples", 1)
     (captions,) = [row["explanations/gradcam"]["captions"] for row in history() if "explanations/gradcam" in row]
@@ -68,6 +69,7 @@ def test_private_things_are_logged_when_asked(command, cells):
     assert str(cells) in logged
 
 
+@pytest.mark.slow
 def test_a_clinics_rows_stay_out(table):
     giemsa("fit", *TINY_TABLE, "--data.path", table, "--explanations.samples", 2, "--run_dir", "run")
     keys = set().union(*history())
@@ -76,6 +78,7 @@ def test_a_clinics_rows_stay_out(table):
     assert "haemoglobin = " not in everything_logged()
 
 
+@pytest.mark.slow
 def test_a_resumed_run_keeps_its_id_and_its_own_axis(command):
     with pytest.raises(SystemExit):
         giemsa(*command, *callback("SignalAt", epoch=2, batch=1))
@@ -86,6 +89,7 @@ def test_a_resumed_run_keeps_its_id_and_its_own_axis(command):
 
 
 @pytest.mark.parametrize("key", [None, "0" * 40], ids=["no key", "a server that never answers"])
+@pytest.mark.slow
 def test_going_live_never_prompts_or_blocks(command, key):
     del os.environ["WANDB_MODE"]
     os.environ.pop("WANDB_API_KEY", None)
@@ -98,6 +102,7 @@ def test_going_live_never_prompts_or_blocks(command, key):
     assert "test/accuracy" in set().union(*history())
 
 
+@pytest.mark.slow
 def test_a_failure_in_wandb_loses_nothing(command, monkeypatch):
     monkeypatch.setattr(wandb.Run, "log", lambda *args: 1 / 0)
     assert "W&B failed" in giemsa(*command, "--trainer.max_epochs", 1)
