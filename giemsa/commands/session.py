@@ -135,11 +135,7 @@ class Session(LightningCLI):
             )
         if self.config.trainer.model_registry is not None:
             raise UserError("giemsa uses no model_registry. Share a model through W&B, or see docs/formats.md.")
-        for settings, name in ((self.config.data.init_args, "path"), (self.config, "ckpt_path")):
-            if settings.get(name):
-                settings[name] = str(Path(settings[name]).expanduser().absolute())
-        if others := self.config.data.init_args.get("also"):
-            self.config.data.init_args.also = [str(Path(other).expanduser().absolute()) for other in others]
+        self._make_paths_absolute()
         self.settings: Settings = yaml.safe_load(self.parser.dump(self.config, skip_unset=False))
         self.run_dir = slurm.own_folder(Path(self.config.run_dir).expanduser())
 
@@ -170,6 +166,18 @@ class Session(LightningCLI):
     def job(self) -> AnyJob:
         return create_job(self.trainer, self.model, self.datamodule)
 
+    def _make_paths_absolute(self) -> None:
+        """So the saved config works from any folder, and no path is taken for a setting that may be shared."""
+        config = self.config
+        for name in ("data.init_args.path", "ckpt_path"):
+            if path := config.get(name):
+                config[name] = _absolute(path)
+        if others := config.get("data.init_args.also"):
+            config["data.init_args.also"] = [_absolute(other) for other in others]
+        source, _, folder = str(config.get("model.init_args.backbone")).partition(":")
+        if source.lower() == "local-dir" and folder:
+            config["model.init_args.backbone"] = f"local-dir:{_absolute(folder)}"
+
     def _factory(self, group: str) -> partial[Any] | None:
         if not (chosen := self.config_init.get(group)):
             return None
@@ -192,3 +200,7 @@ def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
     """Its settings must be known before parsing."""
     paths = options.checkpoint_paths()
     return checkpoints.load(Path(paths[0]).expanduser()) if paths else None
+
+
+def _absolute(path: str) -> str:
+    return str(Path(path).expanduser().absolute())

@@ -18,7 +18,15 @@ from giemsa.inputs import ImageInputs, ImageTrainingData
 from giemsa.lightning_modules.base import Classifier
 from giemsa.lightning_modules.epoch_metrics import VALIDATION_MODES, TrainingLoss, ValidationScores
 from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter
-from giemsa.lightning_modules.images.backbones import PRETRAINED, create_backbone, normalisation_of, require_known
+from giemsa.lightning_modules.images.backbones import (
+    PRETRAINED,
+    BackboneConfig,
+    config_of,
+    create_backbone,
+    name_without_path,
+    normalisation_of,
+    require_known,
+)
 from giemsa.lightning_modules.images.batch_norm import prepare_batch_norm, training_batch_norm
 from giemsa.lightning_modules.images.network import Network
 from giemsa.lightning_modules.images.pixel_coverage import require_full_coverage
@@ -42,7 +50,8 @@ class ImageClassifier(Classifier):
     """A timm backbone under the study's head: average pool, dense 1024, ReLU, dropout, output.
 
     Args:
-        backbone: A timm model, with the name of its weights after a dot if not the default ones.
+        backbone: A timm model, with the name of its weights after a dot if not the default ones. `hf-hub:OWNER/NAME`
+            takes one from the Hugging Face hub, and `local-dir:FOLDER` one that timm has saved.
         weights: `pretrained`, a file of backbone weights, or `none`.
         image_size: Images are resized to this many pixels a side, without cropping.
         drop_layers: Modules of the backbone to leave out, such as its last stage.
@@ -116,6 +125,7 @@ class ImageClassifier(Classifier):
             logger=False,
         )
         self.network: Network
+        self._backbone_config: BackboneConfig | None = None
         # One for each class, or None if they count alike. As a buffer it would be averaged and broadcast.
         self.loss_weights: Tensor | None = None
         self.sample_loss = SampleLoss(loss)
@@ -148,7 +158,9 @@ class ImageClassifier(Classifier):
         is_new = not hasattr(self, "network")
         self._create_network(n_classes, weights)
         if is_new:
-            create = partial(create_backbone, self.backbone_name, None, drop_layers=self.drop_layers)
+            create = partial(
+                create_backbone, self.backbone_name, None, drop_layers=self.drop_layers, config=self._backbone_config
+            )
             require_full_coverage(self.network.backbone, self.image_size, create)
 
     def setup(self, stage: str) -> None:
@@ -250,6 +262,7 @@ class ImageClassifier(Classifier):
 
     def own_state(self) -> dict[str, Any]:
         return {
+            "backbone": self._backbone_config,
             "domain": asdict(self.domain),
             "loss_weights": None if self.loss_weights is None else self.loss_weights.cpu(),
         }
@@ -260,6 +273,7 @@ class ImageClassifier(Classifier):
         else:
             background = None if self.background is None else self.background.cpu().numpy()
             self.domain = ImageDomain.from_format_1(state["usual_appearance"], background, self.image_size)
+        self._backbone_config = state.get("backbone")
         self.loss_weights = state.get("loss_weights", self.loss_weights)
         self.sample_loss.prepare(len(self.classes))
         # Without the check of the image size, which a trained model can no longer change.
@@ -267,12 +281,14 @@ class ImageClassifier(Classifier):
 
     def _create_network(self, n_classes: int, weights: str | None) -> None:
         if not hasattr(self, "network"):
-            backbone = create_backbone(self.backbone_name, weights, self.image_size, self.drop_layers)
+            self._backbone_config = config = self._backbone_config or config_of(self.backbone_name)
+            backbone = create_backbone(self.backbone_name, weights, self.image_size, self.drop_layers, config)
+            self.backbone_name = self.hparams["backbone"] = name_without_path(self.backbone_name, config)
         elif self.network.head[-1].out_features != (1 if n_classes == 2 else n_classes):
             backbone = self.network.backbone
         else:
             return
-        normalisation = normalisation_of(self.backbone_name)
+        normalisation = normalisation_of(backbone)
         self.network = Network(backbone, normalisation, self.image_size, n_classes, self.dropout, self.pooling)
 
     def _outputs(self, images: Tensor) -> Outputs:
