@@ -20,11 +20,11 @@ from giemsa.datamodules.image_files import decode
 
 # The functions of each part, by file and name. None of them may call another.
 PARTS = {
-    "decoding": ["image_files.py:decode", "near_copies.py:signature_of"],
-    "finding": ["finding.py:find_cells"],
-    "cropping": ["stain.py:__init__", "stain.py:small_crops", "stain.py:cut_out"],
-    "calling": ["screen.py:forward", "field_classifier.py:read_orientations"],
-    "drawing": ["field_reader.py:_draw_view", "field_reader.py:_to_jpeg", "crops.py:close_up", "review.py:draw"],
+    "decoding": ["photograph_files.py:prepare_photograph"],
+    "finding": ["thin.py:find_red_cells"],
+    "cropping": ["stain.py:__init__"],
+    "calling": ["classifier.py:classify"],
+    "drawing": ["pictures.py:draw"],
 }
 # It holds all the parts, and few of the imports, whose time varies by more than many fields take.
 WHOLE = "trainer.py:predict"

@@ -169,7 +169,7 @@ class Results:
             return "–"
         if not cells["id"].equals(others["id"]):
             return "other test cells"
-        change = paired_differences(cells, others, CLASSES)["accuracy"]
+        change = paired_differences([cells], [others], CLASSES)["accuracy"]
         return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * change[key] for key in ("value", "low", "high")))
 
 

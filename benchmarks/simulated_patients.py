@@ -10,10 +10,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit, logit
 
+from giemsa.diagnosis.result import Count, Evidence, Outcome, decide
 from giemsa.evaluation.parasitaemia import Controls, sensitivity_from
-from giemsa.jobs.diagnosis.patients import DETECTED, Counts, diagnose
 
 PARASITAEMIAS = (0.002, 0.02, 0.1)
+
+
+def in_fields(cells: int, called: int, count: int = 10) -> list[Count]:
+    """Spread evenly, so that the result does not rest on one field."""
+    return [Count((cells + place) // count, (called + place) // count) for place in range(count)]
 
 
 def simulate(median: float, spread: float, controls: int, trials: int, shape: str = "normal") -> dict[str, float]:
@@ -34,9 +39,10 @@ def simulate(median: float, spread: float, controls: int, trials: int, shape: st
         truth, results = PARASITAEMIAS[trial % len(PARASITAEMIAS)], []
         for called, cells in (count(0), count(truth)):
             # The model is better on its validation cells than on these slides.
-            results.append(diagnose(Counts(cells, called, called, 0, 0), rate, sensitivity_from(855, 900)))
+            results.append(decide(Evidence(in_fields(cells, called), called, 0, 0, sensitivity_from(855, 900), rate)))
         healthy, ill = results
-        outcomes.append((healthy.result == DETECTED, ill.low <= truth <= ill.high, ill.result == DETECTED))
+        is_covered = ill.figures.low <= truth <= ill.figures.high
+        outcomes.append((healthy.outcome is Outcome.DETECTED, is_covered, ill.outcome is Outcome.DETECTED))
     return dict(zip(("healthy detected", "covered", "infected detected"), np.mean(outcomes, axis=0), strict=True))
 
 

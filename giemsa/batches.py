@@ -1,10 +1,10 @@
 """The batches that data modules give to models."""
 
-from typing import NotRequired, Protocol, TypedDict
+from collections.abc import Iterable
+from typing import Any, NotRequired, TypedDict
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 
@@ -33,29 +33,29 @@ class FieldBatch(ImageBatch):
     # For the finder of thick smears: pictures, their objects, and which kinds of object have boxes in each.
     tiles: NotRequired[Tensor]
     objects: NotRequired[Tensor]
-    teaches: NotRequired[Tensor]
+    annotated: NotRequired[Tensor]
+
+
+class FinderBatch(Batch):
+    """`pixels` and `lit` are as `giemsa.fields.density` takes them, and `objects` as `finder_loss` does."""
+
+    pixels: Tensor
+    lit: Tensor
+    objects: Tensor
 
 
 class TableBatch(Batch):
     values: Tensor
 
 
-class Photograph(Protocol):
-    """A photograph's file, which is decoded only if it must be. `problem` says why it could not be fetched."""
-
-    content: bytes
-    problem: str
-
-    def open(self) -> tuple[Image.Image | None, np.ndarray, str]:
-        """The upright picture and the signature that recognises its copies; or None, and what is wrong."""
-
-
 class PhotographBatch(Batch):
-    photographs: list[Photograph]
+    """An array of objects, which Lightning does not take apart: see `giemsa.fields.records.Photograph`."""
+
+    photographs: np.ndarray
 
 
-# What a model gives for a batch: tensors by name, each with one entry for each sample.
-Outputs = dict[str, Tensor]
+# What a model gives for a batch, by name: tensors or arrays, each with one entry for each sample.
+Outputs = dict[str, Any]
 
 # Uniform random numbers that come with each training sample, for its augmentation.
 DRAWS = 48
@@ -71,3 +71,13 @@ def to_images(pixels: Tensor | np.ndarray) -> Tensor:
     """From uint8 N x H x W x 3 to N x 3 x H x W on 0..1."""
     tensor = pixels if isinstance(pixels, Tensor) else torch.from_numpy(np.array(pixels))
     return tensor.permute(0, 3, 1, 2) / 255
+
+
+def orientations(images: Tensor) -> list[Tensor]:
+    """The four quarter turns."""
+    turned = images.transpose(2, 3)
+    return [images, images.flip(2, 3), turned.flip(2), turned.flip(3)]
+
+
+def to_object_array(items: Iterable[object]) -> np.ndarray:
+    return np.fromiter(items, dtype=object)

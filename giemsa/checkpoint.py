@@ -11,7 +11,7 @@ from giemsa.errors import UserError
 from giemsa.files import Guard, replacing
 from giemsa.paths import require_checkpoint
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 KEY = "giemsa"
 _MODEL_ENTRIES = ("state_dict", "hyper_parameters", "pytorch-lightning_version")
 
@@ -19,7 +19,7 @@ Checkpoint = dict[str, Any]
 
 
 def load(path: Path) -> Checkpoint:
-    """The checkpoint, checked for damage. A model that restores an earlier format migrates it."""
+    """The checkpoint, checked for damage. `giemsa.migration` brings an earlier format up to date."""
     import torch  # Late, so that reading a run folder does not load it.
 
     require_whole(path)
@@ -66,7 +66,9 @@ def public(checkpoint: Checkpoint) -> Checkpoint:
 
 def fingerprint_of(checkpoint: Checkpoint) -> str:
     """The same for checkpoints that make the same predictions."""
-    digest = hashlib.sha256(repr((checkpoint[KEY].get("decision"), checkpoint[KEY]["model"].get("search"))).encode())
+    entry, state = checkpoint[KEY], checkpoint[KEY]["model"]
+    decision = entry.get("decision") or state.get("operating_point", {}).get("decision")
+    digest = hashlib.sha256(repr((decision, state.get("search"))).encode())
     for tensor in checkpoint["state_dict"].values():
         digest.update(tensor.contiguous().numpy().tobytes())
     return digest.hexdigest()[:32]

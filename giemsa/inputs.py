@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from giemsa.fields.film import Film
 from giemsa.runs.provenance import Provenance
 from giemsa.schema import Column
 
@@ -51,8 +52,27 @@ class Memory(TypedDict):
 
 @dataclass(frozen=True)
 class FieldInputs(ImageInputs):
+    """`examples` is the import path of its `giemsa.datamodules.fields.examples.Examples`."""
+
+    film: Film
+    examples: str
     memory: Memory | None
-    is_thick: bool = False
+
+
+@dataclass(frozen=True)
+class PhotographInputs(Inputs):
+    """`scorer_key` is the same for models that give the same scores."""
+
+    film: Film
+    scorer_key: str
+
+
+@dataclass(frozen=True)
+class FinderInputs(Inputs):
+    """The finder takes pictures in which its first kind of object is `working_width` pixels wide."""
+
+    kinds: tuple[str, ...]
+    working_width: float
 
 
 @dataclass(frozen=True)
@@ -88,6 +108,10 @@ class TrainingData:
 @dataclass(frozen=True)
 class ImageTrainingData(TrainingData):
     pixels: np.ndarray
+
+
+@dataclass(frozen=True)
+class CellTrainingData(ImageTrainingData):
     # Each image's width and height before resizing.
     sizes: np.ndarray
 

@@ -9,6 +9,8 @@ import pytest
 os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false"}
 os.environ |= {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPATH": str(Path(__file__).parents[1])}
 
+# As the command does. Imported after pandas, it has its flags parsed otherwise.
+import lightning  # noqa: F401
 from filelock import FileLock
 from hypothesis import settings
 
@@ -16,6 +18,14 @@ from tests.helpers import TINY, TINY_TABLE, giemsa
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that needs a well-trained run waits for its training, so it is a slow one."""
+    for item in items:
+        if {"demo_run", "table_run", "fields_run", "thick_run"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
 
 
 def pytest_collection_finish():

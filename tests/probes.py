@@ -113,3 +113,13 @@ class ImpatientDDP(DDPStrategy):
     def __init__(self):
         # Long enough for the second rank to start on a busy machine.
         super().__init__(timeout=timedelta(seconds=30))
+
+
+class WaitToPredict(Callback):
+    """Holds the third batch of the first attempt back, so that a signal from outside lands before the end."""
+
+    def on_predict_batch_start(self, trainer, module, batch, batch_idx, dataloader_idx=0):
+        waiting = Path(trainer.default_root_dir, f"waiting-{trainer.global_rank}")
+        if batch_idx == 2 and not waiting.exists():
+            waiting.touch()
+            time.sleep(120)

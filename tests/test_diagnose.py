@@ -1,6 +1,7 @@
 """giemsa diagnose on drawn patients, and the review in its report and in that of a cells run."""
 
 import os
+import pkgutil
 import shutil
 import signal
 from pathlib import Path
@@ -8,18 +9,21 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from PIL import Image
 
 from giemsa.datamodules.fields.drawn_patients import draw_patients
+from giemsa.fields import thin
 from giemsa.fields.drawing.fields import draw_photograph
 from giemsa.fields.objects import match_objects
 from giemsa.jobs import review
-from giemsa.lightning_modules.fields import callers
-from tests.helpers import TINY, best, giemsa, read_json, refusal
+from giemsa.jobs.diagnosis import pictures
+from tests.helpers import FORMAT_2, TINY, best, giemsa, read_json, refusal
 from tests.test_report import HOSTILE, browser, opened  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 SIZE = (640, 512)
+CELLS = FORMAT_2 / "cells"
 
 
 @pytest.fixture(scope="session")
@@ -32,9 +36,9 @@ def photos(shared):
 
 
 @pytest.fixture
-def command(demo_run, photos):
+def command(photos):
     patients, controls = photos / "patients/manifest.csv", photos / "controls"
-    return ("diagnose", "--ckpt_path", best(demo_run), "--data.path", patients, "--data.controls", controls)
+    return ("diagnose", "--ckpt_path", best(CELLS), "--data.path", patients, "--data.controls", controls)
 
 
 @pytest.fixture
@@ -67,21 +71,31 @@ def test_each_patient_gets_the_true_result(photos):
     assert [scores[name]["value"] for name in ("sensitivity", "specificity", "counts_within_25")] == [1, 1, 1]
 
 
-def test_only_confident_calls_count_and_the_sensitivity_is_theirs(diagnosed, demo_run):
-    cells = table("objects").dropna(subset="probability")
+@pytest.mark.parametrize(
+    ("flags", "threshold"),
+    [(None, 0.8), ((), 0.8), (("--evaluation.threshold", 0.5), 0.5)],
+    ids=["stored", "unset", "set"],
+)
+def test_only_confident_calls_count_and_the_sensitivity_is_theirs(command, photos, cells, flags, threshold):
+    run = CELLS
+    if flags is not None:
+        run, stages = "model", ("--finetuning.stages", "[{epochs: 2, lr: 3.0e-3, unfreeze: all}]")
+        giemsa("fit", *TINY, *stages, *flags, "--data.path", cells / "manifest.csv", "--run_dir", run)
+    giemsa("diagnose", "--ckpt_path", best(run), "--data.path", photos / "patients/ill", "--run_dir", "out")
     # The file rounds a probability just below the threshold up to it.
-    cells = cells[cells["probability"] != 0.8]
-    assert cells["infected"].equals(cells["probability"] >= 0.8)
-    infected = table("predictions", demo_run).query("split == 'val' and label == 'Parasitized'")["probability"]
-    expected = ((infected >= 0.8).sum() + 0.5) / (len(infected) + 1)
-    assert read_json(diagnosed, "summary.json")["sensitivity"] == pytest.approx(expected)
+    scored = table("objects").dropna(subset="probability").query(f"probability != {threshold}")
+    assert f"at a threshold of {threshold}." in Path("out/methods.txt").read_text()
+    assert scored["infected"].equals(scored["probability"] >= threshold)
+    infected = table("predictions", run).query("split == 'val' and label == 'Parasitized'")["probability"]
+    expected = ((infected >= threshold).sum() + 0.5) / (len(infected) + 1)
+    assert read_json("out/summary.json")["sensitivity"] == pytest.approx(expected)
 
 
-def test_a_turned_photograph_gives_its_cells_in_upright_pixels(demo_run):
+def test_a_turned_photograph_gives_its_cells_in_upright_pixels():
     drawn, exif = draw_photograph(5, 64, SIZE, infected_share=0.3), Image.Exif()
     exif[0x0112] = 6
     Image.fromarray(np.rot90(drawn.photograph)).save("one.jpg", quality=95, exif=exif)
-    output = giemsa("diagnose", "--ckpt_path", best(demo_run), "--data.path", "one.jpg", "--run_dir", "out")
+    output = giemsa("diagnose", "--ckpt_path", best(CELLS), "--data.path", "one.jpg", "--run_dir", "out")
     truth = drawn.truth.query("kind == 'red_cell' and not at_edge")
     found = match_objects(truth, table("objects"))
     assert (found >= 0).mean() > 0.95
@@ -92,7 +106,7 @@ def test_a_turned_photograph_gives_its_cells_in_upright_pixels(demo_run):
 
 
 @pytest.mark.usefixtures("diagnosed")
-def test_bad_and_repeated_photographs_are_named_and_cost_nobody_a_result(command, photos, demo_run):
+def test_bad_and_repeated_photographs_are_named_and_cost_nobody_a_result(command, photos):
     expected = patients()
     shutil.copytree(photos / "patients", "photos")
     shutil.copytree("out/records", "again/records")
@@ -101,7 +115,7 @@ def test_bad_and_repeated_photographs_are_named_and_cost_nobody_a_result(command
     Image.open("photos/ill/field-2.jpg").rotate(180).save("photos/ill/twice.jpg", quality=80)
     Path("photos/amina").mkdir()
     Path("photos/amina/a.heic").write_bytes(b"\0\0\0\x18ftypheic")
-    trained_on = pd.read_csv(demo_run / "splits.csv").query("split == 'train'")["patient"].iloc[0]
+    trained_on = pd.read_csv(CELLS / "splits.csv").query("split == 'train'")["patient"].iloc[0]
     draw_patients(Path("photos"), {trained_on: 0}, fields=1, seed=3, size=SIZE)
     output = giemsa(*command[:3], "--data.path", "photos", *command[5:], "--run_dir", "again")
     reasons = table("fields", "again").query("not used").set_index("field")["reason"]
@@ -133,19 +147,19 @@ def test_controls_count_only_for_other_patients_with_a_like_stain(command, photo
 
 
 def test_a_stopped_run_reads_only_the_rest(command, diagnosed, monkeypatch):
-    seen, find_cells = [], callers.find_cells
+    seen, find_cells = [], thin.find_cells_in_all
 
-    def stop_at_the_second(pixels):
-        seen.append(pixels)
-        if len(seen) == 2:
+    def stop_at_the_second(photographs, finder):
+        seen.extend(photographs)
+        if photographs and len(seen) == 2:
             os.kill(os.getpid(), signal.SIGTERM)
-        return find_cells(pixels)
+        return find_cells(photographs, finder)
 
-    monkeypatch.setattr(callers, "find_cells", stop_at_the_second)
+    monkeypatch.setattr(thin, "find_cells_in_all", stop_at_the_second)
     first, second, damaged, *_ = sorted(Path(shutil.copytree(diagnosed / "records", "run/records")).iterdir())
     first.unlink()
     second.unlink()
-    os.truncate(damaged, 5000)
+    os.truncate(damaged, 1000)
     with pytest.raises(SystemExit, match="143"):
         giemsa(*command, "--run_dir", "run")
     giemsa(*command, "--run_dir", "run")
@@ -154,11 +168,72 @@ def test_a_stopped_run_reads_only_the_rest(command, diagnosed, monkeypatch):
     assert patients("run").equals(patients())
 
 
+def test_nothing_stays_of_a_patient_who_is_removed(command, diagnosed, photos):
+    shutil.copytree(diagnosed / "records", "run/records")
+    shutil.copytree(photos / "patients", "photos", ignore=shutil.ignore_patterns("*.csv"))
+    flags = (*command[:3], "--data.path", "photos", "--run_dir", "run")
+    giemsa(*flags)
+    assert len(list(Path("run/records").iterdir())) == 6
+    Path("run/pictures/mine.jpg").touch()
+    shutil.rmtree("photos/ill")
+    giemsa(*flags)
+    records = list(Path("run/records").iterdir())
+    assert len(records) == 3
+    assert max(path.stat().st_size for path in records) < 20_000
+    shown = {*table("fields", "run")["picture"], *table("suspects", "run")["picture"]}
+    assert len(shown) == 3 + len(table("suspects", "run"))
+    assert {path.relative_to("run").as_posix() for path in Path("run/pictures").iterdir()} == {
+        *shown,
+        "pictures/mine.jpg",
+    }
+    assert not [path for path in Path("run").rglob("*.*") if b"ill/" in path.read_bytes()]
+
+
+def test_a_repeat_decodes_only_the_photographs_of_new_suspects(command, diagnosed, monkeypatch):
+    decoded, decode = [], pictures.decode
+    monkeypatch.setattr(pictures, "decode", lambda *given: decoded.append(1) or decode(*given))
+    monkeypatch.setattr(thin, "find_cells_in_all", lambda photographs, _: [pytest.fail("scored") for _ in photographs])
+    before = table("suspects")
+    giemsa(*command, "--run_dir", diagnosed)
+    assert (decoded, table("suspects").equals(before)) == ([], True)
+    before.query("patient == 'well'")[["field", "x", "y"]][:1].assign(label="uninfected").to_csv("marks.csv")
+    giemsa(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
+    assert len(decoded) == len(table("suspects")) - len(before) == 1
+
+
+@pytest.mark.parametrize(
+    "step", ["giemsa.datamodules.fields.photograph_files.signature_of", "giemsa.fields.finding.find_view"]
+)
+def test_a_photograph_that_overflows_the_memory_is_set_aside_and_tried_again(
+    command, diagnosed, photos, step, monkeypatch
+):
+    expected, plain = patients(), pkgutil.resolve_name(step)
+
+    def overflow(picture):
+        return torch.empty(2**60, dtype=torch.uint8) if np.shape(picture)[0] > SIZE[1] else plain(picture)
+
+    shutil.copytree(photos / "patients", "photos", ignore=shutil.ignore_patterns("*.csv"))
+    Image.fromarray(draw_photograph(7, 64, (640, 640)).photograph).save("photos/ill/large.jpg")
+    flags = (*command[:3], "--data.path", "photos", "--data.batch_size", 3, "--run_dir", "run")
+    with monkeypatch.context() as patched:
+        patched.setattr(step, overflow)
+        assert "ill/large.jpg (it is too large for the memory" in giemsa(*flags)
+    assert patients("run")[["red_cells", "infected"]].equals(expected[["red_cells", "infected"]])
+    giemsa(*flags)
+    assert table("fields", "run")["used"].all()
+
+
+def test_workers_and_batches_change_no_score_even_in_a_zip(command, diagnosed, photos):
+    archive = shutil.make_archive("photos", "zip", photos / "patients")
+    giemsa(*command[:3], "--data.path", archive, "--data.batch_size", 4, "--data.num_workers", 3, "--run_dir", "run")
+    pd.testing.assert_frame_equal(table("objects", "run"), table("objects"), atol=2e-4)
+
+
 def test_one_field_alone_is_not_detected_and_an_infected_control_is_named(command, diagnosed, photos):
     shutil.copytree(diagnosed / "records", "again/records")
     giemsa(*command[:4], photos / "patients/ill/field-1.jpg", *command[5:], "--run_dir", "again")
     assert patients("again")["reason"].str.contains("in one field only").tolist() == [True]
-    shutil.copytree(photos / "controls", "controls")
+    shutil.copytree(photos / "controls", "controls", ignore=shutil.ignore_patterns("a", "d", "*.csv"))
     shutil.copytree(photos / "patients/ill", "controls/sick")
     assert "in the controls sick than" in giemsa(*command[:6], "controls", "--run_dir", diagnosed)
 
@@ -185,9 +260,9 @@ def test_a_correction_beside_a_cells_centre_is_from_another_photograph(command, 
     )
 
 
-def test_other_models_are_refused(command, tiny_table_run, demo_run):
+def test_other_models_are_refused(command, tiny_table_run, tiny_run):
     assert "a model that calls cells" in refusal("diagnose", "--ckpt_path", best(tiny_table_run), *command[3:])
-    assert "was validated" in refusal("diagnose", "--ckpt_path", demo_run / "checkpoints/last.ckpt", *command[3:])
+    assert "was validated" in refusal("diagnose", "--ckpt_path", tiny_run / "checkpoints/last.ckpt", *command[3:])
     assert "fixes the settings" in refusal(*command, "--evaluation.threshold", 0.9)
 
 
@@ -258,6 +333,7 @@ def test_names_stay_text_and_a_large_report_links_its_pictures(browser, command,
     assert "Detected" in giemsa(*flags, "--data.corrections", "corrections.csv")
 
 
+@pytest.mark.slow
 def test_a_cells_run_learns_from_the_review_of_its_labels_on_the_same_split(browser, cells):  # noqa: F811
     command = ("fit", *TINY, "--data.path", cells / "manifest.csv", "--trainer.max_epochs", 1)
     giemsa(*command, "--run_dir", "first")

@@ -108,7 +108,7 @@ def test_models_of_whole_fields_are_measured_on_the_cells_of_fields(fields_run):
     model = FieldClassifier.load_from_checkpoint(best(fields_run))
     other = recalibrated(model, shift=model.decision.shift + np.log(3))
     results = workflows.test(trainer("out"), [model, other], AnnotatedFields())
-    # Alone, the model takes a shortcut on the cells that are far from a call.
+    # Alone, the model screens out the cells that are far from a call.
     alone = predictions(fields_run).query("prediction == 'infected'").merge(results.predictions, on="id")
     first = alone["probability_x"]
     assert len(alone) > 10
@@ -116,7 +116,7 @@ def test_models_of_whole_fields_are_measured_on_the_cells_of_fields(fields_run):
     scored, metrics = results.predictions.query("source == 'north'"), results.metrics["test"]
     precision = average_precision_score(scored["label"] == "infected", scored["probability"])
     assert metrics["average_precision"]["value"] == pytest.approx(precision)
-    assert metrics["detection_limit"]["value"] is None
+    assert metrics["detection_limit"]["value"] > 3000
 
 
 def test_members_that_answer_another_question_are_refused(tiny_run, tiny_table_run):

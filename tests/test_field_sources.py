@@ -39,7 +39,7 @@ def labels_of(data, truth):
     samples = data.samples
     labels = pd.Series("", index=truth.index)
     for name, cells in truth.groupby("path"):
-        own = samples[samples["field"] == name]
+        own = samples[samples["picture_id"] == name]
         if len(own):
             matches = match_objects(cells, own)
             labels[cells.index] = np.where(matches >= 0, own["label"].to_numpy()[matches], "")
@@ -86,7 +86,7 @@ def test_sources_are_listed_and_split_by_patient_and_check_draws_the_boxes(labor
 
 def test_a_patient_a_copy_and_a_cut_out_stay_with_their_field(laboratory, truth):
     tested = loaded_fields(laboratory).samples.query("split == 'test'")
-    field, patient = tested.iloc[0][["field", "patient"]]
+    field, patient = tested.iloc[0][["picture_id", "patient"]]
     draw_laboratory("second", [patient.lower(), "S1", "S2"], fields=1, seed=6)
     samples = loaded_fields(laboratory, also=["second"]).samples
     assert set(samples["split"][samples["patient"].str.upper() == patient]) == {"test"}
@@ -118,7 +118,7 @@ def test_no_patient_or_picture_crosses_a_split_of_any_sources(seed, folds):
     for source in range(random.integers(1, 5)):
         fields = pd.DataFrame({"copies": random.integers(400, size=random.integers(1, 25)).astype(str)})
         patients = random.integers(30, size=len(fields)).astype(str) if source == 0 or random.random() < 0.6 else ""
-        parts.append(fields.assign(source=str(source), patient=patients, split="", id="field"))
+        parts.append(fields.assign(source=str(source), patient=patients, split="", id="cell", picture_id="field"))
     samples = pd.concat(parts).sample(300, replace=True, random_state=seed).sort_values("source", ignore_index=True)
     samples["label"] = random.choice(["infected", "uninfected"], len(samples))
     split = pd.Series(split_sources(samples, {"train": 0.7, "val": 0.15, "test": 0.15}, seed, folds, 0)[0])
@@ -130,7 +130,7 @@ def test_no_patient_or_picture_crosses_a_split_of_any_sources(seed, folds):
 
 
 def test_a_model_remembers_the_patient_of_a_copy_and_the_names_of_its_fields(laboratory, truth):
-    field = loaded_fields(laboratory).samples.query("split == 'train'")["field"].iloc[0]
+    field = loaded_fields(laboratory).samples.query("split == 'train'")["picture_id"].iloc[0]
     shutil.copytree(laboratory / "images", "again/images", ignore=lambda _, names: set(names) - {Path(field).name})
     write_boxes("again", truth[truth["path"] == field])
     Path("again/fields.csv").write_text(f"path,patient\n{field},Yorick\n")

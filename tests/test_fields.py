@@ -8,16 +8,18 @@ import onnxruntime
 import pandas as pd
 import pytest
 import torch
+import yaml
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
-from giemsa import checkpoint
+from giemsa import checkpoint, load
 from giemsa.evaluation.decision import DecisionSettings, fit_decision
-from giemsa.evaluation.shortcut import fit_shortcut
 from giemsa.fields.objects import match_objects
-from giemsa.jobs.fields.measures import false_alarms_by_unit, highest_threshold
+from giemsa.fields.screening import Screening
+from giemsa.jobs.fields.thin_measures import false_alarms_by_unit
+from giemsa.jobs.fields.thresholds import LeastSensitivity, UnbiasedCount
 from tests.drawn_laboratory import OTHER_STAIN, TINY_FIELDS, draw_laboratory, loaded_fields, write_boxes
-from tests.helpers import assert_same_run, best, callback, giemsa, predictions, read_json, refusal
+from tests.helpers import CONFIGS, assert_same_run, best, callback, giemsa, predictions, read_json, refusal
 from tests.published_files import methods_of
 from tests.test_resume import stopped
 
@@ -86,11 +88,7 @@ def test_the_figures_are_those_of_whole_fields_and_diagnose_gives_the_same_calls
     both = in_fields.merge(objects.assign(id=names), on="id", suffixes=("", "_diagnosed"))
     assert len(both) > 0.8 * len(in_fields)
     assert both["infected"].tolist() == both["prediction"].eq("infected").tolist()
-    # Rounding can move a cell across the floor of the small network, below which its probability is 0.
-    is_passed_over = both[["probability", "probability_diagnosed"]] < 1e-4
-    alike = both[is_passed_over.nunique(axis=1) == 1]
-    assert len(alike) > 0.9 * len(both)
-    assert alike["probability_diagnosed"].tolist() == pytest.approx(alike["probability"].tolist(), abs=0.01)
+    assert both["probability_diagnosed"].tolist() == pytest.approx(both["probability"].tolist(), abs=1e-4)
     assert set(patients.index[~patients["trained_on"]]) == set(in_fields["patient"])
 
 
@@ -121,6 +119,7 @@ def test_test_repeats_the_run_and_refuses_what_it_learned_from(fields_run, labor
     assert set(predictions("other")["source"]) == {"new"}
 
 
+@pytest.mark.slow
 def test_a_resume_keeps_the_hard_cells_stages_are_learned_and_a_miss_of_the_finder_counts(laboratory, truth):
     shutil.copytree(laboratory, "north")
     stages = np.where(truth["infected"], np.where(truth.index % 2, "ring", "schizont"), "rbc")
@@ -143,14 +142,13 @@ def test_a_resume_keeps_the_hard_cells_stages_are_learned_and_a_miss_of_the_find
     rows = [row for epoch, row in torch.load("whole/record-0.pt")["rows"] if epoch == 1]
     assert np.isin(rows, hard).mean() >= 0.19
     cells = predictions("whole")
-    assert set(cells["stage_called"]) <= {"ring", "schizont"}
+    assert set(cells["stage_called"][cells["found"]]) <= {"ring", "schizont"}
     missed = cells[~cells["found"]]
     assert len(missed) == 2 * cells["patient"].nunique()
     assert set(zip(missed["label"], missed["prediction"], strict=True)) == {("infected", "uninfected")}
 
 
 @pytest.mark.parametrize("local", ["local", "well"])
-@pytest.mark.slow
 def test_adapting_helps_in_new_fields_and_keeps_what_was_known(local, fields_run, other_laboratory):
     output = giemsa(
         *ADAPT, "--ckpt_path", best(fields_run), "--data.path", other_laboratory / local, "--run_dir", "run"
@@ -177,12 +175,25 @@ def test_adapting_helps_in_new_fields_and_keeps_what_was_known(local, fields_run
 
 @pytest.mark.parametrize(("top", "expected"), [([0.06, 0.05, 0.03, 0.02], 0.04), ([0.002], 0.01), ([0.9] * 5, 0.9)])
 def test_without_local_parasites_the_threshold_goes_as_low_as_the_false_alarms_allow(top, expected):
-    healthy = pd.DataFrame({"probability": np.pad(top, (0, 1000 - len(top))), "label": "uninfected", "field": "a.jpg"})
-    remembered = pd.DataFrame({"probability": [0.99] * 9 + [0.01], "label": "infected", "field": ""})
+    healthy = pd.DataFrame({"probability": np.pad(top, (0, 1000 - len(top))), "label": "uninfected", "in_field": True})
+    remembered = pd.DataFrame({"probability": [0.99] * 9 + [0.01], "label": "infected", "in_field": False})
     cells = pd.concat([healthy, remembered], ignore_index=True)
-    assert highest_threshold(cells, 0.85, prevalence=0.01) == pytest.approx(expected, abs=1e-3)
+    assert LeastSensitivity(0.85, 0.01).choose(cells, 10, DecisionSettings(), plain=1) == pytest.approx(
+        expected, abs=1e-3
+    )
 
 
+@pytest.mark.parametrize(
+    ("settings", "expected"), [({}, 0.65), ({"threshold": 0.5}, 0.5), ({"target_sensitivity": 2 / 3}, 0.45)]
+)
+def test_a_count_is_unbiased_unless_a_threshold_is_asked_for(settings, expected):
+    labels = ["infected", "uninfected", "uninfected", "infected", "uninfected"]
+    found = pd.DataFrame({"probability": [0.9, 0.8, 0.7, 0.6, 0.3], "label": labels})
+    # A third parasite was never proposed.
+    assert UnbiasedCount().choose(found, 3, DecisionSettings(**settings), plain=0.5) == pytest.approx(expected)
+
+
+@pytest.mark.slow
 def test_adapt_takes_a_model_of_single_cells_and_says_when_it_did_not_help(tiny_run, other_laboratory):
     idle = ("--finetuning.stages", "[{epochs: 1, lr: 1.0e-30}]", "--data.cells_per_epoch", 64)
     output = giemsa(
@@ -216,19 +227,38 @@ def test_probabilities_hold_at_the_stated_prevalence():
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_the_shortcut_loses_at_most_a_hundredth_in_any_source(seed):
+def test_the_screening_loses_at_most_a_hundredth_in_any_source(seed):
     random = np.random.default_rng(seed)
     sources = np.repeat(["large", "small"], random.integers([100, 1], [3000, 60]))
     screened, first_view = 3 * random.standard_t(2, (2, len(sources))) - 6 * (sources == "small")
-    kept = fit_shortcut(screened, first_view, sources).log_odds(screened, first_view, np.full(len(sources), 1e6)) == 1e6
+    hits = pd.DataFrame({"screened": screened, "first_view": first_view, "log_odds": 1e6, "source": sources})
+    kept = Screening.fit(hits).log_odds(hits.assign(is_top=False)) == 1e6
     assert pd.Series(kept).groupby(sources).mean().min() >= 0.99
 
 
 def test_calls_on_cells_without_a_box_count_as_false_beyond_the_true_share():
     def cells(**counts):
         rows = [name.split("_as_") for name, count in counts.items() for _ in range(count)]
-        return pd.DataFrame(rows, columns=["label", "prediction"]).assign(unit="P", field="field")
+        return pd.DataFrame(rows, columns=["label", "prediction"]).assign(unit="P")
 
     boxed = cells(infected_as_infected=10, uninfected_as_infected=1, uninfected_as_uninfected=89)
-    unboxed = cells(none_as_infected=9, none_as_uninfected=41)
-    assert false_alarms_by_unit(boxed, unboxed).loc["P"].to_dict() == {"alarms": 1 + 9 - 5, "cells": 90 + 50}
+    unboxed = cells(_as_infected=9, _as_uninfected=41)
+    assert false_alarms_by_unit(pd.concat([boxed, unboxed], ignore_index=True)).loc["P"].to_dict() == {
+        "alarms": 1 + 9 - 5,
+        "chances": 90 + 50,
+    }
+
+
+@pytest.mark.slow
+def test_a_third_kind_of_film_trains_and_diagnoses(laboratory):
+    settings = yaml.safe_load((CONFIGS / "tiny_fields.yaml").read_text())
+    settings["model"]["class_path"] = "tests.toy_film.CultureModel"
+    del settings["model"]["init_args"]["prevalence"]
+    Path("culture.yaml").write_text(yaml.safe_dump(settings))
+    giemsa("fit", "--config", "fields", "--config", "culture.yaml", "--data.path", laboratory, "--run_dir", "run")
+    assert "Cultured cells were found" in methods_of("run")
+    draw_laboratory("same", ["ill"], fields=3, infected_share=0.7, seed=21, boxed="none")
+    patient = diagnosed("run", "same")[1].loc["ill"]
+    assert patient["per_microlitre"] == pytest.approx(patient["parasitaemia"] * 10_000, abs=500)
+    assert "The culture stands at" in Path("out/report.html").read_text()
+    assert load(best("run")).diagnose("same").parasitaemia == patient["parasitaemia"]

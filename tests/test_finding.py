@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from dataclasses import astuple, replace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,7 @@ from giemsa.fields.finding import find_cells
 from giemsa.fields.network import SHIPPED_WEIGHTS, FinderNetwork, load_finder, shipped_finder
 from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, match_objects
 from giemsa.fields.records import FieldRecord, FieldRecords
+from giemsa.fields.scorer import COLUMNS, ScoredField
 from giemsa.fields.view import find_view
 
 BLACK_STAIN = np.array([[2, 1.9, 1.3], [2.6, 3.6, 1.4], [1, 0.9, 0.4], [0.5, 0.9, 0.5], [1, 1.2, 1.4]])
@@ -123,8 +125,8 @@ def test_a_flipped_view_of_an_array_is_read_as_its_copy_is():
 
 def test_probing_stops_once_it_is_sure_and_lists_the_closest_views_first():
     def probed_widths(photograph):
-        probes = magnification.probe_magnification(photograph, find_view(photograph), shipped_finder())
-        return [round(20 * tile.reduction[0] / 25) * 25 for tile in probes.tiles]
+        (probes,) = magnification.probe_magnifications([photograph], [find_view(photograph)], shipped_finder())
+        return [round(20 * tile.reduction[0] / 25) * 25 for tile in probes.tiles()]
 
     assert probed_widths(draw_photograph(9, 50, (480, 400)).photograph) == [50]
     assert probed_widths(drawn(**EMPTY))[:4] == [25, 50, 100, 200]
@@ -139,14 +141,20 @@ def test_a_large_photograph_keeps_the_signature_of_its_full_size(monkeypatch):
 
 
 def test_a_record_comes_back_as_it_was_saved_and_is_never_misread(tmp_path):
-    objects = find_cells(drawn()).objects[[*BOX, "kind"]].assign(probability=0.25, prediction="ring")
-    record, records = FieldRecord("", objects, crops=drawn()[None], unlike=np.array(0.5)), FieldRecords(tmp_path)
-    for saved in (FieldRecord("blurred"), record):
-        records.save("key", saved)
+    objects = find_cells(drawn()).objects.assign(
+        **{name: COLUMNS[name] for name in ("log_odds", "screened", "species")}
+    )
+    objects = objects.assign(first_view=0.25, stage="ring", is_top=True)[list(COLUMNS)]
+    signature, records = np.arange(9, dtype=np.uint8), FieldRecords(tmp_path)
+    record = FieldRecord(ScoredField("", objects, np.arange(12.0), 0.5), (4, 3), signature, "key")
+    for saved in (replace(record, scored=ScoredField("blurred")), record):
+        records.save(saved)
         loaded = records.load("key")
-        pd.testing.assert_frame_equal(loaded.objects, saved.objects, check_like=True)
-        for name in vars(saved).keys() - {"objects"}:
-            np.testing.assert_array_equal(getattr(loaded, name), getattr(saved, name), strict=True)
+        pd.testing.assert_frame_equal(loaded.scored.objects, saved.scored.objects)
+        np.testing.assert_equal(
+            astuple(replace(loaded.scored, objects=None)), astuple(replace(saved.scored, objects=None))
+        )
+        np.testing.assert_equal((loaded.size, loaded.signature, loaded.key), ((4, 3), signature, "key"))
     path = records.folder / "key.npz"
     content = bytearray(path.read_bytes())
     content[len(content) // 2] ^= 1

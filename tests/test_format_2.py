@@ -7,11 +7,13 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from giemsa import checkpoint, load
 from giemsa.commands.fit import open_session
 from giemsa.commands.options import parse_options
+from giemsa.lightning_modules import FieldClassifier, ThickClassifier
 from giemsa.report.page import render_report
 from giemsa.runtime.cache import key_of
-from tests.helpers import FORMAT_2, best, giemsa, predictions, read_json
+from tests.helpers import FORMAT_2, best, giemsa, read_json
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 DATA, EXPECTED = FORMAT_2 / "data", FORMAT_2 / "expected"
@@ -76,6 +78,7 @@ def test_a_released_diagnose_folder_runs_again_with_its_review():
     assert not Path("run/earlier").exists()
 
 
+@pytest.mark.slow
 def test_an_unfinished_released_run_of_thick_smears_resumes():
     shutil.copytree(FORMAT_2 / "unfinished-thick", "run")
     flags = ("--data.path", DATA / "thick", "--trainer.callbacks", "null", "--run_dir", "run")
@@ -83,8 +86,33 @@ def test_an_unfinished_released_run_of_thick_smears_resumes():
     found, expected = pd.read_csv("run/history.csv"), pd.read_csv(EXPECTED / "unfinished-thick-history.csv")
     losses = ["train_loss", "val_loss"]
     pd.testing.assert_frame_equal(found[losses], expected[losses], rtol=2e-3)
-    infected = [
-        table.query("label == 'infected'")
-        for table in (predictions("run"), pd.read_csv(EXPECTED / "unfinished-thick.csv"))
-    ]
-    assert len(infected[0]) == len(infected[1])
+    assert read_json("run/run.json")["finished"]
+
+
+@pytest.mark.parametrize(("kind", "photographs"), [("fields", "thin/nlm/C39"), ("thick_fields", "thick/lacuna/images")])
+def test_real_photographs_get_the_scores_that_the_release_gave(real_data, kind, photographs):
+    reader = load(best(FORMAT_2 / kind))
+    found = [reader.read(path) for path in sorted((real_data / photographs).iterdir())[:3]]
+    sums = [[len(table), table["x"].sum(), table["probability"].sum(), table["infected"].sum()] for table in found]
+    assert sums == [pytest.approx(field, rel=1e-3) for field in read_json(EXPECTED, "real.json")[kind]]
+
+
+@pytest.mark.parametrize(("kind", "model"), [("fields", FieldClassifier), ("thick_fields", ThickClassifier)])
+def test_a_released_model_opens_from_python_and_is_saved_in_todays_format(kind, model):
+    opened = model.load_from_checkpoint(best(FORMAT_2 / kind))
+    stored = checkpoint.load(best(FORMAT_2 / kind))
+    assert opened.fingerprint == checkpoint.fingerprint_of(stored)
+    (_, _), (missed, found) = stored["giemsa"]["card"]["metrics"]["val"]["confusion"]
+    assert (opened.operating_point.found, opened.operating_point.infected) == (found, found + missed)
+    # As one that was trained from Python, which has no config to name its class.
+    opened.run_config = {}
+    checkpoint.save(opened.to_checkpoint(), Path("again.ckpt"))
+    again = load("again.ckpt").model
+    assert (type(again), again.operating_point) == (model, opened.operating_point)
+
+
+def test_a_released_config_leaves_the_threshold_unset():
+    shutil.copytree(FORMAT_2 / "thick_fields", "run")
+    assert "threshold: 0.5" in Path("run/config.yaml").read_text()
+    session = open_session(parse_options("fit", ["--config", "run/config.yaml", "--run_dir", "new"]))
+    assert session.settings["evaluation"]["threshold"] is None

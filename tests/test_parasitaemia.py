@@ -5,9 +5,11 @@ import pandas as pd
 import pytest
 from scipy.stats import beta, binom
 
-from benchmarks.simulated_patients import simulate
+from benchmarks.simulated_patients import in_fields, simulate
+from giemsa.diagnosis.false_alarms import Basis, FalseAlarms
+from giemsa.diagnosis.result import RULES, Count, Evidence, Reason, decide
 from giemsa.evaluation.parasitaemia import NO_FALSE_ALARMS, Controls, Counting, Rate
-from giemsa.jobs.diagnosis.patients import Counts, FalseAlarms, diagnose
+from giemsa.fields.laboratories import LOOK
 
 PERFECT = Rate(np.ones(1), np.ones(1))
 
@@ -17,7 +19,11 @@ def known(rate):
 
 
 def counts(called, cells=2000, confirmed=0, rejected=0):
-    return Counts(cells, called, called - rejected, confirmed, rejected)
+    return in_fields(cells, called), called - rejected, confirmed, rejected
+
+
+def diagnose(counts, false_alarms, sensitivity, **others):
+    return decide(Evidence(*counts, sensitivity, false_alarms, **others))
 
 
 @pytest.mark.parametrize(("called", "cells"), [(1, 50), (12, 1000), (900, 5000)])
@@ -50,8 +56,8 @@ def test_false_alarms_that_vary_by_slide_seldom_make_a_healthy_patient_ill():
 def test_the_same_mean_with_a_wider_spread_asks_for_more():
     cells = np.full(6, 2000)
     even, uneven = (Controls(np.array(alarms), cells).false_alarms() for alarms in ([40] * 6, [4, 8, 16, 30, 62, 120]))
-    assert diagnose(counts(140), even, PERFECT).result == "detected"
-    assert diagnose(counts(140), uneven, PERFECT).result != "detected"
+    assert diagnose(counts(140), even, PERFECT).outcome == "detected"
+    assert diagnose(counts(140), uneven, PERFECT).outcome != "detected"
 
 
 def test_controls_of_unknown_patients_may_be_one_slide():
@@ -62,49 +68,79 @@ def test_controls_of_unknown_patients_may_be_one_slide():
 
 def test_controls_of_another_stain_give_no_rate():
     def fields(picture, green):
-        counts = {"patient": str(picture), "picture": picture, "has_patient": True, "places": 900, "called": 9}
-        return pd.DataFrame([counts | {"red": 200, "green": green, "blue": 150}])
+        counts = {"patient": str(picture), "picture": picture, "has_patient": True, "chances": 900, "called": 9}
+        return pd.DataFrame([counts | {"red": 200, "green": green, "blue": 150}], columns=[*counts, *LOOK])
 
-    false_alarms = FalseAlarms(pd.concat([fields(1, 160), fields(2, 140)]))
-    assert false_alarms.rate_for(fields(3, 120)).quantile(0.5) == pytest.approx(0.01, rel=0.2)
-    assert "unlike every control" in false_alarms.rate_for(fields(3, 60))
+    false_alarms = FalseAlarms(pd.concat([fields(1, 160), fields(2, 140)]), [])
+    assert false_alarms.background_of(fields(3, 120)).rate.quantile(0.5) == pytest.approx(0.01, rel=0.2)
+    assert false_alarms.background_of(fields(3, 60)) == (Basis.UNLIKE_CONTROLS, None)
 
 
 def test_without_a_false_alarm_rate_no_count_is_detected():
-    assert diagnose(counts(1900), "it is unknown", PERFECT).result == "inconclusive"
-    none = diagnose(counts(0), "it is unknown", PERFECT)
-    assert (none.result, none.detection_limit) == ("not detected", pytest.approx(1 - 0.05 ** (1 / 2000), rel=1e-3))
+    assert diagnose(counts(1900), None, PERFECT).outcome == "inconclusive"
+    none = diagnose(counts(0), None, PERFECT)
+    assert (none.outcome, none.figures.detection_limit) == (
+        "not detected",
+        pytest.approx(1 - 0.05 ** (1 / 2000), rel=1e-3),
+    )
 
 
 def test_a_review_overrules_the_count():
     rate = Controls(np.full(5, 20), np.full(5, 2000)).false_alarms()
-    assert diagnose(counts(15), rate, PERFECT).result == "not detected"
+    assert diagnose(counts(15), rate, PERFECT).outcome == "not detected"
     one = diagnose(counts(15, confirmed=1), rate, PERFECT)
-    assert (one.result, one.parasitaemia) == ("detected", 1 / 2000)
-    assert 0 < one.low < one.parasitaemia < one.high
-    assert diagnose(counts(300), rate, PERFECT).result == "detected"
-    assert diagnose(counts(300, rejected=24), rate, PERFECT).result == "inconclusive"
+    assert (one.outcome, one.figures.parasitaemia) == ("detected", 1 / 2000)
+    assert 0 < one.figures.low < one.figures.parasitaemia < one.figures.high
+    assert diagnose(counts(300), rate, PERFECT).outcome == "detected"
+    assert diagnose(counts(300, rejected=24), rate, PERFECT).outcome == "inconclusive"
     whole = diagnose(counts(15, confirmed=10, rejected=5), rate, PERFECT)
-    assert whole.parasitaemia == 10 / 2000
-    assert diagnose(counts(15, rejected=15), "it is unknown", PERFECT).result == "not detected"
+    assert whole.figures.parasitaemia == 10 / 2000
+    assert diagnose(counts(15, rejected=15), None, PERFECT).outcome == "not detected"
 
 
 def test_a_count_that_few_healthy_slides_reach_is_not_called_healthy():
     tails = binom.isf([0.2, 0.06, 0.01], 2000, 0.02).astype(int) + 1
-    results = [diagnose(counts(called), known(0.02), PERFECT).result for called in tails]
+    results = [diagnose(counts(called), known(0.02), PERFECT).outcome for called in tails]
     assert results == ["not detected", "inconclusive", "detected"]
 
 
 def test_a_review_that_rejects_most_cells_lowers_the_estimate_and_its_interval():
-    result = diagnose(counts(33, cells=157, confirmed=1, rejected=23), known(0.01), PERFECT)
+    result = diagnose(counts(33, cells=157, confirmed=1, rejected=23), known(0.01), PERFECT).figures
     assert result.low < 1 / 157 <= result.parasitaemia < 2 / 157 < 10 / 157 < result.high
 
 
 def test_no_calls_do_not_lower_the_limit_of_detection():
     none, few = (diagnose(counts(called), known(0.01), PERFECT) for called in (0, 15))
-    assert none.detection_limit == few.detection_limit
+    assert none.figures.detection_limit == few.figures.detection_limit
 
 
 def test_a_limit_above_nearly_any_infection_rules_out_nothing():
     rate = Controls(np.array([900, 1100, 1000]), np.full(3, 2000)).false_alarms()
-    assert diagnose(counts(950), rate, PERFECT).result == "inconclusive"
+    assert diagnose(counts(950), rate, PERFECT).outcome == "inconclusive"
+
+
+# At a known rate of 1%, 2,000 healthy cells give about 20 false alarms, and 30 or more once in 50 slides.
+RULE_CASES = {
+    Reason.NO_FIELD: ("inconclusive", ([], 0, 0, 0), known(0.01), {}),
+    Reason.CONFIRMED: ("detected", counts(1, confirmed=1), None, {"is_unlike": True}),
+    Reason.MAY_BE_BLIND: ("inconclusive", counts(0), None, {"is_unlike": True}),
+    Reason.FALSE_ALARMS_UNKNOWN: ("inconclusive", counts(500), None, {}),
+    Reason.SUSPICIOUS: ("inconclusive", counts(28), known(0.01), {}),
+    Reason.LIMIT_TOO_HIGH: ("inconclusive", counts(0, cells=10), None, {}),
+    Reason.NO_DENOMINATOR: ("inconclusive", counts(20), known(0.01), {"has_denominator": False}),
+    Reason.NONE_CALLED: ("not detected", counts(0), known(0.01), {"is_unlike": True}),
+    Reason.ALL_REJECTED: ("not detected", counts(90, rejected=90), known(0.01), {}),
+    Reason.WITHIN_FALSE_ALARMS: ("not detected", counts(20), known(0.01), {}),
+    Reason.REJECTED_SO_FAR: ("inconclusive", counts(90, rejected=5), known(0.01), {}),
+    Reason.ONE_FIELD: ("inconclusive", ([Count(1000, 80), Count(1000, 10)], 90, 0, 0), known(0.01), {}),
+    Reason.ABOVE_FALSE_ALARMS: ("detected", counts(90), known(0.01), {"has_denominator": False}),
+}
+
+
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.reason.name)
+def test_each_rule_gives_its_result(rule):
+    outcome, counted, false_alarms, others = RULE_CASES[rule.reason]
+    result = diagnose(counted, false_alarms, PERFECT, **others)
+    assert (result.outcome, result.reason) == (outcome, rule.reason)
+    # Only a detected infection has an interval that leaves out 0.
+    assert (result.figures.low > 0) == (outcome == "detected")

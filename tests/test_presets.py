@@ -204,7 +204,7 @@ def test_the_studys_inception_may_lose_its_last_three_lines_at_224_px_but_not_at
 def test_a_model_that_was_trained_at_such_a_size_still_opens(monkeypatch):
     model, images = ImageClassifier("convnext_atto", None, 34), torch.rand(1, 3, 34, 34)
     with monkeypatch.context() as as_released:
-        as_released.setattr("giemsa.lightning_modules.images.classifier.require_full_coverage", lambda *_: None)
+        as_released.setattr("giemsa.lightning_modules.images.model.require_full_coverage", lambda *_: None)
         model.build(2, None)
     model.classes = ["healthy", "infected"]
     checkpoint.save(model.to_checkpoint(), Path("model.ckpt"))

@@ -15,16 +15,18 @@ from giemsa.batches import DRAWS
 from giemsa.datamodules import AnnotatedFields
 from giemsa.evaluation.parasitaemia import widened_by_white_cells
 from giemsa.fields.network import Maps
+from giemsa.fields.objects import match_in_boxes
 from giemsa.fields.targets import finder_loss
-from giemsa.fields.thick import match_in_boxes
 from giemsa.inputs import Purpose
 from giemsa.jobs.fields.thick_measures import measure_objects
 from giemsa.lightning_modules import ThickClassifier
+from giemsa.migration import migrate_checkpoint
 from tests.drawn_laboratory import draw_thick_laboratory
-from tests.helpers import CONFIGS, best, giemsa, predictions, read_json, refusal
+from tests.helpers import CONFIGS, FORMAT_2, best, giemsa, predictions, read_json, refusal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 TINY_THICK = ("--config", "thick_fields", "--config", CONFIGS / "tiny_thick.yaml")
+STORED_THICK, STORED_THIN = FORMAT_2 / "thick_fields", FORMAT_2 / "fields"
 
 
 @pytest.fixture(scope="session")
@@ -84,9 +86,9 @@ def test_diagnose_counts_parasites_and_white_cells_and_gives_whos_density(thick_
     assert reviewed.loc["F", "species"] == "vivax"
 
 
-def test_a_model_without_white_cells_gives_no_density(thick_run, thick):
-    stored = checkpoint.load(best(thick_run))
-    stored["giemsa"]["model"]["white_cell_floor"] = None
+def test_a_model_without_white_cells_gives_no_density(thick):
+    stored = migrate_checkpoint(checkpoint.load(best(STORED_THICK)))
+    stored["giemsa"]["model"]["operating_point"]["white_cell_floor"] = None
     checkpoint.save(stored, Path("blind.ckpt"))
     patients = diagnosed("blind.ckpt", thick / "new")
     assert (patients["infected"] > 15).all()
@@ -94,22 +96,34 @@ def test_a_model_without_white_cells_gives_no_density(thick_run, thick):
     assert patients["reason"].str.contains("cannot find white cells").all()
 
 
-def test_a_smear_of_the_other_kind_is_set_aside(thick_run, thick, fields_run, laboratory):
+def test_a_smear_of_the_other_kind_is_set_aside(thick, laboratory):
     thin = next(laboratory.glob("images/*"))
     Image.new("RGB", (800, 600), (200, 190, 210)).save("blank.png")
     cases = (
-        (thick_run, thin, "a thin smear"),
-        (fields_run, thick / "new/images/0-0.png", "a thick one"),
-        (thick_run, "blank.png", "blank"),
+        (STORED_THICK, thin, "a thin smear"),
+        (STORED_THIN, thick / "new/images/0-0.png", "a thick one"),
+        (STORED_THICK, "blank.png", "blank"),
     )
     for number, (run, photograph, reason) in enumerate(cases):
         assert diagnosed(best(run), photograph, run=str(number))["result"].tolist() == ["inconclusive"]
         assert reason in pd.read_csv(f"{number}/fields.csv")["reason"][0]
-    assert "thick smears" in refusal("compare", thick_run)
+    assert "thick smears" in refusal("compare", STORED_THICK)
     assert "--config fields" in refusal("fit", *TINY_THICK, "--data.path", laboratory)
 
 
-def test_adapt_keeps_the_finder_and_the_white_cells(thick_run):
+def test_evaluation_and_diagnose_give_the_same_calls(thick):
+    giemsa("test", "--ckpt_path", best(STORED_THICK), "--data.path", thick / "new", "--run_dir", "tested")
+    diagnosed(best(STORED_THICK), thick / "new")
+    tested, objects = predictions("tested").query("found"), pd.read_csv("out/objects.csv").query("kind == 'parasite'")
+    assert tested["prediction"].eq("infected").sum() > 40
+    assert tested[["x", "y"]].to_numpy().tolist() == objects[["x", "y"]].to_numpy().tolist()
+    assert tested["probability"].tolist() == pytest.approx(objects["probability"].tolist(), abs=1e-4)
+    assert tested["prediction"].eq("infected").tolist() == objects["infected"].tolist()
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_adapt_keeps_the_finder_and_the_white_cells(thick_run, is_released):
+    thick_run = STORED_THICK if is_released else thick_run
     draw_thick_laboratory("local", ["L1", "L2", "L3"], seed=3, boxed=["parasite"], tint=(0.4, 0.1, 0.3))
     brief = ("--finetuning.stages", "[{epochs: 1, lr: 1.0e-4, unfreeze: all}]", "--data.cells_per_epoch", 128)
     output = giemsa(
@@ -131,7 +145,7 @@ def test_a_kind_without_boxes_is_not_taught_to_be_absent(thick):
     # No tile is moved to a white cell.
     draws[:, -6] = 0.9
     batch = data.training_reader()(rows, draws)
-    assert batch["teaches"].tolist() == [[1, 1], [1, 0]]
+    assert batch["annotated"].tolist() == [[1, 1], [1, 0]]
     for tile, objects in zip(batch["tiles"].numpy(), batch["objects"].numpy(), strict=True):
         columns, lines = (
             objects[(objects[:, 4] >= 0) & (np.abs(objects[:, :2] - 64) < 62).all(axis=1), :2].astype(int).T
@@ -139,14 +153,14 @@ def test_a_kind_without_boxes_is_not_taught_to_be_absent(thick):
         assert len(columns)
         assert (tile[lines, columns, 1] < 0.6 * np.median(tile[..., 1])).all()
     logits = torch.zeros(2, 2, 64, 64, requires_grad=True)
-    finder_loss(Maps(logits, torch.zeros(2, 2, 64, 64)), batch["objects"], 32, batch["teaches"]).sum().backward()
+    finder_loss(Maps(logits, torch.zeros(2, 2, 64, 64)), batch["objects"], 32, batch["annotated"]).sum().backward()
     assert (logits.grad.abs().sum(dim=(2, 3)) > 0).tolist() == [[True, True], [True, False]]
 
 
 def test_a_box_is_matched_once_by_the_surest_centre_inside_it():
     boxes = pd.DataFrame({"x": [10.0, 40.0], "y": 10.0, "width": [20.0, 6.0], "height": 8.0})
     found = pd.DataFrame({"x": [10.0, 19.0, 10.0, 44.0], "y": [10.0, 13.0, 15.0, 10.0]})
-    assert match_in_boxes(boxes, found, np.array([0.5, 0.6, 0.9, 0.9])).tolist() == [-1, 0, -1, -1]
+    assert match_in_boxes(boxes, found, np.array([0.5, 0.6, 0.9, 0.9])).tolist() == [1, -1]
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -155,12 +169,12 @@ def test_a_parasite_that_was_never_proposed_lowers_the_average_precision(seed):
     boxed, found = random.random(200) < 0.4, np.arange(200) >= 30
     boxed |= ~found
     probability = np.where(found, random.random(200) / 2 + 0.3 * boxed, 0)
-    units = {"unit": random.choice(["a", "b"], 200), "kind": "parasite"}
+    units = {"unit": random.choice(["a", "b"], 200), "kind": "parasite", "species": "", "species_called": ""}
     objects = pd.DataFrame(
         {"boxed": boxed, "found": found, "probability": probability, "called": probability > 0.5, **units}
     )
     fields = pd.DataFrame(
-        {"unit": [*"aabb"], "patient": [*"aabb"], "id": [*"1234"], "split": "test", "boxes_parasites": True}
+        {"unit": [*"aabb"], "patient": [*"aabb"], "picture_id": [*"1234"], "split": "test", "boxes_parasites": True}
     )
     measured = measure_objects(objects, fields)
     assert measure_objects(objects[:0], fields.assign(boxes_parasites=False))["average_precision"]["value"] is None

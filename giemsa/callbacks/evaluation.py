@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from typing import Any, Literal
 
-import torch
 from lightning import LightningModule, Trainer
 
 from giemsa.callbacks.base import JobCallback, callbacks_of, is_paused
@@ -16,6 +15,7 @@ from giemsa.jobs.finishing import FinishingPlan, finish_run
 from giemsa.jobs.scoring import RowCollector, score_held_out
 from giemsa.runs.folder import RunFolder
 from giemsa.runs.settings import Settings, flatten
+from giemsa.runtime.lightning_internals import add_final_metrics, returned_by_test
 from giemsa.runtime.ranks import is_first_rank
 from giemsa.runtime.trainers import is_dev_run
 
@@ -26,7 +26,7 @@ class Evaluation(JobCallback):
     Args:
         calibrate: Fit the probabilities to the validation data.
         threshold: Call a sample infected from this probability on. `balanced` takes the one with the best
-            balanced accuracy on the validation data.
+            balanced accuracy on the validation data. By default it is 0.5, or what a model of whole fields chooses.
         target_sensitivity: Instead, take the highest threshold that reaches this sensitivity on the validation data.
         refer_below: Mark a sample for referral when the probability of its call is below this.
         prevalence: For a clinical table, the share of patients with the condition at which the predictive values
@@ -36,7 +36,7 @@ class Evaluation(JobCallback):
     def __init__(
         self,
         calibrate: bool = True,
-        threshold: float | Literal["balanced"] = 0.5,
+        threshold: float | Literal["balanced"] | None = None,
         target_sensitivity: float | None = None,
         refer_below: float = 0.8,
         prevalence: float | None = None,
@@ -110,7 +110,7 @@ class Evaluation(JobCallback):
 
     def on_test_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         # What `trainer.test` will return. The metrics are known only after the loop, and are added then.
-        self._returned = trainer.test_loop._logged_outputs
+        self._returned = returned_by_test(trainer)
 
     def on_test_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert self._collector is not None
@@ -134,12 +134,7 @@ class Evaluation(JobCallback):
             plan = FinishingPlan()
             for callback in callbacks_of(trainer, JobCallback):
                 callback.add_step(plan)
-            scalars = finish_run(job, rows, purpose, plan).scalars()
-            trainer._logger_connector._callback_metrics |= {name: torch.tensor(scalars[name]) for name in scalars}
-            for returned in self._returned:
-                returned.update(scalars)
-            if self._returned and trainer.test_loop.verbose:
-                trainer.test_loop._print_results([{name: torch.tensor(scalars[name]) for name in scalars}], "test")
+            add_final_metrics(trainer, finish_run(job, rows, purpose, plan).scalars(), self._returned)
 
     def _score_after_fit(self, job: AnyJob) -> Mapping[str, Rows] | None:
         trainer = job.trainer

@@ -10,7 +10,7 @@ from giemsa.commands.options import Options
 from giemsa.commands.session import Session, checkpoint_in
 from giemsa.errors import UserError
 from giemsa.runs.files import RunFiles
-from giemsa.runs.settings import Settings, refuse_changes, settings_from, shared_and_private
+from giemsa.runs.settings import refuse_changes, settings_from, shared_and_private
 from giemsa.runtime.console import say
 
 
@@ -36,7 +36,7 @@ def open_session(options: Options) -> Session:
         # This is how Lightning resumes.
         options.ckpt_path, options.config = [], options.config or [str(files.config)]
         return open_session(options)
-    if start and (own_class := _more_specific_class(stored, session)):
+    if start and session.model.gives_way_to(pkgutil.resolve_name(own_class := stored["model"]["class_path"])):
         options.flags = ["--model", own_class, *options.flags]
         session = Session(options, {**stored, "run_dir": str(run_dir)})
     session.model.run_config, session.model.private_config = shared_and_private(session.settings)
@@ -51,9 +51,3 @@ def open_session(options: Options) -> Session:
         if "optimizer_states" in start:
             say("This is a new run that starts from the checkpoint's weights. To resume, give that run's --run_dir.")
     return session
-
-
-def _more_specific_class(stored: Settings, session: Session) -> str | None:
-    """The checkpoint's model class, where a preset has replaced it with one of its base classes."""
-    name, chosen = stored["model"]["class_path"], type(session.model)
-    return name if chosen in pkgutil.resolve_name(name).__mro__[1:] else None

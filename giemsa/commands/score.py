@@ -67,7 +67,7 @@ def open_session(options: Options, ensemble_key: str | None = None) -> Session:
             arguments |= {"thorough": True, "samples": arguments.get("samples") or None}
         elif options.command == "predict" or ensemble_key:
             arguments["samples"] = 0
-    if options.sets("--data.local_patients") and base["evaluation"]["threshold"] == 0.5:
+    if options.sets("--data.local_patients") and base["evaluation"]["threshold"] is None:
         # Calibrated to a laboratory's low share of infected cells, 0.5 would miss many of them.
         base["evaluation"]["threshold"] = "balanced"
     session = Session(options, base)

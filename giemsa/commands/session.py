@@ -33,7 +33,11 @@ from giemsa.datamodules.base import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.jobs.base import AnyJob, create_job
 from giemsa.lightning_modules.base import Model
+from giemsa.migration import migrate_checkpoint
 from giemsa.runs import slurm
+from giemsa.runs.files import RunFiles
+from giemsa.runs.folder import FORMAT_VERSION, RunFolder
+from giemsa.runs.migration import migrate_config
 from giemsa.runs.settings import Settings
 from giemsa.runtime import console, hardware
 
@@ -66,7 +70,7 @@ class Session(LightningCLI):
 
     def __init__(self, options: Options, base: Settings) -> None:
         self.options, self.command = options, options.command
-        files = [f"--config={path}" for config in options.config for path in presets.resolve(config)]
+        files = [f"--config={_up_to_date(path)}" for config in options.config for path in presets.resolve(config)]
         flags = [f"--ckpt_path={path}" for path in options.ckpt_path]
         flags += ["--help" if flag == "--help_all" else flag for flag in options.flags]
         console.mute(not slurm.is_first_process())
@@ -199,7 +203,15 @@ class Session(LightningCLI):
 def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
     """Its settings must be known before parsing."""
     paths = options.checkpoint_paths()
-    return checkpoints.load(Path(paths[0]).expanduser()) if paths else None
+    return migrate_checkpoint(checkpoints.load(Path(paths[0]).expanduser())) if paths else None
+
+
+def _up_to_date(config: Path) -> str:
+    """Its path; or, for the config of a run folder in an earlier format, its migrated content."""
+    files = RunFiles(config.parent)
+    if config != files.config or (state := RunFolder(files).state) is None or state.format_version == FORMAT_VERSION:
+        return str(config)
+    return json.dumps(migrate_config(presets.read(config), state.format_version), ensure_ascii=False)
 
 
 def _absolute(path: str) -> str:

@@ -2,16 +2,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from pathlib import Path
-from typing import ClassVar, Generic, Protocol, TypeVar, cast
+from typing import ClassVar, Generic, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 from lightning import LightningDataModule
 from torch import Tensor
 
-from giemsa.batches import Batch
 from giemsa.datamodules.corrections import corrected_labels
 from giemsa.datamodules.earlier_split import (
     changed_labels,
@@ -23,6 +21,7 @@ from giemsa.datamodules.earlier_split import (
 from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.grouping import Grouping
 from giemsa.datamodules.labels import fits_classes, ordered_classes, relabelled
+from giemsa.datamodules.loader import Loader
 from giemsa.datamodules.sites import held_out_splits
 from giemsa.datamodules.splits import SPLITS, assign_splits, local_split, require_every_class
 from giemsa.datamodules.vetting import about_relabelled, own_splits, refuse_overlap
@@ -34,12 +33,6 @@ from giemsa.runtime.cache import key_of
 from giemsa.spelling import patient_key
 
 InputsT = TypeVar("InputsT", bound=Inputs)
-
-
-class Loader(Protocol):
-    def __iter__(self) -> Iterator[Batch]: ...
-
-    def __len__(self) -> int: ...
 
 
 class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
@@ -120,7 +113,11 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
 
     @abstractmethod
     def loader(self, rows: np.ndarray) -> Loader:
-        """This rank's batches of the given rows, for scoring."""
+        """This rank's batches of the given rows, as they are outside training."""
+
+    def scoring_loader(self, rows: np.ndarray) -> Loader:
+        """What `predict_step` is given to score those rows."""
+        return self.loader(rows)
 
     def signatures(self, rows: np.ndarray) -> Tensor | None:
         """A few bytes for each sample, which the model keeps to recognise copies that the digest would miss."""
@@ -204,10 +201,10 @@ class SampleDataModule(LightningDataModule, ABC, Generic[InputsT]):
         return table.loc[[name for name in SPLITS if name in table.index]].rename_axis(index=None, columns=None)
 
     def test_dataloader(self) -> Loader:
-        return self.loader(self.rows("val", "test") if self.local_patients else self.rows("test"))
+        return self.scoring_loader(self.rows("val", "test") if self.local_patients else self.rows("test"))
 
     def predict_dataloader(self) -> Loader:
-        return self.loader(self.rows("test") if self.own_split else np.arange(len(self.samples)))
+        return self.scoring_loader(self.rows("test") if self.own_split else np.arange(len(self.samples)))
 
     def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
         if inputs.classes and fits_classes(samples["label"], inputs.classes, self.positive_class):

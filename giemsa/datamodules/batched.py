@@ -10,6 +10,7 @@ from lightning.pytorch.accelerators import CUDAAccelerator
 from giemsa.datamodules.base import InputsT, SampleDataModule
 from giemsa.datamodules.loader import Position, RankShard, ResumableLoader, RowReader
 from giemsa.errors import UserError
+from giemsa.runtime.ranks import Place, place_of
 
 
 class BatchedDataModule(SampleDataModule[InputsT]):
@@ -62,8 +63,11 @@ class BatchedDataModule(SampleDataModule[InputsT]):
             lambda: (self._shard(rows, self.training_reader()), 0), self.num_workers, self._pins_memory
         )
 
-    def loader(self, rows: np.ndarray) -> ResumableLoader:
-        return ResumableLoader(lambda: (self._shard(rows, self.reader()), 0), self.num_workers, self._pins_memory)
+    def loader(self, rows: np.ndarray, place: Place | None = None) -> ResumableLoader:
+        """By default, the ranks of its trainer share the batches."""
+        return ResumableLoader(
+            lambda: (self._shard(rows, self.reader(), place), 0), self.num_workers, self._pins_memory
+        )
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
@@ -88,6 +92,5 @@ class BatchedDataModule(SampleDataModule[InputsT]):
     def _pins_memory(self) -> bool:
         return self.trainer is not None and isinstance(self.trainer.accelerator, CUDAAccelerator)
 
-    def _shard(self, rows: np.ndarray, reader: RowReader) -> RankShard:
-        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
-        return RankShard(reader, self.class_indices(), rows, self.batch_size, rank, world_size)
+    def _shard(self, rows: np.ndarray, reader: RowReader, place: Place | None = None) -> RankShard:
+        return RankShard(reader, self.class_indices(), rows, self.batch_size, *(place or place_of(self.trainer)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,13 @@ from giemsa.datamodules.labels import as_model_classes
 from giemsa.datamodules.sheets import find_column, read_sheet
 from giemsa.errors import UserError, format_list
 from giemsa.files import unescape_formulas
+
+
+class Corrections(NamedTuple):
+    """The verdicts on objects in fields. `marks` also has `infected`, `stage` and `species`."""
+
+    path: Path
+    marks: pd.DataFrame
 
 
 def read_corrections(path: Path) -> pd.DataFrame:

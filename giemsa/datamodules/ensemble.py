@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from giemsa.batches import Batch
-from giemsa.datamodules.base import Loader, SampleDataModule
+from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.loader import Loader
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import EnsembleInputs, Inputs, Purpose
 from giemsa.runs.members import naming
@@ -61,7 +62,7 @@ class EnsembleData(SampleDataModule[EnsembleInputs]):
     def loader(self, rows: np.ndarray) -> "_Abreast":
         for member in self.members:
             member.trainer = self.trainer
-        return _Abreast([member.loader(rows) for member in self.members])
+        return _Abreast([member.scoring_loader(rows) for member in self.members])
 
 
 class _Abreast:
@@ -88,7 +89,8 @@ def _require_same_samples(first: SampleDataModule, other: SampleDataModule, purp
             f"{_OTHER_DATA} If the two are copies, give one as --data.path, with --data.own_split true."
         )
     if ours["id"].tolist() != theirs["id"].tolist():
-        raise UserError(f"It finds other {first.unit}s in the data than member 1. {_OTHER_DATA * first.own_split}")
+        advice = _OTHER_DATA if first.own_split else ""
+        raise UserError(f"It finds other {first.unit}s in the data than member 1. {advice}")
     in_ours, in_theirs = (samples["split"].to_numpy() == "test" for samples in (ours, theirs))
     if (in_ours != in_theirs).any():
         raise UserError(

@@ -1,6 +1,7 @@
 """The one place where image files become pixels."""
 
 import io
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -36,10 +37,14 @@ def check_header(content: bytes) -> None:
             _open(content)
 
 
-def decode(content: bytes) -> Image.Image:
-    """The upright 8-bit RGB picture. Transparent parts turn black, like the surround of a cut-out cell."""
+def decode(content: bytes, reduction: float = 1) -> Image.Image:
+    """The upright 8-bit RGB picture. A JPEG may come reduced by up to `reduction`, which is quicker."""
     with _naming_damage():
-        image = _decode_tiff(content) if TIFF_START.match(content) else _decode_other(content)
+        return to_rgb(_decode_tiff(content) if TIFF_START.match(content) else _decode_other(content, reduction))
+
+
+def to_rgb(image: Image.Image) -> Image.Image:
+    """Transparent parts turn black, like the surround of a cut-out cell."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "black"), image.convert("RGBA"))
     return image if image.mode == "RGB" else image.convert("RGB")
@@ -85,8 +90,10 @@ def _decode_tiff(content: bytes) -> Image.Image:
         return _upright(picture.read(), picture.orientation)
 
 
-def _decode_other(content: bytes) -> Image.Image:
+def _decode_other(content: bytes, reduction: float) -> Image.Image:
     image = _open(content)
+    if reduction >= 2:
+        image.draft(None, (math.ceil(image.width / reduction), math.ceil(image.height / reduction)))
     # Pillow would keep only the high byte of deep colour, which is nearly empty for a 12-bit camera.
     if image.format == "PNG" and content[_PNG_DEPTH_OFFSET] == 16:
         values = np.atleast_3d(imagecodecs.png_decode(content))

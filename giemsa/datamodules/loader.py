@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 from typing import Protocol, cast
 
 import numpy as np
@@ -18,10 +19,16 @@ from giemsa.batches import DRAWS, Batch
 from giemsa.runtime.signals import STOP_SIGNALS
 
 
+class Loader(Protocol):
+    def __iter__(self) -> Iterator[Batch]: ...
+
+    def __len__(self) -> int: ...
+
+
 class RowReader(Protocol):
     """From rows of the samples table, and in training their random draws, to the model's inputs by name."""
 
-    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> Mapping[str, Tensor]: ...
+    def __call__(self, rows: np.ndarray, draws: Tensor | None) -> Mapping[str, Tensor | np.ndarray]: ...
 
 
 @dataclass
@@ -101,6 +108,19 @@ class ResumableLoader:
             worker_init_fn=_leave_signals_to_the_trainer,
         )
         yield from _read_with_workers(loader) if self.num_workers else loader
+
+
+class Chained:
+    """The batches of several loaders, one after the other."""
+
+    def __init__(self, *loaders: Loader) -> None:
+        self.loaders = loaders
+
+    def __len__(self) -> int:
+        return sum(map(len, self.loaders))
+
+    def __iter__(self) -> Iterator[Batch]:
+        return chain.from_iterable(self.loaders)
 
 
 def _read_with_workers(loader: DataLoader[Batch]) -> Iterator[Batch]:

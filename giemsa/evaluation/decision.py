@@ -48,7 +48,7 @@ class DecisionSettings:
     """How a `Decision` is to be fitted and judged. The `Evaluation` callback describes each setting."""
 
     calibrate: bool = True
-    threshold: float | Literal["balanced"] = 0.5
+    threshold: float | Literal["balanced"] | None = None
     target_sensitivity: float | None = None
     refer_below: float = 0.8
     prevalence: float | None = None
@@ -61,6 +61,11 @@ class DecisionSettings:
             raise UserError("The threshold, target_sensitivity and refer_below of --evaluation lie between 0 and 1.")
         if self.prevalence is not None and not 0 < self.prevalence < 1:
             raise UserError("--evaluation.prevalence is a share above 0 and below 1. For 15%, give 0.15.")
+
+
+def require_finite(scores: ArrayLike) -> None:
+    if not np.isfinite(np.asarray(scores)).all():
+        raise UserError("The model's outputs are not finite: its training diverged. Train with a lower rate.")
 
 
 def to_logits(log_odds: ArrayLike) -> np.ndarray:
@@ -86,7 +91,7 @@ def fit_decision(
         return replace(decision, threshold=threshold_for(probability, labels == 1, settings.target_sensitivity))
     if settings.threshold == "balanced":
         return replace(decision, threshold=threshold_for(probability, labels == 1, "balanced"))
-    return replace(decision, threshold=float(settings.threshold))
+    return decision if settings.threshold is None else replace(decision, threshold=float(settings.threshold))
 
 
 def calibration_of(logits: np.ndarray, labels: np.ndarray) -> tuple[float, float]:

@@ -12,7 +12,7 @@ from giemsa.errors import UserError, format_list
 from giemsa.evaluation.predictions import called
 from giemsa.runs.files import RunFiles, json_if_there, read_own_columns
 from giemsa.runs.folder import RunFolder, RunState
-from giemsa.runs.migration import migrate_identity
+from giemsa.runs.migration import migrate_config, migrate_identity
 from giemsa.runs.settings import Settings, flatten, shared_and_private
 
 SEEDS = ("seed_everything", "data.split_seed")
@@ -31,7 +31,8 @@ class Run:
     @cached_property
     def config(self) -> Settings:
         """Empty for a run that was started from Python."""
-        return yaml.safe_load(self.files.config.read_bytes()) if self.files.config.exists() else {}
+        stored = yaml.safe_load(self.files.config.read_bytes()) if self.files.config.exists() else {}
+        return migrate_config(stored, self.state.format_version)
 
     @cached_property
     def settings(self) -> Settings:
@@ -39,7 +40,7 @@ class Run:
         groups = ("data",) if self.is_fit else ("seed_everything", "model", "data", "evaluation")
         settings = flatten({group: self.config[group] for group in groups if group in self.config})
         if self.is_fit:
-            settings |= migrate_identity(self.state.identity)
+            settings |= migrate_identity(self.state.identity, self.state.format_version)
         # The identity names each class twice.
         repeated = [name for name in settings if f"{name}.class_path" in settings]
         return {name: settings[name] for name in settings if name not in (*_NOT_SHAPING, *_FINGERPRINTS, *repeated)}

@@ -7,17 +7,15 @@ Both rates vary from slide to slide, so each is a distribution, and every probab
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import bdtr, bdtrc, expit, gammaincinv, log_expit, softmax
 from scipy.stats import norm
 
-# WHO's assumptions for a thin film and a thick one, where the patient's own counts are unknown.
+# WHO's assumption, where the patient's own count is unknown.
 RED_CELLS_A_MICROLITRE = 5_000_000
-WHITE_CELLS_A_MICROLITRE = 8000
-# A thick film has no cells to call, so each field counts as so many places that may hold a parasite.
-PLACES_A_THICK_FIELD = 2000
 # In each tail of the interval. A patient is `detected` where the interval leaves out 0.
 TAIL = 0.025
 POWER = 0.95
@@ -29,6 +27,15 @@ _SPREAD_PRIOR = norm.logpdf(np.log(_SPREADS), math.log(0.7), 0.5)
 # How much a model's sensitivity may differ from that on its validation cells, in log-odds.
 _SENSITIVITY_SPREAD = 0.8
 _NEGLIGIBLE = 1e-6
+
+
+class Figures(NamedTuple):
+    """A parasitaemia with its interval, and the limit of detection. Each is NaN where the counts cannot give it."""
+
+    parasitaemia: float = np.nan
+    low: float = np.nan
+    high: float = np.nan
+    detection_limit: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -120,11 +127,6 @@ class Counting:
 
     def _mean(self, probabilities: np.ndarray) -> float:
         return float(self.sensitivity.weights @ probabilities @ self.false_alarms.weights)
-
-
-def white_cells_needed(parasites: int) -> int:
-    """How many white cells WHO has a microscopist count in a thick film."""
-    return 200 if parasites >= 100 else 500
 
 
 def widened_by_white_cells(density: float, low: float, high: float, white_cells: int) -> tuple[float, float]:

@@ -8,6 +8,8 @@ import pandas as pd
 
 from giemsa.evaluation.decision import Decision
 
+PREDICTED = ["id", "patient", "split", "label", "probability", "prediction", "refer", "reason"]
+
 
 class Reason(StrEnum):
     """Why a sample is referred to a person. Each completes the sentence "It is ..."."""

@@ -44,8 +44,6 @@ class Summary(ColumnNames):
     confounded: NotRequired[bool]
     # For each class that --data.classes made, the classes of the table that it stands for.
     merged_classes: NotRequired[dict[str, list[str]]]
-    # For the card of a model of whole fields: its sensitivity was measured on cut-out or remembered cells.
-    borrows_sensitivity: NotRequired[bool]
     # Who was tested, as in "site is Accra", and in which of how many folds.
     held_out: NotRequired[str]
     fold: NotRequired[int]

@@ -10,7 +10,7 @@ import torch
 from giemsa.checkpoint import public
 from giemsa.export.card import checkpoint_card
 from giemsa.export.output import require_replaceable, write_export
-from giemsa.lightning_modules.base import Classifier, Model
+from giemsa.lightning_modules.base import Model
 from giemsa.runs.settings import settings_to_share
 
 
@@ -22,6 +22,6 @@ def write_shared_checkpoint(model: Model, output: Path | str) -> Path:
     contents = pkgutil.resolve_name(model.job).prepare_to_share(model)
     model.run_config = settings_to_share(model.run_config)
     torch.save(public(model.to_checkpoint()), content := io.BytesIO())
-    decision, scores = (model.decision, model.card) if isinstance(model, Classifier) else (None, {})
+    decision, scores = getattr(model, "decision", None), model.card
     card = checkpoint_card(model.title, model.classes, decision, scores, contents)
     return write_export(output, content.getvalue(), card)

@@ -8,16 +8,16 @@ from contextlib import contextmanager
 import numpy as np
 import onnx
 
-from giemsa.datamodules import CellImages
+from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.explain import Subject
 from giemsa.export import checks, graph
 from giemsa.export.card import metadata
-from giemsa.lightning_modules import ImageClassifier
+from giemsa.lightning_modules.images.model import ImageModel
 
 _CALIBRATION_IMAGES = 512
 
 
-def checked_export(model: ImageClassifier, int8_data: CellImages | None) -> tuple[bytes, list[str]]:
+def checked_export(model: ImageModel, int8_data: PictureDataModule | None) -> tuple[bytes, list[str]]:
     """The file's content, and a sentence on each check. Given the run's data, the model is quantised on it."""
     subject, random = Subject(model, model.decision.scale, model.decision.shift), np.random.default_rng(0)
     # A shared checkpoint has no training images, so it is checked on noise.

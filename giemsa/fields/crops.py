@@ -5,6 +5,9 @@ import pandas as pd
 from PIL import Image
 from scipy import ndimage
 
+from giemsa.evaluation.appearance import measure_traits, unusual_traits
+from giemsa.evaluation.image_domain import ImageDomain
+from giemsa.fields.laboratories import LOOK
 from giemsa.fields.objects import BOX
 
 # A box around a cell, as annotators draw it, is this much wider than the cell.
@@ -16,15 +19,28 @@ _RAYS = 32
 # The outline is drawn in by this much, since a cell's edge is blurred into the lit slide.
 _INSET = 0.03
 _CLOSE_UP_MARGIN = 1.7
+_CELLS_FOR_THE_LOOK = 24
 
 
-def crop_cells(photograph: Image.Image, cells: pd.DataFrame, size: int, on_black: bool) -> np.ndarray:
-    """N x size x size x 3. `on_black` hides all around each cell, for a model that was trained on cut-outs."""
-    margin = _CUT_OUT_MARGIN if on_black else _BOX_MARGIN
-    crops = np.empty((len(cells), size, size, 3), dtype=np.uint8)
-    for crop, (x, y, width, height) in zip(crops, cells[BOX].to_numpy(), strict=True):
-        crop[:] = np.asarray(_resized_part(photograph, x, y, margin * width, margin * height, size))
-    return crops * _inside_outlines(crops)[..., None] if on_black else crops
+class PlainCrops:
+    """Cuts `cells` out as they were photographed, for a model of single cells that knows this `domain` and `size`."""
+
+    def __init__(self, pixels: np.ndarray, cells: pd.DataFrame, domain: ImageDomain, size: int) -> None:
+        self._photograph, self._on_black = Image.fromarray(pixels), domain.knows_only_cut_outs
+        some, quarter = self.cut_out(cells[:: max(1, len(cells) // _CELLS_FOR_THE_LOOK)], size), size // 4
+        colour = np.median(some[:, quarter:-quarter:2, quarter:-quarter:2].mean(axis=(1, 2)), axis=0)
+        self.look = np.pad(colour, (0, len(LOOK) - len(colour)), constant_values=np.nan)
+        # Not by their surround, which is ours and not the laboratory's.
+        known = [{**ranges, "background": [0.0, 1.0]} for ranges in domain.laboratories]
+        self.unlike = float(np.mean([traits != "" for traits in unusual_traits(measure_traits(some), known)]))
+
+    def cut_out(self, cells: pd.DataFrame, size: int) -> np.ndarray:
+        """A model that was trained on cut-outs gets all around each cell hidden."""
+        margin = _CUT_OUT_MARGIN if self._on_black else _BOX_MARGIN
+        crops = np.empty((len(cells), size, size, 3), dtype=np.uint8)
+        for crop, (x, y, width, height) in zip(crops, cells[BOX].to_numpy(), strict=True):
+            crop[:] = np.asarray(_resized_part(self._photograph, x, y, margin * width, margin * height, size))
+        return crops * _inside_outlines(crops)[..., None] if self._on_black else crops
 
 
 def close_up(photograph: Image.Image, x: float, y: float, diameter: float, size: int) -> Image.Image:

@@ -27,7 +27,9 @@ def typical_stain(density: Tensor, lit: Tensor) -> Tensor:
     """The density of a typical red cell in each picture and colour, also beside a nucleus that is much darker."""
     sample = density[..., ::4, ::4].flatten(2)
     grey = sample.mean(dim=1).masked_fill(~lit[:, 0, ::4, ::4].flatten(1), torch.nan)
-    common, darkest = grey.nanquantile(grey.new_tensor([0.8, 0.98]), dim=1, keepdim=True).nan_to_num()
+    # On the CPU, since torch ranks in float64, which not every device has.
+    quantiles = grey.cpu().nanquantile(torch.tensor([0.8, 0.98]), dim=1, keepdim=True)
+    common, darkest = quantiles.nan_to_num().to(grey.device)
     strength = torch.maximum(common, darkest / 4).clamp(min=_FAINTEST_STAIN)
     in_cells = (grey > 0.5 * strength) & (grey < 1.2 * strength)
     # One grey pixel is added, so that empty glass has a colour too.

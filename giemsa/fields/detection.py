@@ -1,15 +1,17 @@
-"""Runs the finder over a photograph at one magnification, tile by tile, and lists each object once."""
+"""Runs the finder over parts of photographs, each at one magnification, and lists each object once."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy.spatial import KDTree
+from torch import Tensor
 from torch.nn import functional
 
+from giemsa.fields.batching import pictures_at_once, run_by_shape
 from giemsa.fields.density import network_input, optical_density
 from giemsa.fields.network import SIDE_MULTIPLE, STRIDE, FinderNetwork, Maps
 from giemsa.fields.objects import BOX, WHITE_CELL, centres, diameters
@@ -23,6 +25,7 @@ _TILE_MARGIN = 48
 # Neighbouring tiles may place one centre on different sides of their seam, so each also reports this far beyond it.
 _SEAM_SLACK = 4
 _MAX_SOURCE_SIDE = 3600
+_OUTWARD = np.array([-1, -1, 1, 1])
 # Two centres are one object when they are closer than this share of its width.
 _SAME_OBJECT = 0.36
 _INSIDE_WHITE_CELL = 0.42
@@ -39,43 +42,77 @@ class Tile:
     objects: pd.DataFrame
 
 
-def read_tile(photograph: np.ndarray, view: View, bounds: np.ndarray, reduction: float, finder: FinderNetwork) -> Tile:
-    """Reduce what lies within `bounds` (left, top, right, bottom) and the view, and run the finder on it."""
-    origin = np.floor(np.maximum(bounds[:2], view.bounds[:2])).astype(int)
-    end = np.ceil(np.minimum(bounds[2:], view.bounds[2:]) - 1e-6).astype(int)
-    part = photograph[origin[1] : end[1], origin[0] : end[0]]
-    size = part.shape[1::-1]
-    width, height = (max(round(side / reduction), 1) for side in size)
-    exact = np.divide(size, (width, height))
-    lit = view.mask(origin[0] + (np.arange(width) + 0.5) * exact[0], origin[1] + (np.arange(height) + 0.5) * exact[1])
-    reduced = resize_pixels(part, width, height)
-    padding = ((0, -height % SIDE_MULTIPLE), (0, -width % SIDE_MULTIPLE))
-    device = finder.head.weight.device
-    pixels = torch.from_numpy(np.pad(reduced.transpose(2, 0, 1), ((0, 0), *padding)))[None].to(device)
-    padded_lit = torch.from_numpy(np.pad(lit, padding))[None, None].to(device)
-    with torch.inference_mode(), torch.autocast(device.type, enabled=False):
-        density = optical_density(pixels, padded_lit)
-        maps = finder(network_input(density, padded_lit))
-        ((boxes, kinds, scores),) = _find_peaks(maps, finder.kinds, finder.working_width)
-    boxes = boxes * np.tile(exact, 2) + [*origin, 0, 0]
-    in_view = view.depth(boxes[:, :2]) > 0
-    grey = density[0, :, :height, :width].mean(dim=0).cpu().numpy()
-    return Tile(origin, exact, grey, lit, _to_table(boxes[in_view], kinds[in_view], scores[in_view]))
+@dataclass(frozen=True)
+class Window:
+    """What lies within `bounds` (left, top, right, bottom) and the view, to be read at one reduction."""
+
+    photograph: np.ndarray
+    view: View
+    bounds: np.ndarray
+    reduction: float
+
+    def own(self, objects: pd.DataFrame) -> pd.DataFrame:
+        """For one of `covering_windows`: the objects that do not lie in its margin."""
+        own, places = self.bounds - (_TILE_MARGIN - _SEAM_SLACK) * self.reduction * _OUTWARD, centres(objects)
+        return objects[((places >= own[:2]) & (places <= own[2:])).all(axis=1)]
 
 
-def read_tiles(
-    photograph: np.ndarray, view: View, reduction: float, finder: FinderNetwork
-) -> Iterator[tuple[Tile, pd.DataFrame]]:
-    """Tiles that cover the view, one at a time, each with the objects of its own part."""
+def covering_windows(photograph: np.ndarray, view: View, reduction: float) -> list[Window]:
     side = max(min(_TILE_SIDE * reduction, _MAX_SOURCE_SIDE), 4 * _TILE_MARGIN * reduction)
     spans = zip(view.bounds[:2], view.bounds[2:], strict=True)
     seams = [np.linspace(start, end, int(np.ceil((end - start) / side)) + 1) for start, end in spans]
-    outward = reduction * np.array([-1, -1, 1, 1])
-    for (top, bottom), (left, right) in product(pairwise(seams[1]), pairwise(seams[0])):
-        core = np.array([left, top, right, bottom])
-        tile = read_tile(photograph, view, core + _TILE_MARGIN * outward, reduction, finder)
-        own, places = core + _SEAM_SLACK * outward, centres(tile.objects)
-        yield tile, tile.objects[((places >= own[:2]) & (places <= own[2:])).all(axis=1)]
+    return [
+        Window(
+            photograph, view, np.array([left, top, right, bottom]) + _TILE_MARGIN * (reduction * _OUTWARD), reduction
+        )
+        for (top, bottom), (left, right) in product(pairwise(seams[1]), pairwise(seams[0]))
+    ]
+
+
+def read_windows(windows: Sequence[Window], finder: FinderNetwork) -> Iterator[Tile]:
+    """A batch at a time, so that a large photograph's tiles are not all held at once."""
+
+    def read(layers: Tensor) -> list[Tensor]:
+        lit = layers[:, 3:] > 0
+        density = optical_density(layers[:, :3], lit)
+        maps = finder(network_input(density, lit))
+        return [density.mean(dim=1), maps.logits, maps.log_sizes]
+
+    at_once = pictures_at_once(finder.device)
+    for batch in (windows[start : start + at_once] for start in range(0, len(windows), at_once)):
+        parts = [_reduced(window) for window in batch]
+        outputs = run_by_shape(read, [part.layers for part in parts], finder.device)
+        for window, part, (density, logits, log_sizes) in zip(batch, parts, outputs, strict=True):
+            ((boxes, kinds, scores),) = _find_peaks(
+                Maps(logits[None], log_sizes[None]), finder.kinds, finder.working_width
+            )
+            boxes = boxes * np.tile(part.reduction, 2) + [*part.origin, 0, 0]
+            in_view, (height, width) = window.view.depth(boxes[:, :2]) > 0, part.lit.shape
+            objects = _to_table(boxes[in_view], kinds[in_view], scores[in_view])
+            yield Tile(part.origin, part.reduction, density[:height, :width].numpy(), part.lit, objects)
+
+
+class _Reduced(NamedTuple):
+    """`layers` are the three colours and `lit`, padded for the network."""
+
+    origin: np.ndarray
+    reduction: np.ndarray
+    lit: np.ndarray
+    layers: np.ndarray
+
+
+def _reduced(window: Window) -> _Reduced:
+    view = window.view
+    origin = np.floor(np.maximum(window.bounds[:2], view.bounds[:2])).astype(int)
+    end = np.ceil(np.minimum(window.bounds[2:], view.bounds[2:]) - 1e-6).astype(int)
+    part = window.photograph[origin[1] : end[1], origin[0] : end[0]]
+    size = part.shape[1::-1]
+    width, height = (max(round(side / window.reduction), 1) for side in size)
+    exact = np.divide(size, (width, height))
+    lit = view.mask(origin[0] + (np.arange(width) + 0.5) * exact[0], origin[1] + (np.arange(height) + 0.5) * exact[1])
+    layers = np.zeros((4, height + -height % SIDE_MULTIPLE, width + -width % SIDE_MULTIPLE), np.uint8)
+    layers[:3, :height, :width], layers[3, :height, :width] = resize_pixels(part, width, height).transpose(2, 0, 1), lit
+    return _Reduced(origin, exact, lit, layers)
 
 
 def read_maps(

@@ -1,16 +1,19 @@
 """Finds the cells of a thin smear in a photograph of any size and magnification."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 from giemsa.fields import quality
-from giemsa.fields.detection import read_tiles, without_repeats
-from giemsa.fields.magnification import probe_magnification, typical_width
+from giemsa.fields.detection import covering_windows, read_windows, without_repeats
+from giemsa.fields.magnification import probe_magnifications, typical_width
 from giemsa.fields.network import FinderNetwork, folded_finder
 from giemsa.fields.objects import BOX
-from giemsa.fields.view import View, find_view
+from giemsa.fields.view import find_view
 
 # The photograph is read again when its cells prove this much wider or narrower than the probes said.
 _WIDTH_TOLERANCE = 1.2
@@ -32,6 +35,11 @@ class Finding:
     cell_width: float
     problem: str
 
+    @classmethod
+    def set_aside(cls, problem: str, cell_width: float = np.nan) -> Self:
+        types = dict.fromkeys(BOX, "float64") | {"kind": "str", "score": "float64", "at_edge": "bool"}
+        return cls(pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in types.items()}), cell_width, problem)
+
 
 def find_cells(photograph: np.ndarray, finder: FinderNetwork | None = None) -> Finding:
     """Find the cells of an upright 8-bit RGB photograph, with the shipped finder unless another is given."""
@@ -39,34 +47,42 @@ def find_cells(photograph: np.ndarray, finder: FinderNetwork | None = None) -> F
         raise ValueError(
             f"A photograph is uint8 of shape (height, width, 3), not {photograph.dtype} {photograph.shape}."
         )
-    if finder is None:
-        finder = folded_finder()
+    return find_cells_in_all([photograph], folded_finder() if finder is None else finder)[0]
+
+
+def find_cells_in_all(photographs: Sequence[np.ndarray], finder: FinderNetwork) -> list[Finding]:
+    """The same for several photographs, whose tiles share batches on the finder's device."""
     if finder.training:
         raise ValueError("The finder is in training mode, where a photograph would change it. Call its eval() first.")
-    view = find_view(photograph)
-    probes = probe_magnification(photograph, view, finder)
-    if probes.cell_width is None:
-        return _set_aside(np.nan, quality.judge_field_without_cells(probes.tiles))
-    objects, evidence = _read(photograph, view, probes.cell_width, finder)
-    cell_width = typical_width(objects, finder.kinds[0]) or probes.cell_width
-    if not 1 / _WIDTH_TOLERANCE < cell_width / probes.cell_width < _WIDTH_TOLERANCE:
-        objects, evidence = _read(photograph, view, cell_width, finder)
-        cell_width = typical_width(objects, finder.kinds[0]) or cell_width
-    if problem := quality.judge_field(objects, evidence, view.area):
-        return _set_aside(cell_width, problem)
-    return Finding(objects.assign(at_edge=view.cuts(objects)), cell_width, "")
+    views = [find_view(photograph) for photograph in photographs]
 
+    def read(widths: Mapping[int, float]) -> dict[int, Finding]:
+        """Some of the photographs, by their position, each for cells of the given width."""
+        windows = [covering_windows(photographs[row], views[row], widths[row] / finder.working_width) for row in widths]
+        tiles, findings = read_windows([window for own in windows for window in own], finder), {}
+        for row, own in zip(widths, windows, strict=True):
+            parts, evidence = [], quality.Evidence()
+            for window, tile in zip(own, islice(tiles, len(own)), strict=True):
+                parts.append(window.own(tile.objects))
+                evidence += quality.gather_evidence(tile)
+            objects = without_repeats(pd.concat(parts))
+            width = typical_width(objects, finder.kinds[0]) or widths[row]
+            problem = quality.judge_field(objects, evidence, views[row].area)
+            findings[row] = (
+                Finding.set_aside(problem, width)
+                if problem
+                else Finding(objects.assign(at_edge=views[row].cuts(objects)), width, "")
+            )
+        return findings
 
-def _read(
-    photograph: np.ndarray, view: View, cell_width: float, finder: FinderNetwork
-) -> tuple[pd.DataFrame, quality.Evidence]:
-    parts, evidence = [], quality.Evidence()
-    for tile, objects in read_tiles(photograph, view, cell_width / finder.working_width, finder):
-        parts.append(objects)
-        evidence += quality.gather_evidence(tile)
-    return without_repeats(pd.concat(parts)), evidence
-
-
-def _set_aside(cell_width: float, problem: str) -> Finding:
-    types = dict.fromkeys(BOX, "float64") | {"kind": "str", "score": "float64", "at_edge": "bool"}
-    return Finding(pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in types.items()}), cell_width, problem)
+    each = probe_magnifications(photographs, views, finder)
+    probed = {row: width for row, probes in enumerate(each) if (width := probes.cell_width())}
+    found = read(probed)
+    widths = {row: finding.cell_width for row, finding in found.items()}
+    found |= read(
+        {row: widths[row] for row in widths if not 1 / _WIDTH_TOLERANCE < widths[row] / probed[row] < _WIDTH_TOLERANCE}
+    )
+    return [
+        found.get(row) or Finding.set_aside(quality.judge_field_without_cells(probes.tiles()))
+        for row, probes in enumerate(each)
+    ]

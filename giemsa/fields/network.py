@@ -65,6 +65,10 @@ class FinderNetwork(nn.Module):
             self.head.weight.mul_(0.1)
         self.to(memory_format=torch.channels_last)
 
+    @property
+    def device(self) -> torch.device:
+        return self.head.weight.device
+
     def forward(self, inputs: Tensor) -> Maps:
         """`inputs` come from `network_input`."""
         at_4 = self.down_to_4(inputs.contiguous(memory_format=torch.channels_last))
@@ -106,7 +110,7 @@ def shipped_finder() -> FinderNetwork:
 
 
 @cache
-def folded_finder() -> FinderNetwork:
+def folded_finder(device: torch.device | None = None) -> FinderNetwork:
     """The shipped finder with each BatchNorm folded into its convolution: faster, and for inference only."""
     network = load_finder(SHIPPED_WEIGHTS)
     for block in list(network.modules()):
@@ -114,4 +118,4 @@ def folded_finder() -> FinderNetwork:
             case [nn.Conv2d() as convolution, nn.BatchNorm2d() as norm, _] if isinstance(block, nn.Sequential):
                 block[0] = fuse_conv_bn_eval(convolution, norm)
                 del block[1]
-    return network
+    return network.to(device)

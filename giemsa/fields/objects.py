@@ -43,3 +43,21 @@ def match_objects(truth: pd.DataFrame, found: pd.DataFrame) -> np.ndarray:
             matches[true] = candidate
             taken.add(candidate)
     return matches
+
+
+def inside_boxes(boxes: pd.DataFrame, places: np.ndarray, margin: float = 1.0) -> np.ndarray:
+    """For each box and place, whether the place lies in the box."""
+    reach = margin * numbers_in(boxes, BOX[2:])[:, None] / 2
+    return (np.abs(centres(boxes)[:, None] - places) <= reach).all(axis=2)
+
+
+def match_in_boxes(boxes: pd.DataFrame, found: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+    """For each box, the position of a found object whose centre it holds, or -1. The surest choose first."""
+    distances = np.linalg.norm(centres(boxes)[:, None] - centres(found), axis=2)
+    distances[~inside_boxes(boxes, centres(found))] = np.inf
+    matches = np.full(len(boxes), -1)
+    for index in np.argsort(-scores, kind="stable"):
+        if np.isfinite(distances[:, index].min(initial=np.inf)):
+            nearest = distances[:, index].argmin()
+            matches[nearest], distances[nearest] = index, np.inf
+    return matches

@@ -1,53 +1,80 @@
-"""What was read in one photograph, kept so that no photograph is read twice."""
+"""A photograph's scores, kept in the run folder so that no photograph is scored twice."""
 
 import zipfile
 import zlib
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 
-from giemsa.fields.objects import BOX
+from giemsa.fields.scorer import COLUMNS, FieldScorer, ScoredField
 
-_NUMBERS = [*BOX, "probability"]
-_TEXTS = ["kind", "prediction"]
-
-
-def _nothing() -> np.ndarray:
-    return np.empty(0, dtype=np.uint8)
+TOO_LARGE = "it is too large for the memory that this run has"
 
 
-def _no_objects() -> pd.DataFrame:
-    return pd.DataFrame({name: np.empty(0) for name in _NUMBERS} | {name: np.empty(0, dtype=str) for name in _TEXTS})
+@dataclass(frozen=True)
+class Photograph:
+    """A photograph that is decoded, and `prepared` by its film; or else the `problem` that prevented it.
 
+    Its `signature` recognises its copies. Its `key` stands for its content and the model, and names its record.
+    """
 
-@dataclass
-class FieldRecord:
-    """`problem` says why the field is set aside. A white cell has no `probability` and no `prediction`."""
-
+    prepared: Any = None
+    size: tuple[int, int] = (0, 0)
+    signature: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint8))
+    key: str = ""
     problem: str = ""
-    objects: pd.DataFrame = field(default_factory=_no_objects)
-    # It recognises a copy of the photograph; an unreadable one has none.
-    signature: np.ndarray = field(default_factory=_nothing)
-    # The median colour of its red cells.
-    colour: np.ndarray = field(default_factory=_nothing)
-    # The share of its red cells that look unlike those that the classifier was trained on.
-    unlike: np.ndarray = field(default_factory=lambda: np.array(np.nan))
-    # The bytes of a JPEG with the cells marked.
-    overlay: np.ndarray = field(default_factory=_nothing)
-    # The most suspect cells: their rows in `objects`, what the classifier saw, and the JPEGs for a person, end to end.
-    suspects: np.ndarray = field(default_factory=_nothing)
-    crops: np.ndarray = field(default_factory=_nothing)
-    close_ups: np.ndarray = field(default_factory=_nothing)
-    close_up_sizes: np.ndarray = field(default_factory=_nothing)
 
-    def close_up(self, position: int) -> bytes:
-        return np.split(self.close_ups, np.cumsum(self.close_up_sizes))[position].tobytes()
+    @classmethod
+    def unreadable(cls, error: Exception) -> Self:
+        return cls(problem=f"it cannot be read: {error}")
+
+
+@dataclass(frozen=True)
+class FieldRecord:
+    """A `Photograph` with scores in place of its pixels."""
+
+    scored: ScoredField
+    size: tuple[int, int]
+    signature: np.ndarray
+    key: str
+
+
+def record_all(scorer: FieldScorer, photographs: Sequence[Photograph | FieldRecord]) -> list[FieldRecord]:
+    """Score those that have no record yet."""
+    readable = [one.prepared for one in photographs if isinstance(one, Photograph) and not one.problem]
+    scored = iter(_scored_within_memory(scorer, readable))
+    return [
+        FieldRecord(ScoredField(one.problem) if one.problem else next(scored), one.size, one.signature, one.key)
+        if isinstance(one, Photograph)
+        else one
+        for one in photographs
+    ]
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    # torch has no error of its own for the CPU's memory.
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
+def _scored_within_memory(scorer: FieldScorer, fields: Sequence[Any]) -> list[ScoredField]:
+    """A photograph that does not fit must not cost the others their scores."""
+    try:
+        return scorer.score(fields)
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+    if len(fields) == 1:
+        return [ScoredField(TOO_LARGE)]
+    return [scored for one in fields for scored in _scored_within_memory(scorer, [one])]
 
 
 class FieldRecords:
-    """A file for each photograph, named by a key of its content and of the models. Any rank may write any of them."""
+    """A file for each photograph. Any rank may write any of them."""
 
     def __init__(self, run_dir: Path | str) -> None:
         self.folder = Path(run_dir, "records")
@@ -57,20 +84,30 @@ class FieldRecords:
         try:
             with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as stored:
                 packed = stored["record"]
-            arrays = {name: packed[name].copy() for name in packed.dtype.names or ()}
-            objects = pd.DataFrame({name: arrays.pop(name) for name in (*_NUMBERS, *_TEXTS)})
-            return FieldRecord(str(arrays.pop("problem")), objects, **arrays)
+            objects = pd.DataFrame({name: packed[name] for name in COLUMNS})
+            scored = ScoredField(str(packed["problem"]), objects, packed["look"], float(packed["unlike"]))
+            return FieldRecord(scored, tuple(packed["size"].tolist()), packed["signature"], key)
         except (OSError, ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile, zlib.error):
             return None
 
-    def save(self, key: str, record: FieldRecord) -> None:
+    def save(self, record: FieldRecord) -> None:
         """In place: a kill leaves a file that fails its checksums, and two ranks would write the same bytes."""
-        arrays = {name: np.asarray(value) for name, value in vars(record).items() if name != "objects"}
-        arrays |= {name: record.objects[name].to_numpy(dtype=float) for name in _NUMBERS}
-        arrays |= {name: record.objects[name].to_numpy(dtype=str) for name in _TEXTS}
+        scored = record.scored
+        # Another run may have more memory, or be allowed to open the file.
+        if scored.problem == TOO_LARGE or not record.key:
+            return
+        arrays = {name: scored.objects[name].to_numpy(dtype=type(empty)) for name, empty in COLUMNS.items()}
+        described = {"problem": scored.problem, "look": scored.look, "unlike": scored.unlike, "size": record.size}
+        arrays |= {name: np.asarray(value) for name, value in described.items()} | {"signature": record.signature}
         # One structured array, since each member of a zip has a header that is slow to write and to parse.
         packed = np.empty((), [(name, array.dtype, array.shape) for name, array in arrays.items()])
         for name, array in arrays.items():
             packed[name] = array
         self.folder.mkdir(parents=True, exist_ok=True)
-        np.savez(self.folder / f"{key}.npz", allow_pickle=False, record=packed)
+        np.savez_compressed(self.folder / f"{record.key}.npz", allow_pickle=False, record=packed)
+
+    def keep_only(self, keys: Collection[str]) -> None:
+        """So that nothing stays of a patient who was removed."""
+        for path in self.folder.glob("[0-9a-f]" * 32 + ".npz"):
+            if path.stem not in keys:
+                path.unlink()

@@ -39,6 +39,8 @@ _BLACK = 12
 class FieldCrops:
     """Cuts cells out of one field, whose stain it reads from all of its red `cells`."""
 
+    unlike = np.nan
+
     def __init__(self, pixels: np.ndarray, cells: pd.DataFrame) -> None:
         self._pixels, self._view, self._width = pixels, find_view(pixels), float(np.median(diameters(cells)))
         places, sides = self._squares = self._squares_around(cells)
@@ -48,7 +50,7 @@ class FieldCrops:
         glass = self._glass_at(places)
         self._stain = (glass - body).median(dim=0).values
         colours = torch.cat([body, glass], dim=1).median(dim=0).values.exp() - _DARK_LEVEL
-        # As `giemsa.evaluation.laboratories.LOOK` names them.
+        # As `giemsa.fields.laboratories.LOOK` names them.
         red, green, blue = self._stain.clamp(min=0.01).tolist()
         stain = 100 * np.array([1 + red / green, 1 + blue / green, green])
         self.look = np.array([*colours.tolist(), self._width, *sorted(pixels.shape[:2], reverse=True), *stain])

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from giemsa.fields.network import STRIDE, Maps
 from giemsa.fields.objects import BOX
+from giemsa.runtime import hardware
 
 # The spread of the bump at an object's centre, as a share of the object's width.
 _SPREAD = 0.14
@@ -31,10 +32,10 @@ def turn_field(layers: np.ndarray, objects: np.ndarray, view: int) -> tuple[np.n
     return (layers.transpose(0, 2, 1), objects[:, [1, 0, 3, 2, 4]]) if view & 4 else (layers, objects)
 
 
-def finder_loss(maps: Maps, objects: Tensor, working_width: float, teaches: Tensor | None = None) -> Tensor:
-    """The loss of each picture, from its padded `object_array`. `teaches` is 0 for a kind that has no boxes in it."""
+def finder_loss(maps: Maps, objects: Tensor, working_width: float, annotated: Tensor | None = None) -> Tensor:
+    """The loss of each picture, from its padded `object_array`. `annotated` is 0 for a kind that has no boxes in it."""
     _, kinds, rows, columns = maps.logits.shape
-    with torch.autocast(objects.device.type, enabled=False):
+    with hardware.autocast(objects.device, None):
         sizes = objects[..., 2:4].clamp(min=1)
         spread = _SPREAD * sizes.mean(dim=-1, keepdim=True)
         across, down = _bumps(objects[..., :1], spread, columns), _bumps(objects[..., 1:2], spread, rows)
@@ -47,7 +48,7 @@ def finder_loss(maps: Maps, objects: Tensor, working_width: float, teaches: Tens
     centres = functional.binary_cross_entropy_with_logits(maps.logits, heat, reduction="none")
     # Without the targets' own entropy, a perfect answer scores 0.
     centres = centres - torch.special.entr(heat) - torch.special.entr(1 - heat)
-    centres = centres if teaches is None else centres * teaches[..., None, None]
+    centres = centres if annotated is None else centres * annotated[..., None, None]
     loss = centres.sum(dim=1) + _SIZE_WEIGHT * (nearness * (maps.log_sizes - log_sizes).abs()).sum(dim=1)
     return 100 * loss.mean(dim=(1, 2))
 

@@ -1,150 +1,129 @@
-"""A thick smear as its model sees it: reduced to one size, with its uneven background made level."""
+"""The thick smear: parasites are proposed and scored, and their density is counted against the white cells."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
 
-from giemsa.evaluation.laboratories import LOOK
+from giemsa.batches import to_images
+from giemsa.evaluation.parasitaemia import Figures, widened_by_white_cells
 from giemsa.fields import quality
-from giemsa.fields.crops import cut_square
-from giemsa.fields.finding import find_cells
-from giemsa.fields.objects import BOX, PARASITE, RED_CELL, WHITE_CELL, centres, numbers_in
-from giemsa.fields.resizing import resize_pixels
-from giemsa.fields.stain import STANDARD_CELL, STANDARD_GLASS, faded, log_light, to_density, to_pixels
+from giemsa.fields.batching import run_by_shape
+from giemsa.fields.detection import read_maps, without_repeats
+from giemsa.fields.film import Film, two_figures
+from giemsa.fields.finding import Finding, find_cells_in_all
+from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, finder_input, level_field
+from giemsa.fields.network import SIDE_MULTIPLE, FinderNetwork, Maps, folded_finder
+from giemsa.fields.objects import PARASITE, RED_CELL, WHITE_CELL, match_in_boxes
 from giemsa.fields.view import find_view
 
 KINDS = (PARASITE, WHITE_CELL)
-# A thick smear has no red cell to measure, so the view is taken to be that of a 100x objective, and given this length.
-WORKING_SIDE = 960
-# About the width of a parasite's box at that size.
-WORKING_WIDTH = 36.0
-# The background is given the standard red cell's colour, so that a parasite looks much as it does in a thin smear.
-BACKGROUND = np.round(255 * STANDARD_GLASS * np.exp(-np.array(STANDARD_CELL))).astype(np.uint8)
-THIN = "a thin smear, and this model reads thick ones"
-# The finder learns from squares of this side.
-TILE_SIDE = 128
-_SHORTEST_SIDE = 240
-_BLOCK, _BLOCKS_OF_BACKGROUND = 12, 7
-_RIM = 6
+# There are no cells to call, so each field counts as so many chances of a false alarm.
+CHANCES_A_FIELD = 2000
+# The finder proposes places from these scores on. The classifier judges the parasites among them.
+_LEAST_SCORES = {PARASITE: 0.03, WHITE_CELL: 0.1}
+# Two centres are one object when they are closer than this share of its width.
+_SAME_OBJECT = 0.5
 _THIN_COVERAGE = 0.12
-# A young parasite is so faint that it would be lost in the noise of the augmentation.
-_GAIN = 2
+
+
+class ThickFilm(Film):
+    name = "thick"
+    scored_kind = PARASITE
+    denominator, denominator_a_microlitre = "white_cells", 8000
+    decimals = 6
+    summarised = ("species",)
+    legend = "an orange box marks a parasite that the model called"
+    finder_sentence = (
+        "A convolutional finder, trained together with the classifier, proposed parasites and white cells in each "
+        "field, and the classifier judged the proposed parasites."
+    )
+
+    def prepare(self, photograph: np.ndarray) -> LevelledField:
+        return level_field(photograph)
+
+    def match(self, annotated: pd.DataFrame, objects: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+        return match_in_boxes(annotated, objects, scores)
+
+    def chances(self, fields: pd.DataFrame) -> pd.Series:
+        return np.maximum(CHANCES_A_FIELD, fields[["called", "infected"]].max(axis=1))
+
+    def per_red_cell(self, figures: Figures, counts: pd.Series) -> Figures:
+        if not counts["white_cells"]:
+            return Figures()
+        microlitres = counts["white_cells"] / counts["white_cells_per_microlitre"]
+        share, low, high, limit = (
+            np.array(figures) * counts["chances"] / microlitres / counts["red_cells_per_microlitre"]
+        )
+        return Figures(share, *widened_by_white_cells(share, low, high, counts["white_cells"]), limit)
+
+    def describe_count(self, counts: pd.Series) -> str:
+        return f"Parasites: {counts['infected']:,}; white cells: {counts['white_cells']:,}"
+
+    def describe_density(self, counts: pd.Series) -> str:
+        species = f" Most look like P. {counts['species']}." if isinstance(counts["species"], str) else ""
+        if pd.isna(density := counts["per_microlitre"]):
+            return f"{self.describe_count(counts)}. No density can be given.{species}"
+        low, high = (two_figures(counts[end] * density / counts["parasitaemia"]) for end in ("low", "high"))
+        return f"About {two_figures(density)} parasites a microlitre ({low} to {high}).{species}"
+
+    def describe_rates(self, lowest: float, median: float, highest: float) -> str:
+        return f"{lowest * CHANCES_A_FIELD:.1f} to {highest * CHANCES_A_FIELD:.1f} parasites a field"
+
+    def shortfall(self, counts: pd.Series) -> str:
+        counted, needed = counts["white_cells"], 200 if counts["infected"] >= 100 else 500
+        if not 0 < counted < needed:
+            return ""
+        return f"Too few white cells were counted: {counted:,}, where WHO asks for {needed}. Add fields."
 
 
 @dataclass(frozen=True)
-class ThickField:
-    """A place in `pixels` lies at `origin + place / zoom` in the photograph."""
+class ThickFinder:
+    """Proposes parasites and white cells with a model's own network. With `flips`, in two orientations."""
 
-    pixels: np.ndarray
-    origin: np.ndarray
-    zoom: float
-    # As `giemsa.evaluation.laboratories.LOOK` names it, with the background for the cell and the view for its width.
-    look: np.ndarray
-    problem: str
+    network: FinderNetwork
+    flips: bool
 
-    def to_working(self, objects: pd.DataFrame) -> pd.DataFrame:
-        return _with_boxes(objects, (numbers_in(objects, BOX) - [*self.origin, 0, 0]) * self.zoom)
+    def __call__(self, fields: Sequence[LevelledField]) -> list[Finding]:
+        problems = problems_of(fields, self.network.device)
+        usable = [field.pixels for field, problem in zip(fields, problems, strict=True) if not problem]
+        maps = iter(run_by_shape(self._maps, usable, self.network.device))
+        return [
+            Finding.set_aside(problem) if problem else Finding(_proposals(field, *next(maps)), np.nan, "")
+            for field, problem in zip(fields, problems, strict=True)
+        ]
 
-    def to_photograph(self, objects: pd.DataFrame) -> pd.DataFrame:
-        return _with_boxes(objects, numbers_in(objects, BOX) / self.zoom + [*self.origin, 0, 0])
-
-
-def level_field(photograph: np.ndarray) -> ThickField:
-    view = find_view(photograph)
-    left, top, right, bottom = np.rint(view.bounds).astype(int)
-    zoom = WORKING_SIDE / max(right - left, bottom - top)
-    width, height = (max(round(zoom * length), 1) for length in (right - left, bottom - top))
-    light = log_light(resize_pixels(photograph[top:bottom, left:right], width, height)[None])
-    inner = view.inset(0, _RIM / zoom)
-    lit = torch.from_numpy(inner.mask(left + (np.arange(width) + 0.5) / zoom, top + (np.arange(height) + 0.5) / zoom))
-    shares, sums = (
-        functional.avg_pool2d(part, _BLOCK, ceil_mode=True)[0] for part in (lit[None, None].float(), light * lit)
-    )
-    in_view = shares[0].numpy() > 0.5
-    if min(right - left, bottom - top) < _SHORTEST_SIDE or not in_view.any():
-        problem = "too small: a thick smear must show the microscope's whole view" if in_view.any() else quality.BLANK
-        return ThickField(
-            np.full((height, width, 3), BACKGROUND), np.zeros(2), zoom, np.full(len(LOOK), np.nan), problem
+    def _maps(self, pixels: Tensor) -> list[Tensor]:
+        height, width = pixels.shape[1:3]
+        inputs = functional.pad(
+            finder_input(to_images(pixels)), (0, -width % SIDE_MULTIPLE, 0, -height % SIDE_MULTIPLE)
         )
-    nearest = ndimage.distance_transform_edt(~in_view, return_distances=False, return_indices=True)
-    blocks = (sums / shares).numpy()[:, nearest[0], nearest[1]]
-    # The median passes over white cells and clumps of stain.
-    blocks = ndimage.median_filter(blocks, (1, _BLOCKS_OF_BACKGROUND, _BLOCKS_OF_BACKGROUND), mode="nearest")
-    background = functional.interpolate(torch.from_numpy(blocks)[None], scale_factor=_BLOCK, mode="bilinear")
-    density = (background[..., :height, :width] - light).mul_(lit)
-    colours = np.exp(np.quantile(blocks[:, in_view], [0.5, 0.95], axis=1)).ravel()
-    stain = [100 * colours[0] / colours[1], 100 * colours[2] / colours[1], colours[1]]
-    look = np.array([*colours, WORKING_SIDE / zoom, *sorted(photograph.shape[:2], reverse=True), *stain])
-    problem = _judge(photograph, density, view.area)
-    return ThickField(
-        to_pixels(_GAIN * density + torch.tensor(STANDARD_CELL).view(3, 1, 1))[0],
-        np.array([left, top]),
-        zoom,
-        look,
-        problem,
-    )
+        maps = self.network(inputs)
+        logits = (maps.logits + self.network(inputs.flip(2, 3)).logits.flip(2, 3)) / 2 if self.flips else maps.logits
+        return [logits, maps.log_sizes]
 
 
-def _judge(photograph: np.ndarray, density: Tensor, area: float) -> str:
-    grey = functional.avg_pool2d(density.mean(dim=1), 4)
-    if float(grey.abs().max()) < 0.04:
-        return quality.BLANK
-    finding = find_cells(photograph)
-    # A few white cells or drops can pass for red cells, but they do not cover the slide.
-    covers = (finding.objects["kind"] == RED_CELL).sum() * finding.cell_width**2 > _THIN_COVERAGE * area
-    return THIN if covers or finding.problem == quality.CROWDED else ""
+def problems_of(fields: Sequence[LevelledField], device: torch.device | None = None) -> list[str]:
+    """Why each field is set aside, or ""."""
+    problems = [field.problem for field in fields]
+    unchecked = {
+        row: one.photograph for row, one in enumerate(fields) if not one.problem and one.photograph is not None
+    }
+    for row, finding in zip(unchecked, find_cells_in_all([*unchecked.values()], folded_finder(device)), strict=True):
+        # A few white cells or drops can pass for red cells, but they do not cover the slide.
+        covered = finding.objects["kind"].eq(RED_CELL).sum() * finding.cell_width**2
+        if covered > _THIN_COVERAGE * find_view(unchecked[row]).area or finding.problem == quality.CROWDED:
+            problems[row] = "a thin smear, and this model reads thick ones"
+    return problems
 
 
-def thick_crops(pixels: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
-    """What the classifier is given for each place."""
-    squares = [cut_square(pixels, x, y, size, BACKGROUND) for x, y in places]
-    return faded(np.array(squares, dtype=np.uint8).reshape(-1, size, size, 3))
-
-
-def finder_input(images: Tensor) -> Tensor:
-    """From levelled pictures on 0..1 to how much denser than the background each pixel is, and its hue."""
-    density = to_density(images)
-    red, green, blue = (density[:, part : part + 1] - level for part, level in enumerate(STANDARD_CELL))
-    grey = (red + green + blue) / 3
-    # A nucleus is ten times as dense as a young parasite.
-    damping = (grey.abs() + 0.2).rsqrt()
-    return torch.cat([3 * grey * damping, 6 * (red - green) * damping, 6 * (blue - green) * damping, 2 * grey], dim=1)
-
-
-def dark_spots(pixels: np.ndarray, count: int) -> np.ndarray:
-    """The centres of the darkest specks of two sizes, which is where a parasite could be mistaken."""
-    green, places = -np.log(pixels[..., 1].astype(np.float32) + 1), []
-    for step in (1, 3):
-        plane = green[::step, ::step]
-        spots = ndimage.gaussian_filter(plane, 1.5) - ndimage.gaussian_filter(plane, 4)
-        rows, columns = np.nonzero((spots == ndimage.maximum_filter(spots, 11)) & (spots > 0.01))
-        darkest = np.argsort(-spots[rows, columns], kind="stable")[: count // (1 + step)]
-        places.append(step * np.column_stack([columns, rows])[darkest] + 0.5)
-    return np.concatenate(places)
-
-
-def inside_boxes(boxes: pd.DataFrame, places: np.ndarray, margin: float = 1.0) -> np.ndarray:
-    """For each box and place, whether the place lies in the box."""
-    reach = margin * numbers_in(boxes, BOX[2:])[:, None] / 2
-    return (np.abs(centres(boxes)[:, None] - places) <= reach).all(axis=2)
-
-
-def match_in_boxes(boxes: pd.DataFrame, found: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
-    """For each found object, the position of the box that holds its centre, or -1. The surest go first, one a box."""
-    distances = np.linalg.norm(centres(boxes)[:, None] - centres(found), axis=2)
-    distances[~inside_boxes(boxes, centres(found))] = np.inf
-    matches = np.full(len(found), -1)
-    for index in np.argsort(-scores, kind="stable"):
-        if np.isfinite(distances[:, index].min(initial=np.inf)):
-            matches[index] = distances[:, index].argmin()
-            distances[matches[index]] = np.inf
-    return matches
-
-
-def _with_boxes(objects: pd.DataFrame, boxes: np.ndarray) -> pd.DataFrame:
-    return objects.assign(**dict(zip(BOX, boxes.T, strict=True)))
+def _proposals(field: LevelledField, logits: Tensor, log_sizes: Tensor) -> pd.DataFrame:
+    tables, (height, width) = [], field.pixels.shape[:2]
+    for kind, own in zip(KINDS, logits, strict=True):
+        (peaks,) = read_maps(Maps(own[None, None], log_sizes[None]), [kind], WORKING_WIDTH, _LEAST_SCORES[kind])
+        tables.append(without_repeats(peaks[(peaks["x"] < width) & (peaks["y"] < height)], _SAME_OBJECT))
+    return field.to_photograph(pd.concat(tables, ignore_index=True))

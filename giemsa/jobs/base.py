@@ -27,10 +27,13 @@ D = TypeVar("D", bound=SampleDataModule)
 
 
 class Rows(NamedTuple):
-    """Rows of numbers, any number for each sample. `samples` holds each one's position in the samples table."""
+    """Any number of rows for each sample. `samples` holds each one's position in the samples table.
+
+    The `values` are a tensor, or else a NumPy array, which may hold records or objects.
+    """
 
     samples: Tensor
-    values: Tensor
+    values: Any
 
 
 class Export(NamedTuple):
@@ -44,11 +47,12 @@ class Job(ABC, Generic[M, D]):
 
     # The settings that `explain` understands; None if the job has no explanations.
     explanation_settings: ClassVar[type[ExplanationSettings] | None] = None
+    files_class: ClassVar[type[RunFiles]] = RunFiles
 
     def __init__(self, trainer: Trainer, model: M, data: D) -> None:
         self.trainer, self.model, self.data = trainer, model, data
         # Not `log_dir`, which runs a collective and would hang code that only the first rank runs.
-        self.files = RunFiles(trainer.default_root_dir)
+        self.files = self.files_class(trainer.default_root_dir)
 
     @property
     def takes_prevalence(self) -> bool:
@@ -57,7 +61,10 @@ class Job(ABC, Generic[M, D]):
 
     @abstractmethod
     def rows(self, samples: Tensor, outputs: Outputs) -> Mapping[str, Rows]:
-        """Turn what `predict_step` gave for a batch of `samples` into one or more named tables, all on the CPU."""
+        """Turn what `predict_step` gave for a batch of `samples` into one or more named tables, all on the CPU.
+
+        A sample that only fills up the batch is -1, and its rows are dropped.
+        """
 
     @abstractmethod
     def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:

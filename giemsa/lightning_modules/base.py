@@ -1,5 +1,6 @@
 """What every model declares, and what makes its checkpoint the whole model."""
 
+import io
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -21,9 +22,10 @@ from giemsa.inputs import Inputs, TrainingData
 from giemsa.lightning_modules import averaging
 from giemsa.lightning_modules.epoch_metrics import ValidationScores
 from giemsa.lightning_modules.trainer_checks import refuse_unsupported
-from giemsa.runs.migration import migrate_training_state
+from giemsa.migration import migrate_checkpoint
 from giemsa.runs.provenance import Provenance, provenance_of
 from giemsa.runs.settings import Settings
+from giemsa.runtime.lightning_internals import is_logging_step
 from giemsa.runtime.ranks import gather_from_ranks
 
 
@@ -57,6 +59,10 @@ class Model(LightningModule, ABC):
         # For `configure_optimizers`, where the user gives no rate. Stages set it to their first one's.
         self.default_lr = 1e-3
         self.is_trained = False
+        # Training samples that SHAP and LIME compare with.
+        self.background: Tensor | None = None
+        # Counts and test metrics, for the model card.
+        self.card: dict[str, Any] = {}
         # False while a callback measures the test, so that there is one set of figures.
         self.logs_test_scores = True
         self._is_prepared = False
@@ -81,13 +87,17 @@ class Model(LightningModule, ABC):
         """The same for models that make the same predictions."""
         return checkpoints.fingerprint_of(self.to_checkpoint())
 
+    def gives_way_to(self, trained: type) -> bool:
+        """Whether a model of the class `trained` keeps that class when a preset that names this one fine-tunes it."""
+        return type(self) in trained.__mro__[1:]
+
     def ensemble_task(self) -> dict[str, object]:
         """What it must have in common with the other members of an ensemble, starting with its kind."""
-        raise UserError(f"A {type(self).__name__} cannot be a member of an ensemble.")
+        raise UserError(f"The calls of a {type(self).__name__} cannot be averaged, so it cannot be in an ensemble.")
 
     @abstractmethod
     def predict_step(self, batch: Any, batch_idx: int = 0) -> Outputs:
-        """Tensors in full precision with one entry for each sample, which the job turns into rows."""
+        """Outputs in full precision with one entry for each sample, which the job turns into rows."""
 
     def test_step(self, batch: Any, batch_idx: int) -> Outputs:
         return self.predict_step(batch, batch_idx)
@@ -112,6 +122,7 @@ class Model(LightningModule, ABC):
             self.learn_about(training)
             self.classes, self._is_prepared = list(training.classes), True
             self.remember(training)
+        self.card = {}
 
     def remember(self, training: TrainingData) -> None:
         """Add the training and validation samples to those that the model may not be tested on."""
@@ -139,11 +150,11 @@ class Model(LightningModule, ABC):
             logger.log_hyperparams(self.run_config or self.settings)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
-        if self._is_logging_step and self.trainer.optimizers:
+        if is_logging_step(self.trainer) and self.trainer.optimizers:
             self.log("lr_step", float(self.trainer.optimizers[0].param_groups[0]["lr"]))
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self._is_logging_step and isinstance(outputs, Mapping) and "loss" in outputs:
+        if is_logging_step(self.trainer) and isinstance(outputs, Mapping) and "loss" in outputs:
             # Each rank's loss is scaled so that their mean is that of the global batch.
             loss = gather_from_ranks(self.trainer, outputs["loss"].float()).mean()
             self.log("train_loss_step", loss * self.trainer.accumulate_grad_batches)
@@ -158,15 +169,13 @@ class Model(LightningModule, ABC):
         self._is_prepared = False
         averaging.end_averaging(self.trainer)
 
-    @property
-    def _is_logging_step(self) -> bool:
-        """On all other steps the host does not wait for the device, and the ranks do not wait for each other."""
-        return self.trainer._logger_connector.should_update_logs
-
     @classmethod
     def load_from_checkpoint(cls, checkpoint_path: Any, *args: Any, **kwargs: Any) -> Self:
         if isinstance(checkpoint_path, str | Path) and "://" not in str(checkpoint_path):
-            checkpoints.require_whole(Path(checkpoint_path).expanduser())
+            # Lightning builds the model from the stored settings before any hook could migrate them.
+            checkpoint = migrate_checkpoint(checkpoints.load(Path(checkpoint_path).expanduser()))
+            torch.save(checkpoint, checkpoint_path := io.BytesIO())
+            checkpoint_path.seek(0)
         return super().load_from_checkpoint(checkpoint_path, *args, **kwargs)
 
     def to_checkpoint(self, weights: Mapping[str, Tensor] | None = None) -> Checkpoint:
@@ -191,16 +200,18 @@ class Model(LightningModule, ABC):
             "format_version": checkpoints.FORMAT_VERSION,
             "config": self.run_config,
             "classes": self.classes,
+            "card": self.card,
             "model": self.own_state(),
             "private": {
                 "provenance": vars(self.provenance) if self.provenance else None,
                 "config": self.private_config,
+                "background": self.background,
             },
         }
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        migrate_training_state(checkpoint)
-        entry = checkpoint[checkpoints.KEY]
+        entry = migrate_checkpoint(checkpoint)[checkpoints.KEY]
+        self.card, self.background = entry["card"], entry["private"].get("background")
         self.classes, self.provenance, self.is_trained = entry["classes"], provenance_of(checkpoint), True
         if not self.run_config:
             self.run_config, self.private_config = entry["config"], entry["private"].get("config", {})
@@ -213,10 +224,6 @@ class Classifier(Model):
     def __init__(self) -> None:
         super().__init__()
         self.decision = Decision()
-        # Training samples that SHAP and LIME compare with.
-        self.background: Tensor | None = None
-        # Counts and test metrics, for the model card.
-        self.card: dict[str, Any] = {}
         self._test_scores = ValidationScores()
 
     def test_step(self, batch: Any, batch_idx: int) -> Outputs:
@@ -230,25 +237,20 @@ class Classifier(Model):
             self.log_dict(self._test_scores.finish_test(self.trainer, self.decision))
 
     def ensemble_task(self) -> dict[str, object]:
-        if not self.card:
-            raise UserError("It was never calibrated or tested. A finished run's model is its checkpoints/best.ckpt.")
         # Of two classes the order says which is positive. More than two are joined by their names.
         classes = self.classes if len(self.classes) == 2 else sorted(self.classes)
         return {"kind": self.job.rpartition(".")[2].removesuffix("Job"), "classes": classes}
 
     def prepare_to_learn(self, training: TrainingData) -> None:
         super().prepare_to_learn(training)
-        self.decision, self.card = Decision(), {}
+        self.decision = Decision()
 
     def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint[checkpoints.KEY] |= {"decision": asdict(self.decision), "card": self.card}
-        checkpoint[checkpoints.KEY]["private"]["background"] = self.background
+        checkpoint[checkpoints.KEY]["decision"] = asdict(self.decision)
 
     def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        entry = checkpoint[checkpoints.KEY]
-        self.decision, self.card = Decision(**entry["decision"]), entry["card"]
-        self.background = entry["private"].get("background")
+        self.decision = Decision(**checkpoint[checkpoints.KEY]["decision"])
         super().on_load_checkpoint(checkpoint)
 
 

@@ -64,6 +64,8 @@ class Ensemble(Model):
 
     def _add(self, name: str, model: Model) -> None:
         task = model.ensemble_task()
+        if not model.card:
+            raise UserError("It was never calibrated or tested. A finished run's model is its checkpoints/best.ckpt.")
         first = next(iter(self.members.values()), model).ensemble_task()
         for term in first:
             if task[term] != first[term]:

@@ -49,6 +49,11 @@ class RunFiles:
         self.report = root / "report.html"
         self.wandb = root / "wandb"
 
+    @property
+    def lasting(self) -> tuple[Path, ...]:
+        """What stays when the results are made anew."""
+        return self.state, self.config, self.wandb
+
     def write(self, path: Path, content: pd.DataFrame | str | bytes | Mapping[str, Any] | list[Any]) -> None:
         """Write a table as CSV, text or bytes as they are, and anything else as JSON."""
         guard = self.ledger.before_replacing
@@ -68,7 +73,7 @@ class RunFiles:
     def remove_results(self, and_training: bool = False) -> None:
         """Remove what giemsa wrote after training, so that no new report shows an earlier one's files."""
         training = () if and_training else (self.splits, self.history, self.checkpoints)
-        self.ledger.remove_own(self.root, spared=(self.state, self.config, self.wandb, *training))
+        self.ledger.remove_own(self.root, spared={*self.lasting, *training})
 
     def pictures_of(self, case: str) -> dict[str, Path]:
         """An explained image's pictures by method, or under an empty name the one of a table's row."""
@@ -84,7 +89,7 @@ class RunFiles:
 def read_own_columns(files: RunFiles, path: Path, with_subgroups: bool = False) -> pd.DataFrame:
     """A table without the user's extra columns, which could pass for giemsa's own, and must not reach a logger."""
     summary = json_if_there(files.summary)
-    subgroups = summary.get("subgroups", []) * with_subgroups
+    subgroups = summary.get("subgroups", []) if with_subgroups else []
     return read_csv(path, set(summary.get("extras", ())) - set(subgroups), subgroups)
 
 

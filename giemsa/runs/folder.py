@@ -14,7 +14,7 @@ from giemsa.runs.settings import Settings, differences
 from giemsa.runtime.cache import require_locking
 from giemsa.runtime.console import say
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # A killed job's loader processes hold its lock for up to five seconds more.
 _LOCK_SECONDS = 7
 _FINGERPRINTS = ("data", "split", "checkpoint", "runs")
@@ -95,10 +95,10 @@ class RunFolder:
         state = self.state
         if state is None or not any(path.exists() for path in (self.files.last, self.files.best, self.files.report)):
             return
+        before, now = (migrate_identity(settings, state.format_version) for settings in (state.identity, identity))
         # A fingerprint's value tells a reader nothing.
         changed = [
-            f"{name} differs" if name in _FINGERPRINTS else text
-            for name, text in differences(migrate_identity(state.identity), identity).items()
+            f"{name} differs" if name in _FINGERPRINTS else text for name, text in differences(before, now).items()
         ]
         if changed:
             raise UserError(

@@ -1,7 +1,7 @@
 """The record of what giemsa wrote into a folder, so that it never removes or replaces anything else."""
 
 import json
-from collections.abc import Collection
+from collections.abc import Set
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -30,10 +30,10 @@ class Ledger:
         """The files that giemsa wrote and someone has changed since."""
         return [path for path, ours in self._checksums().items() if path.is_file() and checksum_of(path) not in ours]
 
-    def remove_own(self, place: Path, spared: Collection[Path] = ()) -> None:
+    def remove_own(self, place: Path, spared: Set[Path] = frozenset()) -> None:
         """Remove our files under `place`. One that was changed is set aside, and any other stays."""
         for path, ours in self._checksums().items():
-            if not (path.is_relative_to(place) and path.is_file()) or any(map(path.is_relative_to, spared)):
+            if not (path.is_relative_to(place) and spared.isdisjoint((path, *path.parents)) and path.is_file()):
                 continue
             if checksum_of(path) in ours:
                 path.unlink()

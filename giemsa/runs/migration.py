@@ -1,8 +1,5 @@
-"""Bringing the training state in a format-1 last.ckpt up to date, so that its run resumes."""
+"""Bringing the settings that an earlier format stored up to date."""
 
-import math
-
-from giemsa.checkpoint import Checkpoint
 from giemsa.runs.settings import Settings
 
 # Format 1 had no way to set these.
@@ -14,26 +11,27 @@ _LATER_SETTINGS = (
     "weight averaging",
     "evaluation.prevalence",
 )
+# Up to format 2 a model of thick smears stored these, and never read them.
+UNREAD_BY_THICK_MODELS = ("prevalence", "least_sensitivity")
+# Up to format 2 this threshold also stood for none.
+_UNSET_THRESHOLD = 0.5
 
 
-def migrate_identity(identity: Settings) -> Settings:
+def migrate_identity(identity: Settings, version: int) -> Settings:
     """Settings are compared only where both runs have them, so those that came later are filled in."""
-    return dict.fromkeys(_LATER_SETTINGS) | identity
+    identity = dict.fromkeys(_LATER_SETTINGS) | identity
+    if version < 3 and identity.get("evaluation.threshold") == _UNSET_THRESHOLD:
+        identity["evaluation.threshold"] = None
+    return identity
 
 
-def migrate_training_state(checkpoint: Checkpoint) -> None:
-    """In place. It leaves a current checkpoint, and one without a trainer's state, as they are."""
-    callbacks, history = checkpoint.get("callbacks", {}), checkpoint.pop("history", None)
-    if history is not None:
-        callbacks["History"] = {"rows": history["rows"], "scores": {}}
-        checkpoint["train_loss_totals"] = history["totals"]
-    for state in callbacks.values():
-        if "best_loss" in state and "rate_factor" in state:
-            del state["best_loss"], state["rate_factor"], state["epochs_since_best"]
-            rows = [row for row in (history or {}).get("rows", []) if row["epoch"] >= state["first_epoch"]]
-            progress = {name: state.pop(name) for name in ("stage", "first_epoch")}
-            state |= {"progress": {**progress, "steps": None, "epochs": rows}, "scores": {}}
-        elif state.keys() == {"best_loss"}:
-            loss = state.pop("best_loss")
-            state["best_score"] = loss if loss is not None and math.isfinite(loss) else None
-            state |= {"has_stopped_early": False, "scores": {}}
+def migrate_config(config: Settings, version: int) -> Settings:
+    """In place, for the config of a run folder or of a checkpoint."""
+    if version < 3:
+        model, evaluation = config.get("model") or {}, config.get("evaluation") or {}
+        if evaluation.get("threshold") == _UNSET_THRESHOLD:
+            evaluation["threshold"] = None
+        if model.get("class_path", "").endswith(".ThickClassifier"):
+            for name in UNREAD_BY_THICK_MODELS:
+                model.get("init_args", {}).pop(name, None)
+    return config

@@ -115,7 +115,5 @@ class Provenance:
 
 def provenance_of(checkpoint: Checkpoint) -> Provenance | None:
     """None for a checkpoint that was made for sharing."""
-    entry = checkpoint[KEY]
-    if not (fields := entry["private"].get("provenance")):
-        return None
-    return Provenance(**{"holds_typed_ids": entry["format_version"] == 1, **fields})
+    fields = checkpoint[KEY]["private"].get("provenance")
+    return Provenance(**fields) if fields else None

@@ -1,10 +1,28 @@
 """Which rank this is, and what the ranks tell each other. All of it goes through the strategy, so it works on XLA."""
 
+import pickle
+from typing import NamedTuple, TypeVar
+
 import torch
 from lightning import Trainer
 from lightning.pytorch.strategies import XLAStrategy
 from torch import Tensor
-from torch.nn import functional
+
+T = TypeVar("T")
+
+
+class Place(NamedTuple):
+    """One of the ranks that share some work."""
+
+    rank: int
+    world_size: int
+
+
+ALONE = Place(0, 1)
+
+
+def place_of(trainer: Trainer | None) -> Place:
+    return ALONE if trainer is None else Place(trainer.global_rank, trainer.world_size)
 
 
 # XLAStrategy knows its rank and device only until it tears down, which is before the post-fit hooks.
@@ -31,11 +49,12 @@ def gather_from_ranks(trainer: Trainer, tensor: Tensor) -> Tensor:
     return stacked.reshape(-1, *tensor.shape).cpu()
 
 
-def concatenate_from_ranks(trainer: Trainer, rows: Tensor) -> Tensor:
-    """Every rank's rows, however many each has, one after the other on the CPU."""
+def objects_from_ranks(trainer: Trainer, own: T) -> list[T]:
+    """Every rank's object, whatever its kind and size."""
     if trainer.world_size == 1:
-        return rows.cpu()
-    counts = gather_from_ranks(trainer, torch.tensor([len(rows)])).flatten().tolist()
-    padding = (0, 0) * (rows.dim() - 1) + (0, max(*counts, 1) - len(rows))
-    parts = gather_from_ranks(trainer, functional.pad(rows, padding))
-    return torch.cat([part[:count] for part, count in zip(parts, counts, strict=True)])
+        return [own]
+    content = pickle.dumps(own)
+    longest = int(gather_from_ranks(trainer, torch.tensor([len(content)])).max())
+    # As whole words, which every backend can gather. What follows a pickle's end is ignored.
+    words = torch.frombuffer(bytearray(content.ljust(longest + -longest % 4)), dtype=torch.int32)
+    return [pickle.loads(part.numpy().tobytes()) for part in gather_from_ranks(trainer, words)]

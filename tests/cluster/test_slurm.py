@@ -12,7 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from tests.helpers import CONFIGS, ROOT, TINY, callback, giemsa, read_json
+from tests.drawn_laboratory import TINY_FIELDS
+from tests.helpers import CONFIGS, FORMAT_2, ROOT, TINY, best, callback, giemsa, predictions, read_json
 
 CONFIG = """\
 ClusterName=test
@@ -154,3 +155,31 @@ def test_salloc_works_under_any_job_name(slurm, cells, name, launcher, devices):
     output = slurm("salloc", f"--job-name={name}", "--nodes=1", "--ntasks=2", *launcher, "giemsa", "fit", *flags)
     assert f"on {devices} × cpu" in output
     assert output.count("Report:") == 1
+
+
+def test_diagnose_on_two_nodes_is_requeued_and_gives_the_released_scores(slurm):
+    flags = ("--ckpt_path", best(FORMAT_2 / "fields"), "--data.path", FORMAT_2 / "data/patients", "--run_dir", "run")
+    flags += ("--trainer.accelerator", "cpu", *callback("WaitToPredict"))
+    job = slurm("sbatch", "--parsable", *ON_CPUS, "--nodes=2", ROOT / "slurm/diagnose.sbatch", *flags)
+    wait_until(lambda: len(list(Path("run").glob("waiting-*"))) == 2)
+    written = {path: path.stat().st_mtime for path in Path("run/records").iterdir()}
+    assert len(written) == 4
+    slurm("scancel", "--signal=USR1", job)
+    wait_until(lambda: not slurm("squeue", "--noheader"))
+    state = slurm("scontrol", "show", "job", job)
+    assert ("JobState=COMPLETED" in state, "Restarts=1" in state) == (True, True), logs()
+    assert {path: path.stat().st_mtime for path in written} == written
+    assert read_json("run/summary.json")["hardware"].startswith("2 × cpu")
+    expected = pd.read_csv(FORMAT_2 / "expected/fields-objects.csv")
+    pd.testing.assert_frame_equal(pd.read_csv("run/objects.csv"), expected, rtol=2e-3, atol=2e-3)
+
+
+def test_whole_fields_are_trained_on_two_nodes_and_scored_as_by_one_process(slurm):
+    flags = (*TINY_FIELDS, "--data.path", FORMAT_2 / "data/thin", "--data.cells_per_epoch", 128, "--run_dir", "run")
+    flags += ("--trainer.sync_batchnorm", "false")
+    slurm("sbatch", "--wait", *ON_CPUS, "--ntasks-per-node=1", ROOT / "slurm/multi_node.sbatch", *flags)
+    assert "on 2 × cpu" in logs()
+    giemsa("test", "--ckpt_path", best("run"), "--run_dir", "again")
+    pd.testing.assert_frame_equal(
+        predictions("again"), predictions("run").query("split == 'test'").reset_index(drop=True)
+    )

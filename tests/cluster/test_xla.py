@@ -13,7 +13,8 @@ import pytest
 import torch
 
 from giemsa.datamodules.images.synthetic import draw_cells
-from tests.helpers import ROOT, TINY, best, callback, giemsa, largest_gap, predictions, read_json, weights
+from tests.drawn_laboratory import TINY_FIELDS
+from tests.helpers import FORMAT_2, ROOT, TINY, best, callback, giemsa, largest_gap, predictions, read_json, weights
 
 PYTHON = ROOT / ".venv-tpu" / "bin" / "python"
 pytestmark = [
@@ -209,3 +210,14 @@ def test_the_ranks_of_a_killed_command_end_too(tpu_vm, few_cells):
         wait_for("waiting", job)
         job.kill()
         assert_ranks_end()
+
+
+def test_whole_fields_are_trained_and_scored_as_a_cpu_scores_them(tpu_vm):
+    flags = (*TINY_FIELDS, "--data.path", FORMAT_2 / "data/thin", "--data.cells_per_epoch", 64)
+    flags += ("--finetuning.stages", "[{epochs: 2, lr: 4.0e-3, unfreeze: all}]")
+    with tpu_vm(*flags, ranks=2) as job:
+        assert "on 2 × xla" in output_of(job)
+    giemsa("test", "--ckpt_path", best("xla"), "--run_dir", "again")
+    expected = predictions("xla").query("split == 'test'").reset_index(drop=True)
+    assert expected["found"].all()
+    pd.testing.assert_frame_equal(predictions("again"), expected, atol=1e-3)

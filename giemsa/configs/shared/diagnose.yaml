@@ -4,4 +4,4 @@ model:
 data:
   class_path: giemsa.datamodules.Photographs
 # The checkpoint holds the threshold, so any other value of these is refused.
-evaluation: {calibrate: true, threshold: 0.5, target_sensitivity: null, refer_below: 0.8, prevalence: null}
+evaluation: {calibrate: true, threshold: null, target_sensitivity: null, refer_below: 0.8, prevalence: null}

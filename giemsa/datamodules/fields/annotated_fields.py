@@ -1,5 +1,6 @@
-"""The data module for training on whole fields. Its samples are the cells that the finder finds in them."""
+"""The data module for training on whole fields. Its samples are objects in them, and it is scored on photographs."""
 
+import pkgutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,34 +10,35 @@ import pandas as pd
 import torch
 
 from giemsa.datamodules.extras import PREFIX, extras_in
-from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
-from giemsa.datamodules.fields.cell_sampling import CellBatches, draw_epoch
-from giemsa.datamodules.fields.cell_sources import CellSource, Reading
-from giemsa.datamodules.fields.drawn_source import DRAWN, drawn_source
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
+from giemsa.datamodules.fields.cell_sampling import draw_epoch
+from giemsa.datamodules.fields.examples import Examples
 from giemsa.datamodules.fields.joined_pixels import JoinedPixels
 from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
-from giemsa.datamodules.fields.memory import EARLIER
-from giemsa.datamodules.fields.source_reading import read_source
+from giemsa.datamodules.fields.photograph_files import PhotographLoader
 from giemsa.datamodules.fields.source_splits import split_sources
-from giemsa.datamodules.fields.thick_batches import ThickBatches
-from giemsa.datamodules.fields.thick_sources import AnnotatedThickField
-from giemsa.datamodules.images.cell_images import CellImages, require_patients
+from giemsa.datamodules.fields.sources import CellSource, Origin
+from giemsa.datamodules.images.cell_images import require_patients
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, are_near_copies
-from giemsa.datamodules.loader import RowReader
+from giemsa.datamodules.images.pictures import PictureDataModule
+from giemsa.datamodules.loader import Chained, Loader, RowReader
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.splits import SPLITS, refuse_crossing
 from giemsa.errors import UserError
-from giemsa.evaluation.laboratories import LOOK, Laboratory
-from giemsa.inputs import FieldInputs, ImageInputs, ImageTrainingData, Inputs, Purpose
+from giemsa.fields.laboratories import LOOK, Laboratory
+from giemsa.fields.records import Photograph
+from giemsa.inputs import FieldInputs, ImageInputs, ImageTrainingData, Inputs, Memory, Purpose
 from giemsa.runs.provenance import Provenance
+from giemsa.runtime.ranks import Place, device_of, place_of
 from giemsa.spelling import patient_key
 
 CLASSES = [UNINFECTED, INFECTED]
+IF_UNBOXED = "If every parasite has a box, give --data.only_parasites_boxed true."
 # Cut-outs lack all that surrounds a cell in a field, so they teach less.
 _CUT_OUT_WEIGHT = 0.5
 
 
-class AnnotatedFields(CellImages):
+class AnnotatedFields(PictureDataModule):
     """Annotated fields, fields of people without malaria in a folder named `uninfected`, and cut-out cells.
 
     Args:
@@ -49,6 +51,7 @@ class AnnotatedFields(CellImages):
 
     takes = FieldInputs
     unit = "cell"
+    expected_path = "a folder of fields with their annotations, as your tool exported it"
 
     def __init__(
         self,
@@ -61,10 +64,10 @@ class AnnotatedFields(CellImages):
         **kwargs: Any,
     ) -> None:
         super().__init__(path=path, **kwargs)
-        if self.local_patients or self.download or self.positive_class:
+        if self.local_patients or self.positive_class:
             raise UserError(
-                "Whole fields take none of --data.local_patients, download and positive_class. For another laboratory "
-                "use --config adapt, and for your own class names --data.class_names."
+                "Whole fields take neither --data.local_patients nor positive_class. For another laboratory use "
+                "--config adapt, and for your own class names --data.class_names."
             )
         if (cells_per_epoch is not None and cells_per_epoch < 4) or drawn_fields < 0:
             raise UserError("--data.cells_per_epoch must be 4 or more, and --data.drawn_fields 0 or more.")
@@ -72,18 +75,14 @@ class AnnotatedFields(CellImages):
         self.also = [str(Path(other).expanduser().absolute()) for other in also or []]
         self.class_names = {str(name): meaning for name, meaning in (class_names or {}).items()}
         self.only_parasites_boxed, self.cells_per_epoch = only_parasites_boxed, cells_per_epoch
+        self.examples: Examples
         self.sources: list[CellSource] = []
         # The cells without a box, which diagnose would call too. Their rows in `pixels` follow the samples'.
         self.unlabelled = pd.DataFrame()
         # The healthy training cells that the model last found most suspect.
         self.hard_rows: list[int] = []
 
-    def locate(self) -> Path:
-        if self.path is None:
-            raise UserError("Give --data.path: a folder of fields with their annotations, as your tool exported it.")
-        return self.path
-
-    def read_sources(self, reading: Reading) -> list[CellSource]:
+    def read_sources(self) -> list[CellSource]:
         paths = [self.locate(), *map(Path, self.also)]
         resolved = [path.resolve() for path in paths]
         for index, path in enumerate(resolved):
@@ -93,7 +92,7 @@ class AnnotatedFields(CellImages):
         names = [
             name or f"{path.name} ({number})" for number, (name, path) in enumerate(zip(names, paths, strict=True), 1)
         ]
-        return [read_source(path, name, reading, path == paths[0]) for path, name in zip(paths, names, strict=True)]
+        return [self.examples.read(path, name, path == paths[0]) for path, name in zip(paths, names, strict=True)]
 
     def read(self, inputs: ImageInputs, purpose: Purpose) -> pd.DataFrame:
         if self.own_split and inputs.provenance is not None:
@@ -101,12 +100,12 @@ class AnnotatedFields(CellImages):
             self.also, self.class_names = self.also or stored["also"], self.class_names or stored["class_names"]
             self.only_parasites_boxed, self.patient_pattern = stored["only_parasites_boxed"], stored["patient_pattern"]
         assert isinstance(inputs, FieldInputs)
-        if inputs.is_thick:
-            self.unit, self.drawn_fields = "place", 0
-        reading = Reading(inputs, purpose, self.patient_pattern, self.class_names, self.only_parasites_boxed)
-        self.sources = self.read_sources(reading)
+        self.examples = pkgutil.resolve_name(inputs.examples)(
+            inputs, purpose, self.patient_pattern, self.class_names, self.only_parasites_boxed
+        )
+        self.unit, self.sources = self.examples.unit, self.read_sources()
         if purpose.learns and self.drawn_fields:
-            self.sources.append(drawn_source(self.drawn_fields, reading))
+            self.sources += self.examples.drawn(self.drawn_fields)
         for source in self.sources:
             self.notes += [f"{source.name}: {note}" for note in source.notes]
             self.caveats += [f"{source.name}: {caveat}" for caveat in source.caveats]
@@ -114,8 +113,7 @@ class AnnotatedFields(CellImages):
                 require_patients(source.pictures, source.pictures["patient"])
         cells, self._picture_signatures, self._picture_names, notes = join_sources(self.sources)
         self.notes += notes
-        # One thick slide can hold a third of all the parasites.
-        cells["group"] = cells["source"] + " " + cells["patient"] if inputs.is_thick else cells["source"]
+        cells["group"] = self.examples.groups(cells)
         is_sample = cells["label"].isin(CLASSES if purpose.needs_labels else [*CLASSES, ""])
         if not is_sample.any():
             raise UserError("No cell has a label. Check the boxes in the pictures that giemsa check draws.")
@@ -123,7 +121,7 @@ class AnnotatedFields(CellImages):
         self.pixels = JoinedPixels([source.pixels for source in self.sources], cells.index.to_numpy())
         cells = cells.reset_index(drop=True)
         if find_column(extras_in(cells), "source") is None:
-            cells[f"{PREFIX}source"] = cells["source"].where(~cells["source"].isin([DRAWN, EARLIER]))
+            cells[f"{PREFIX}source"] = cells["source"].where(cells["origin"] == Origin.GIVEN)
             self.grouping.hidden, self.grouping.harmless = {"source"}, ["source"]
         samples, self.unlabelled = cells[: is_sample.sum()].copy(), cells[is_sample.sum() :]
         if purpose is Purpose.TEST and not self.own_split and samples["patient"].eq("").any():
@@ -142,7 +140,7 @@ class AnnotatedFields(CellImages):
             samples["split"] = self._held_out_splits(samples)
         else:
             samples["split"] = self._assign_splits(samples, self.shares, self.folds)
-        real = samples[samples["source"] != DRAWN]
+        real = samples[samples["origin"] != Origin.DRAWN]
         for split, label in ((split, label) for split in self.shares for label in CLASSES):
             if not ((real["split"] == split) & (real["label"] == label)).any():
                 raise UserError(self._about_missing_class(real, split, label))
@@ -151,7 +149,7 @@ class AnnotatedFields(CellImages):
         return samples
 
     def _assign_splits(self, samples: pd.DataFrame, shares: dict[str, float], folds: int | None) -> np.ndarray:
-        is_nameless = (samples["patient"] == "") & (samples["source"] != DRAWN)
+        is_nameless = (samples["patient"] == "") & (samples["origin"] != Origin.DRAWN)
         if not self.by_patient and is_nameless.any():
             self.caveats.append(
                 "Sources without patients are split by picture, so one person can lie on both sides: "
@@ -159,12 +157,12 @@ class AnnotatedFields(CellImages):
             )
             samples = samples.assign(patient=samples["patient"].mask(is_nameless, samples["copies"]))
         split, notes = split_sources(samples, shares, self.split_seed, folds, self.fold)
-        self.notes += [note for note in notes if not note.startswith(DRAWN)]
+        self.notes += [note for note in notes if not note.startswith(Origin.DRAWN.value)]
         return split
 
     def _about_missing_class(self, samples: pd.DataFrame, split: str, label: str) -> str:
         if label not in set(samples["label"]):
-            hint = " If every parasite has a box, give --data.only_parasites_boxed true." * (label == UNINFECTED)
+            hint = f" {IF_UNBOXED}" if label == UNINFECTED else ""
             return f"No cell is labelled {label}.{hint} Further sources go into --data.also."
         patients = samples["patient"][(samples["label"] == label) & (samples["patient"] != "")].nunique()
         return (
@@ -177,15 +175,11 @@ class AnnotatedFields(CellImages):
         samples, lines = self.samples, []
         for source in self.sources:
             own = samples[samples["source"] == source.name]
-            patients, infected = own["patient"][own["patient"] != ""].nunique(), (own["label"] == INFECTED).sum()
+            patients = own["patient"][own["patient"] != ""].nunique()
             splits = ", ".join(name for name in SPLITS if name in set(own["split"]))
-            counts = f"{infected:,} infected and {len(own) - infected:,} healthy cells"
-            if source.thick_fields:
-                white_cells = sum(field.boxes["kind"].eq(WHITE_CELL).sum() for field in source.thick_fields)
-                counts = f"{infected:,} parasites and {white_cells:,} white cells"
             lines.append(
                 f"{source.name}: {len(source.pictures):,} {source.kind}; {patients or 'no'} patients; "
-                f"{counts}; {splits or 'not used'}"
+                f"{self.examples.describe_counts(source, own)}; {splits or 'not used'}"
             )
         return [*lines, *super().describe()]
 
@@ -198,7 +192,7 @@ class AnnotatedFields(CellImages):
         seen = (
             np.empty((0, SIGNATURE_BYTES), np.uint8) if provenance.signatures is None else provenance.signatures.numpy()
         )
-        names = self._picture_names[samples["picture"][samples["field"] == ""]]
+        names = self._picture_names[samples["picture"][~samples["in_field"]]]
         parts = names.map(lambda name: [*name_parts(name)]).explode().dropna()
         is_cut_from_seen = np.isin(pictures, parts.index[provenance.saw_alias(parts)])
         is_seen = is_cut_from_seen | are_near_copies(self._picture_signatures[pictures], seen)
@@ -206,7 +200,7 @@ class AnnotatedFields(CellImages):
 
     def laboratories(self) -> dict[str, Laboratory]:
         """How the pictures of each source look, less those of the test."""
-        cells = self.samples[self.samples["split"].isin(["train", "val"]) & (self.samples["source"] != DRAWN)]
+        cells = self.samples[self.samples["split"].isin(["train", "val"]) & (self.samples["origin"] != Origin.DRAWN)]
         pictures = cells.drop_duplicates("picture").dropna(subset=LOOK[0])
         return {str(name): Laboratory.around(looks) for name, looks in pictures.groupby("source", sort=False)}
 
@@ -226,14 +220,29 @@ class AnnotatedFields(CellImages):
         return {source.name: _CUT_OUT_WEIGHT for source in self.sources if source.cut_outs is not None}
 
     def training_reader(self) -> RowReader:
-        if self.thick_fields:
-            return ThickBatches(self.pixels, self.samples, self.source_weights(), self.thick_fields)
-        return CellBatches(self.pixels, self.samples, self.source_weights())
+        return self.examples.batches(self.sources, self.pixels, self.samples, self.source_weights())
 
-    @property
-    def thick_fields(self) -> list[AnnotatedThickField]:
-        """By a sample's `picture`; none for thin smears."""
-        return [field for source in self.sources for field in source.thick_fields]
+    def scoring_loader(self, rows: np.ndarray, place: Place | None = None) -> Loader:
+        """The photograph of each field, under the row of its first sample; and then the cut-outs."""
+        assert self.trainer is not None
+        samples = self.samples.iloc[rows]
+        fields, cut_outs = samples[samples["in_field"]].drop_duplicates("picture"), samples[~samples["in_field"]]
+        pictures = [(source, row) for source in self.sources for row in range(len(source.pictures))]
+
+        def photograph(row: int) -> Photograph:
+            return self.examples.photograph(*pictures[self.samples["picture"][row]])
+
+        photographs = PhotographLoader(
+            photograph,
+            fields.index.to_numpy(),
+            device_of(self.trainer),
+            place or place_of(self.trainer),
+            num_workers=self.num_workers or None,
+        )
+        return Chained(photographs, self.loader(cut_outs.index.to_numpy(), place))
+
+    def choose_memory(self) -> Memory:
+        return self.examples.choose_memory(self.sources, self.pixels, self.samples, self.hard_rows, self.seed)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)

@@ -56,13 +56,13 @@ def _draw(rows: pd.Index, chances: np.ndarray, count: int, random: np.random.Gen
 class CellBatches:
     """Reads cells, and in training grafts some onto healthy cells of any source.
 
-    Infected and healthy cells are grafted alike, so neither a source's look nor the graft tells the class.
+    Infected and healthy cells are grafted alike, so neither a source's look nor the graft tells the class. Without
+    `always_grafts`, that happens only where a source lacks one of the classes.
     """
 
-    # Otherwise only where a source has no infected cells.
-    always_grafts = True
-
-    def __init__(self, pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]) -> None:
+    def __init__(
+        self, pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float], always_grafts: bool
+    ) -> None:
         train, self._pixels = samples[samples["split"] == "train"], pixels
         with_class = {label: set(train["source"][train["label"] == label]) for label in (INFECTED, UNINFECTED)}
         healthy = train[train["label"] == UNINFECTED]
@@ -71,15 +71,14 @@ class CellBatches:
         chances = _chances(hosts, {name: weights.get(name, 1) * extra.get(name, 1) for name in with_class[UNINFECTED]})
         self._hosts, self._host_chances = hosts.index.to_numpy(), np.cumsum(chances)
         # The look of a source without healthy cells would otherwise mean infection.
-        share = _GRAFTED_SHARE if self.always_grafts or extra else 0.0
+        share = _GRAFTED_SHARE if always_grafts or extra else 0.0
         self._grafted_shares = np.where(samples["source"].isin(with_class[UNINFECTED]), share, 1.0)
         self._subtypes = {name: pd.Index(values).get_indexer(samples[name]) for name, values in SUBTYPES.items()}
 
-    def cut(self, rows: np.ndarray, draws: Tensor | None) -> np.ndarray:
-        return self._pixels.array[rows]
-
     def __call__(self, rows: np.ndarray, draws: Tensor | None) -> dict[str, Tensor]:
-        pixels = self.cut(rows, draws)
+        return self.batch_of(self._pixels.array[rows], rows, draws)
+
+    def batch_of(self, pixels: np.ndarray, rows: np.ndarray, draws: Tensor | None) -> dict[str, Tensor]:
         # The augmentation takes its draws from the other end.
         if draws is not None and (grafted := draws[:, -1].numpy() < self._grafted_shares[rows]).any():
             places = np.searchsorted(self._host_chances, draws[:, -2].numpy()[grafted]).clip(max=len(self._hosts) - 1)

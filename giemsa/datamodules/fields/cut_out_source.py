@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, require_meanings
-from giemsa.datamodules.fields.cell_sources import CellSource, Reading
+from giemsa.datamodules.fields.examples import Examples
 from giemsa.datamodules.fields.joined_pixels import PixelFile
+from giemsa.datamodules.fields.sources import CellSource
 from giemsa.datamodules.image_files import decode, resized
 from giemsa.datamodules.images.cell_images import CellImages
 from giemsa.datamodules.images.formats import UnreadableImage
@@ -15,7 +16,7 @@ from giemsa.datamodules.images.listing import list_images
 from giemsa.datamodules.images.pixel_cache import checksums_of
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.image_content import CELLS, judge_content
-from giemsa.evaluation.laboratories import CELL_COLOUR
+from giemsa.fields.laboratories import CELL_COLOUR
 from giemsa.fields.stain import cut_out_colours, standard_cut_outs
 from giemsa.runtime import cache
 
@@ -39,11 +40,11 @@ def shows_single_cells(path: Path) -> bool:
     return bool(np.isin(judge_content(np.array(pixels), np.array(sizes)), CELLS).mean() >= 0.5)
 
 
-def cut_out_source(path: Path, name: str, reading: Reading, pattern: str | None) -> CellSource:
-    images, labelled = CellImages(str(path), pattern), reading.purpose.needs_labels
-    pictures = images.read_images(reading.inputs, labelled)
+def cut_out_source(path: Path, name: str, examples: Examples, pattern: str | None) -> CellSource:
+    images, labelled = CellImages(str(path), pattern), examples.purpose.needs_labels
+    pictures = images.read_images(examples.inputs, labelled)
     images.samples, pixels = pictures, images.pixels.array
-    meanings = require_meanings(pictures["label"], reading.class_names, str(path)) if labelled else {}
+    meanings = require_meanings(pictures["label"], examples.class_names, str(path)) if labelled else {}
     labels = {
         name: meaning.kind if meaning.kind in (INFECTED, IGNORED) else UNINFECTED for name, meaning in meanings.items()
     }
@@ -52,7 +53,7 @@ def cut_out_source(path: Path, name: str, reading: Reading, pattern: str | None)
     cells = pictures[["id", "digest"]].assign(
         stands_alone=stands_alone,
         picture=pictures.index,
-        field="",
+        in_field=False,
         can_host=True,
         found=True,
         label=pictures["label"].map(labels).fillna(""),

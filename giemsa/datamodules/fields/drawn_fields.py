@@ -12,10 +12,9 @@ from giemsa.datamodules.batched import BatchedDataModule
 from giemsa.datamodules.loader import RowReader
 from giemsa.errors import UserError
 from giemsa.fields.drawing import DrawnField, draw_training_field
-from giemsa.fields.inputs import FinderInputs
 from giemsa.fields.objects import RED_CELL, WHITE_CELL
 from giemsa.fields.targets import object_array, turn_field
-from giemsa.inputs import Purpose
+from giemsa.inputs import FinderInputs, Purpose
 from giemsa.runtime.cache import key_of
 
 _SIDE = 128

@@ -1,26 +1,22 @@
 """Drawn fields beside the real ones. They show stains, dirt and late parasites that a few laboratories lack."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 from PIL import Image
 
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
-from giemsa.datamodules.fields.cell_sources import CellSource, Reading
-from giemsa.datamodules.fields.source_reading import read_source
 from giemsa.fields.drawing.fields import draw_any_laboratory
 from giemsa.fields.objects import RED_CELL
 from giemsa.runtime import cache
 from giemsa.runtime.console import track
 
-DRAWN = "drawn by giemsa"
 # Raise it when the drawing changes.
 _DRAWING_VERSION = 1
 _SIDE, _CELL_WIDTH, _INFECTED_SHARE = 336, 48, 0.1
 
 
-def drawn_source(count: int, reading: Reading) -> CellSource:
+def drawn_folder(count: int) -> Path:
     """The same fields for every run and seed, so that they are drawn once."""
 
     def draw(folder: Path) -> None:
@@ -33,9 +29,7 @@ def drawn_source(count: int, reading: Reading) -> CellSource:
                 tables.append(_boxes_of(cells).assign(path=f"{number}.png"))
         pd.concat(tables).to_csv(folder / "boxes.csv", index=False)
 
-    folder = cache.built_once("synthetic", cache.key_of("laboratories", _DRAWING_VERSION, count), draw)
-    source = read_source(folder, DRAWN, replace(reading, patient_pattern=None, class_names={}), is_first=False)
-    return replace(source, kind="fields", notes=[], caveats=[], listing=None)
+    return cache.built_once("synthetic", cache.key_of("laboratories", _DRAWING_VERSION, count), draw)
 
 
 def _boxes_of(cells: pd.DataFrame) -> pd.DataFrame:

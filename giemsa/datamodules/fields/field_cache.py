@@ -16,11 +16,11 @@ from giemsa.datamodules.images.near_copies import signature_of
 from giemsa.datamodules.images.pixel_cache import checksums_of
 from giemsa.datamodules.images.sources import Source
 from giemsa.errors import UserError, format_list
-from giemsa.evaluation.laboratories import LOOK
-from giemsa.fields.finding import find_cells
+from giemsa.fields.laboratories import LOOK
 from giemsa.fields.network import SHIPPED_WEIGHTS
 from giemsa.fields.objects import RED_CELL
 from giemsa.fields.stain import FieldCrops
+from giemsa.fields.thin import find_red_cells
 from giemsa.runtime import cache
 from giemsa.runtime.checksums import checksum_of
 from giemsa.runtime.console import track
@@ -65,10 +65,10 @@ def cached_fields(listing: AnnotatedListing, size: int) -> CachedFields:
         with (folder / "pixels").open("wb") as output:
             for row, picture in each_picture(listing.source, names, "Finding the cells"):
                 pixels = np.asarray(picture)
-                finding = find_cells(pixels)
+                (finding,) = find_red_cells([pixels])
                 red = finding.objects[finding.objects["kind"] == RED_CELL]
                 signatures.append(signature_of(picture))
-                fields.append({"problem": finding.problem or ("" if len(red) else "it shows no red cell")})
+                fields.append({"problem": finding.problem})
                 if len(red):
                     crops = FieldCrops(pixels, red)
                     cells = label_cells(red, boxes_of.get(names[row], listing.boxes[:0]))

@@ -10,19 +10,19 @@ import pandas as pd
 
 from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED
-from giemsa.datamodules.fields.cell_sources import CellSource
-from giemsa.datamodules.fields.drawn_source import DRAWN
+from giemsa.datamodules.fields.sources import CellSource, Origin
 from giemsa.datamodules.images.near_copies import group_linked, group_near_copies
 from giemsa.datamodules.images.roboflow import source_name
 from giemsa.errors import UserError, format_list
-from giemsa.evaluation.laboratories import LOOK
+from giemsa.fields.laboratories import LOOK
+from giemsa.fields.objects import BOX
 from giemsa.spelling import patient_key
 
 # A shorter name, such as 12 or IMG_1, is given to unrelated pictures everywhere.
 _SHORTEST_TELLING_NAME = 8
 _CELL_COLUMNS = [
     "id",
-    "field",
+    "in_field",
     "digest",
     "label",
     "stage",
@@ -30,9 +30,7 @@ _CELL_COLUMNS = [
     "found",
     "can_host",
     "picture",
-    "x",
-    "y",
-    "width",
+    *BOX,
     "stands_alone",
 ]
 
@@ -47,12 +45,16 @@ class JoinedSources(NamedTuple):
 
 
 def join_sources(sources: Sequence[CellSource]) -> JoinedSources:
-    pictures = pd.concat([source.pictures.assign(source=source.name) for source in sources], ignore_index=True)
+    pictures = pd.concat(
+        [source.pictures.assign(source=source.name, origin=source.origin) for source in sources], ignore_index=True
+    )
     copies, ties = _link_pictures(sources)
     starts = np.cumsum([0, *(len(source.pictures) for source in sources)])
     parts = [source.cells.reindex(columns=_CELL_COLUMNS) for source in sources]
     parts = [part.assign(picture=part["picture"] + start) for part, start in zip(parts, starts, strict=False)]
-    cells = pd.concat(parts, ignore_index=True).astype({"picture": int, "found": bool, "can_host": bool})
+    cells = pd.concat(parts, ignore_index=True).astype(
+        {"picture": int, "found": bool, "can_host": bool, "in_field": bool}
+    )
     names = pictures["id"].map(_stem)
     # What a model must remember beside each picture's own patient.
     pictures["aliases"] = names.where(names.str.len() >= _SHORTEST_TELLING_NAME, "")
@@ -60,18 +62,20 @@ def join_sources(sources: Sequence[CellSource]) -> JoinedSources:
         pictures["patient"].groupby(copies).transform("\n".join) if (copies != pictures.index).any() else ""
     )
     pictures["copies"] = pictures["digest"].to_numpy()[ties]
-    described = ["source", "patient", "split", "aliases", "other_patients", "copies", *LOOK, *extra_names(pictures)]
-    cells = cells.join(pictures.reindex(columns=described), on="picture")
-    cells["aliases"] = cells["aliases"].where(cells["field"] != "", "")
-    if sum(source.name != DRAWN for source in sources) > 1:
-        cells["id"] = cells["source"] + "/" + cells["id"]
+    described = ["source", "origin", "patient", "split", "aliases", "other_patients", "copies"]
+    described += [*LOOK, *extra_names(pictures)]
+    cells = cells.join(pictures.reindex(columns=described).assign(picture_id=pictures["id"]), on="picture")
+    cells["aliases"] = cells["aliases"].where(cells["in_field"], "")
+    if sum(source.origin is not Origin.DRAWN for source in sources) > 1:
+        for name in ("id", "picture_id"):
+            cells[name] = cells["source"] + "/" + cells[name]
     signatures = np.concatenate([source.signatures for source in sources])
     return JoinedSources(cells, signatures, names, _leave_out_repeats(cells, pictures, copies))
 
 
 def _leave_out_repeats(cells: pd.DataFrame, pictures: pd.DataFrame, copies: np.ndarray) -> list[str]:
     """A field that is given twice would count twice in the scores."""
-    is_repeat = (copies[cells["picture"]] != cells["picture"]) & (cells["field"] != "")
+    is_repeat = (copies[cells["picture"]] != cells["picture"]) & cells["in_field"]
     if not is_repeat.any():
         return []
     repeats, paths = cells["picture"][is_repeat].unique(), pictures["source"] + "/" + pictures["id"]
@@ -104,7 +108,8 @@ def _link_pictures(sources: Sequence[CellSource]) -> tuple[np.ndarray, np.ndarra
     pairs = [np.column_stack([rows, pd.Series(rows).groupby(contents).transform("first")])]
     signatures = np.concatenate([source.signatures for source in sources])
     # One source of cut-outs has already found its own copies.
-    for among in [rows[is_field], *[rows[~is_field]] * (sum(source.cut_outs is not None for source in sources) > 1)]:
+    has_several = sum(source.cut_outs is not None for source in sources) > 1
+    for among in (rows[is_field], rows[~is_field & has_several]):
         if len(among):
             pairs.append(np.column_stack([among, among[group_near_copies(signatures[among])]]))
     copies = group_linked(len(rows), np.concatenate(pairs))

@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from giemsa.datamodules.fields.cell_sources import CellSource
+from giemsa.datamodules.fields.sources import CellSource, Origin
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES
 from giemsa.inputs import Memory
 
-EARLIER = "earlier laboratories"
 # For each class.
 _KEPT = {"train": 300, "val": 150}
 _COLUMNS = ["label", "split", "stage", "species", "can_host"]
@@ -34,9 +33,8 @@ def choose_memory(cells: pd.DataFrame, pixels: np.ndarray, hard_rows: Sequence[i
 def remembered_source(memory: Memory) -> CellSource:
     pixels, cells = memory["pixels"].cpu().numpy(), pd.DataFrame(memory["cells"])
     digests = [hashlib.sha256(cell.tobytes()).hexdigest()[:32] for cell in pixels]
-    cells = cells.assign(id=[f"cell-{row + 1}" for row in cells.index], digest=digests, patient="", field="")
+    cells = cells.assign(id=[f"cell-{row + 1}" for row in cells.index], digest=digests, patient="", in_field=False)
     signatures = np.zeros((len(cells), SIGNATURE_BYTES), np.uint8)
     pictures = cells[["id", "patient", "split", "digest"]]
-    return CellSource(
-        EARLIER, "remembered cells", pictures, signatures, cells.assign(picture=cells.index, found=True), pixels
-    )
+    cells, origin = cells.assign(picture=cells.index, found=True), Origin.REMEMBERED
+    return CellSource(origin.value, "remembered cells", pictures, signatures, cells, pixels, origin=origin)

@@ -1,42 +1,27 @@
 """The data module for a laboratory's photographs of blood smears."""
 
+import hashlib
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
 from giemsa.class_names import means_infected
 from giemsa.datamodules.base import SampleDataModule
-from giemsa.datamodules.corrections import read_corrections, refuse_rows
+from giemsa.datamodules.corrections import Corrections, read_corrections, refuse_rows
 from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, Meaning, meaning_of
+from giemsa.datamodules.fields.photograph_files import PhotographLoader, prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import list_photographs
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
-from giemsa.datamodules.images.near_copies import signature_of
 from giemsa.datamodules.images.sources import Source
-from giemsa.datamodules.loader import RankShard, ResumableLoader
 from giemsa.errors import UserError, format_list
-from giemsa.inputs import Inputs, Purpose
+from giemsa.fields.records import FieldRecord, FieldRecords, Photograph
+from giemsa.inputs import Inputs, PhotographInputs, Purpose
 from giemsa.runtime.cache import key_of
-
-
-class PhotographFile:
-    """Not a dataclass, which Lightning would take apart to look for tensors."""
-
-    def __init__(self, content: bytes, problem: str = "") -> None:
-        self.content, self.problem = content, problem
-
-    def open(self) -> tuple[Image.Image | None, np.ndarray, str]:
-        try:
-            if self.problem:
-                raise UnreadableImage(self.problem)
-            picture = decode(self.content)
-        except UnreadableImage as error:
-            return None, np.empty(0), f"it cannot be read: {error}"
-        return picture, signature_of(picture), ""
+from giemsa.runtime.ranks import device_of, place_of
 
 
 def _is_infection(label: str) -> bool | None:
@@ -54,6 +39,8 @@ class Photographs(SampleDataModule[Inputs]):
         corrections: The file that the review in an earlier report saved.
         patient_pattern: A regular expression whose first group is the patient, searched for in each file's name.
         subgroups: Also score the patients for each value of these columns of the manifest.
+        batch_size: Photographs that each device scores together; by default 4, or 1 on a CPU.
+        num_workers: Threads for each device that decode photographs meanwhile; by default up to 6, or 0 on a CPU.
     """
 
     unit = "photograph"
@@ -65,11 +52,16 @@ class Photographs(SampleDataModule[Inputs]):
         corrections: str | None = None,
         patient_pattern: str | None = None,
         subgroups: list[str] | str | None = None,
+        batch_size: int | None = None,
+        num_workers: int | None = None,
     ) -> None:
         super().__init__(path=path, corrections=corrections, subgroups=subgroups)
+        if (batch_size is not None and batch_size < 1) or (num_workers or 0) < 0:
+            raise UserError("--data.batch_size must be 1 or more, and --data.num_workers 0 or more.")
+        self.batch_size, self.num_workers = batch_size, num_workers
         self.controls_path = None if controls is None else Path(controls).expanduser().absolute()
         self.patient_pattern = patient_pattern
-        self.corrections = pd.DataFrame()
+        self.corrections: Corrections | None = None
         self._sources: dict[bool, Source] = {}
 
     def locate(self) -> tuple[Path, Path | None]:
@@ -81,8 +73,9 @@ class Photographs(SampleDataModule[Inputs]):
         return self.path, self.controls_path
 
     def load(self, inputs: Inputs, purpose: Purpose) -> None:
-        if purpose.needs_labels:
+        if purpose.needs_labels or not isinstance(inputs, PhotographInputs):
             raise UserError("Photographs are for giemsa diagnose.")
+        self._inputs = inputs
         if self.samples.empty:
             self.path, self.controls_path = self.locate()
             samples = self.read(inputs, purpose)
@@ -109,31 +102,41 @@ class Photographs(SampleDataModule[Inputs]):
             )
         return samples
 
-    def _read_corrections(self, path: Path) -> pd.DataFrame:
+    def _read_corrections(self, path: Path) -> Corrections:
         marks, photographs = read_corrections(path), self.samples["id"][~self.samples["is_control"]]
         refuse_rows(path, marks[~marks["id"].isin(photographs)], "is not among these photographs.")
         refuse_rows(path, marks[marks[["x", "y"]].isna().any(axis=1)], "needs the x and y of its cell.")
         marks["infected"] = marks["label"].map(_is_infection)
         refuse_rows(path, marks[marks["infected"].isna()], "has a label that is neither infected nor uninfected.")
         meanings = [meaning_of(label, {}) or Meaning(IGNORED) for label in marks["label"]]
-        return marks.assign(stage=[one.stage for one in meanings], species=[one.species for one in meanings])
+        return Corrections(
+            path, marks.assign(stage=[one.stage for one in meanings], species=[one.species for one in meanings])
+        )
 
     def fingerprint(self, *columns: str) -> str:
         """Of the path alone, so that photographs can be added or replaced, and only those are read."""
         return key_of(str(self.path))
 
-    def file(self, row: int) -> PhotographFile:
-        try:
-            return PhotographFile(self._sources[bool(self.samples["is_control"][row])].read(self.samples["id"][row]))
-        except UnreadableImage as error:
-            return PhotographFile(b"", str(error))
+    def content(self, row: int) -> bytes:
+        return self._sources[bool(self.samples["is_control"][row])].read(self.samples["id"][row])
 
-    def loader(self, rows: np.ndarray) -> ResumableLoader:
-        """One photograph for each rank at a time."""
-        rank, world_size = (self.trainer.global_rank, self.trainer.world_size) if self.trainer else (0, 1)
+    def key_of(self, content: bytes) -> str:
+        """It names the record of a photograph with this content."""
+        return key_of(self._inputs.scorer_key, hashlib.sha256(content).digest())
 
-        def read(rows: np.ndarray, draws: object) -> dict[str, Any]:
-            return {"photographs": [self.file(row) for row in rows]}
+    def loader(self, rows: np.ndarray) -> PhotographLoader:
+        """A photograph that has a record in the run folder is not decoded, and its record comes instead."""
+        assert self.trainer is not None
+        records = FieldRecords(self.trainer.default_root_dir)
 
-        shard = RankShard(read, self.class_indices(), rows, world_size, rank, world_size)
-        return ResumableLoader(lambda: (shard, 0), num_workers=0, pin_memory=False)
+        def read(row: int) -> Photograph | FieldRecord:
+            try:
+                content = self.content(row)
+            except UnreadableImage as error:
+                return Photograph.unreadable(error)
+            key = self.key_of(content)
+            return records.load(key) or replace(prepare_photograph(lambda: decode(content), self._inputs.film), key=key)
+
+        return PhotographLoader(
+            read, rows, device_of(self.trainer), place_of(self.trainer), self.batch_size, self.num_workers
+        )

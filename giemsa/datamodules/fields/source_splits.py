@@ -33,10 +33,12 @@ def split_sources(
             source, own, crossing, given = source[is_free], own[is_free], crossing[is_free], given[is_free]
             given[:] = "train"
         given = given.where(given.isin(list(shares)), "train")
-        if len(torn := source["id"][crossing & has_splits | ~((split_of[own] == "") | (split_of[own] == given))]):
+        if len(
+            torn := source["picture_id"][crossing & has_splits | ~((split_of[own] == "") | (split_of[own] == given))]
+        ):
             raise UserError(
                 f"{name} shares patients or pictures between splits, within itself or with another source: "
-                f"{format_list(torn.str.partition('#')[0].unique(), 3)}. The test score would be too high. "
+                f"{format_list(torn.unique(), 3)}. The test score would be too high. "
                 "Remove the copies, or name the patients and let giemsa split them."
             )
         split_of[own] = given

@@ -10,14 +10,14 @@ from torch import Tensor
 from giemsa.batches import VIEWS
 from giemsa.datamodules.fields.annotations.meanings import INFECTED, WHITE_CELL
 from giemsa.datamodules.fields.cell_sampling import CellBatches
-from giemsa.datamodules.fields.thick_sources import AnnotatedThickField
+from giemsa.datamodules.fields.thick_fields import AnnotatedThickField
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.fields.crops import cut_square
+from giemsa.fields.levelling import BACKGROUND, TILE_SIDE
 from giemsa.fields.objects import BOX, numbers_in
 from giemsa.fields.resizing import resize_pixels
 from giemsa.fields.stain import faded
 from giemsa.fields.targets import turn_field
-from giemsa.fields.thick import BACKGROUND, TILE_SIDE
 
 _SAMPLES_A_TILE = 2
 # Batches keep one shape, so objects are padded to more than a tile holds in the heaviest infection.
@@ -29,14 +29,12 @@ _SHIFT = 0.15
 _WHITE_TILES = 0.35
 
 
-class ThickBatches(CellBatches):
-    # Two backgrounds on top of each other hide a young parasite.
-    always_grafts = False
-
+class ThickBatches:
     def __init__(
         self, pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float], fields: Sequence[AnnotatedThickField]
     ) -> None:
-        super().__init__(pixels, samples, weights)
+        # Two backgrounds on top of each other hide a young parasite.
+        self._cells, self._size = CellBatches(pixels, samples, weights, always_grafts=False), pixels.array.shape[1]
         self._fields, self._pictures = fields, samples["picture"].to_numpy()
         self._places = numbers_in(samples, ["x", "y", "width"])
         trained = np.unique(self._pictures[samples["split"] == "train"])
@@ -45,26 +43,19 @@ class ThickBatches(CellBatches):
             (picture, *box[:2]) for picture in trained for box in self._objects[picture] if box[4] == 1
         ]
 
-    def cut(self, rows: np.ndarray, draws: Tensor | None) -> np.ndarray:
-        if draws is None:
-            return super().cut(rows, draws)
-        size, crops = self._pixels.array.shape[1], []
-        for row, (zoom, *shift) in zip(rows, 2 * draws[:, -5:-2].numpy() - 1, strict=True):
-            x, y = self._places[row, :2] + np.array(shift) * max(_SHIFT * self._places[row, 2], 4)
-            crops.append(self._square(self._pictures[row], x, y, size, _ZOOM**zoom)[0])
-        return faded(np.array(crops))
-
     def __call__(self, rows: np.ndarray, draws: Tensor | None) -> dict[str, Tensor]:
-        batch = super().__call__(rows, draws)
-        if draws is not None:
-            parts = zip(
-                *map(self._tile, rows[::_SAMPLES_A_TILE], draws[::_SAMPLES_A_TILE, -10:-5].numpy()), strict=True
-            )
-            batch |= {
-                name: torch.from_numpy(np.array(part))
-                for name, part in zip(("tiles", "objects", "teaches"), parts, strict=True)
-            }
-        return batch
+        if draws is None:
+            return self._cells(rows, None)
+        crops = faded(np.array([*map(self._crop, rows, 2 * draws[:, -5:-2].numpy() - 1)]))
+        tiles = zip(*map(self._tile, rows[::_SAMPLES_A_TILE], draws[::_SAMPLES_A_TILE, -10:-5].numpy()), strict=True)
+        for_finder = dict(
+            zip(("tiles", "objects", "annotated"), map(torch.from_numpy, map(np.array, tiles)), strict=True)
+        )
+        return self._cells.batch_of(crops, rows, draws) | for_finder
+
+    def _crop(self, row: int, draws: np.ndarray) -> np.ndarray:
+        x, y = self._places[row, :2] + draws[1:] * max(_SHIFT * self._places[row, 2], 4)
+        return self._square(self._pictures[row], x, y, self._size, _ZOOM ** draws[0])[0]
 
     def _tile(self, row: int, draws: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Somewhere around the sample; or, now and then, around one of the few white cells."""
@@ -80,7 +71,7 @@ class ThickBatches(CellBatches):
         near = objects[(np.abs(objects[:, :2] - TILE_SIDE / 2) < TILE_SIDE / 2 + 16).all(axis=1)][:_MOST_OBJECTS]
         layers, near = turn_field(square.transpose(2, 0, 1), near, int(draws[3] * VIEWS) % VIEWS)
         padded = np.pad(near, ((0, _MOST_OBJECTS - len(near)), (0, 0)), constant_values=-1)
-        return layers.transpose(1, 2, 0), padded, np.array(self._fields[picture].teaches, dtype=np.float32)
+        return layers.transpose(1, 2, 0), padded, np.array(self._fields[picture].annotated, dtype=np.float32)
 
     def _square(self, picture: int, x: float, y: float, size: int, zoom: float) -> tuple[np.ndarray, float]:
         side = 2 * round(size / zoom / 2)

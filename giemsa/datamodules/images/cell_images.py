@@ -1,23 +1,21 @@
 """The data module for images."""
 
-from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from giemsa.datamodules.batched import BatchedDataModule
-from giemsa.datamodules.images import nih
 from giemsa.datamodules.images.listing import find_patients, list_images
 from giemsa.datamodules.images.margins import group_padded_copies
 from giemsa.datamodules.images.named_copies import pairs_by_source, source_keys
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, group_linked
+from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.datamodules.images.pixel_cache import CachedImages, Pixels, cached_pixels
 from giemsa.datamodules.loader import RowReader
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.errors import UserError, format_list
-from giemsa.inputs import ImageInputs, ImageTrainingData, Inputs, Purpose
+from giemsa.inputs import CellTrainingData, ImageInputs, Purpose
 from giemsa.runs.provenance import Provenance
 from giemsa.spelling import means_unknown
 
@@ -26,43 +24,19 @@ SPLIT_BY_IMAGE_CAVEAT = (
 )
 
 
-class CellImages(BatchedDataModule[ImageInputs]):
-    """Cells or smears in a folder of class folders, a zip of one, or a manifest.
+class CellImages(PictureDataModule):
+    """Cells or smears in a folder of class folders, a zip of one, or a manifest."""
 
-    Args:
-        patient_pattern: A regular expression whose first group is the patient, searched for in each file's
-            name and then in its path. NIH's file names and a manifest's patient column need none.
-        split_by: `image` lets a patient cross the splits, as the study did. Its scores may be optimistic.
-        download: Without a path, download the NIH cells.
-    """
-
-    takes: ClassVar[type[Inputs]] = ImageInputs
     unit = "image"
+    expected_path = "a folder of class folders, a zip of one, or a manifest"
 
-    def __init__(
-        self,
-        path: str | None = None,
-        patient_pattern: str | None = None,
-        split_by: Literal["patient", "image"] = "patient",
-        download: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(path=path, **kwargs)
-        self.patient_pattern, self.by_patient = patient_pattern, split_by == "patient"
-        self.download = download
-        self.pixels: Pixels
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         # Each sample's upright width and height before resizing.
         self.sizes = np.empty((0, 2), dtype=np.int64)
         self._images: CachedImages
         # Set by the job while cached features stand in for the pixels.
         self.features: RowReader | None = None
-
-    def locate(self) -> Path:
-        if self.path is not None:
-            return self.path
-        if not self.download:
-            raise UserError("Give --data.path: a folder of class folders, a zip of one, or a manifest.")
-        return nih.fetch()
 
     def read(self, inputs: ImageInputs, purpose: Purpose) -> pd.DataFrame:
         samples = self.read_images(inputs, purpose.needs_labels, purpose.learns)
@@ -145,14 +119,11 @@ class CellImages(BatchedDataModule[ImageInputs]):
             )
         return digests[firsts]
 
-    def reader(self) -> RowReader:
-        return self.pixels
-
     def training_reader(self) -> RowReader:
         return self.features or self.pixels
 
-    def training_data(self) -> ImageTrainingData:
-        return ImageTrainingData(**vars(super().training_data()), pixels=self.pixels.array, sizes=self.sizes)
+    def training_data(self) -> CellTrainingData:
+        return CellTrainingData(**vars(super().training_data()), sizes=self.sizes)
 
 
 def _require_labels(samples: pd.DataFrame) -> None:

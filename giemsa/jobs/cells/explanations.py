@@ -13,7 +13,7 @@ from lightning import Trainer
 
 from giemsa.batches import to_images
 from giemsa.class_names import means_infected
-from giemsa.datamodules import CellImages
+from giemsa.datamodules.fields.joined_pixels import Crops
 from giemsa.errors import UserError
 from giemsa.explain import (
     Attribution,
@@ -25,8 +25,9 @@ from giemsa.explain import (
     sanity,
 )
 from giemsa.explain.cases import FINDINGS, choose_cases
-from giemsa.explain.settings import ImageExplanationSettings
-from giemsa.lightning_modules import ImageClassifier
+from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
+from giemsa.jobs.base import Job
+from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.runs.files import RunFiles
 from giemsa.runtime.console import say, track
 from giemsa.runtime.ranks import device_of
@@ -43,9 +44,10 @@ class _Explained:
     maps: dict[str, Attribution]
 
 
-def check_settings(settings: ImageExplanationSettings, model: ImageClassifier) -> None:
+def check_settings(settings: ExplanationSettings, model: ImageModel) -> None:
     import matplotlib
 
+    assert isinstance(settings, ImageExplanationSettings)
     if settings.colormap not in matplotlib.colormaps:
         raise UserError(f"--explanations.colormap '{settings.colormap}' is not a Matplotlib colour map.")
     for method in settings.methods:
@@ -53,17 +55,16 @@ def check_settings(settings: ImageExplanationSettings, model: ImageClassifier) -
 
 
 def explain_images(
-    trainer: Trainer,
-    model: ImageClassifier,
-    data: CellImages,
-    files: RunFiles,
-    predictions: pd.DataFrame,
-    settings: ImageExplanationSettings,
+    job: Job, predictions: pd.DataFrame, crops: Crops, digests: pd.Series, settings: ExplanationSettings
 ) -> None:
-    """`predictions` is indexed by row of the samples table."""
+    """`crops` and `digests` are indexed as the `predictions` are."""
+    assert isinstance(settings, ImageExplanationSettings)
+    if predictions.empty:
+        return
     from giemsa.report import pictures, plots, style
 
-    device, subject = _subject(trainer, model)
+    model, data, files = job.model, job.data, job.files
+    device, subject = _subject(job.trainer, model)
     methods = [method for method in settings.methods if subject.background is not None or not method.needs_background]
     if len(methods) < len(settings.methods):
         say("SHAP is left out: a shared checkpoint holds no training images for its background.")
@@ -75,10 +76,10 @@ def explain_images(
     scores, curves = [], []
     checked: list[_Explained] = []
     for row, case in track(cases.iterrows(), "Explaining", len(cases)):
-        pixels = np.array(data.pixels.array[row])
+        pixels = crops[np.array([row])][0]
         image, target = to_images(pixels[None])[0].to(device), model.classes.index(case["prediction"])
         # From the content, so that a cell's maps do not depend on which others are explained.
-        seed = (int(data.samples["digest"][row][:8], 16) + data.seed) % 2**32
+        seed = (int(digests[row][:8], 16) + data.seed) % 2**32
         maps = {method.name: method.attribute(subject, image, target, seed) for method in methods}
         pictures.save_case(files, case["case"], pixels, maps, settings.colormap, settings.opacity)
         floor = faithfulness.RandomMap()
@@ -103,7 +104,7 @@ def explain_images(
         files.write(files.checks, _checks(subject, methods, checked))
 
 
-def _subject(trainer: Trainer, model: ImageClassifier) -> tuple[torch.device, Subject]:
+def _subject(trainer: Trainer, model: ImageModel) -> tuple[torch.device, Subject]:
     device = device_of(trainer)
     # fp16 is left out: its gradients underflow without a loss scale.
     dtype = torch.bfloat16 if trainer.precision == "bf16-mixed" else None

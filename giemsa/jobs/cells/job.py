@@ -5,17 +5,20 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 import torch
-from huggingface_hub.constants import HF_HUB_CACHE
 from torch import Tensor, nn
 
 from giemsa.batches import Outputs
 from giemsa.datamodules.images.cell_images import CellImages
+from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.errors import UserError
+from giemsa.evaluation.decision import Decision, DecisionSettings
 from giemsa.evaluation.image_domain import measure_images
 from giemsa.evaluation.predictions import called
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
 from giemsa.export.card import model_card
+from giemsa.fields.classifier import healthy_class
+from giemsa.fields.operating_point import OperatingPoint
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Export, Rows
 from giemsa.jobs.cells import details, explanations, feature_cache, label_review
@@ -23,8 +26,8 @@ from giemsa.jobs.cells.methods import describe_cells
 from giemsa.jobs.cells.results import extend_results
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
 from giemsa.jobs.methods import Course
-from giemsa.lightning_modules.images.backbones import PRETRAINED
 from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.runtime.console import say
@@ -35,8 +38,6 @@ EMBEDDED_A_SPLIT = 1000
 
 class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
     explanation_settings = ImageExplanationSettings
-    # For the model card, where an exported model does not take images as they are.
-    input_note = ""
 
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         embedded = torch.isin(samples, self._embedded_rows)
@@ -62,6 +63,19 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
         if evaluated.purpose.needs_labels and len(calls):
             label_review.write_review(self.files, self.model, self.data, calls)
 
+    def after_calibration(self, validation: pd.DataFrame, settings: DecisionSettings) -> None:
+        """The operating point in whole fields."""
+        classes, threshold = self.model.classes, self.model.decision.threshold
+        infected = validation[validation["label"] != healthy_class(classes)]
+        is_found = infected["prediction"] != healthy_class(classes)
+        # Far more of a field's cells are healthy than of a curated set's, so an uncertain call is mostly false.
+        if len(classes) == 2 and settings.threshold is None and settings.target_sensitivity is None:
+            threshold = max(threshold, settings.refer_below)
+            is_found = infected["probability"] >= threshold
+        self.model.operating_point = OperatingPoint(
+            Decision(threshold=threshold), white_cell_floor=0.0, found=int(is_found.sum()), infected=len(infected)
+        )
+
     def extend_results(self, results: Results, summary: Summary) -> None:
         extend_results(results, summary, self.files)
 
@@ -69,8 +83,7 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
         return describe_cells(self.trainer, self.model, self.data, self.files, course)
 
     def needs_offline(self) -> list[str]:
-        downloads = self.model.weights == PRETRAINED and not self.model.is_trained
-        return [f"the weights in {HF_HUB_CACHE}"] if downloads else []
+        return self.model.needs_offline()
 
     def describe_cache(self, trained: list[list[nn.Module]], precision: str) -> list[str]:
         return [feature_cache.describe_cache(self.model, self.data, trained, precision)]
@@ -80,36 +93,38 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
 
     def check_explanations(self, settings: ExplanationSettings) -> None:
         super().check_explanations(settings)
-        assert isinstance(settings, ImageExplanationSettings)
         explanations.check_settings(settings, self.model)
 
     def explain(self, settings: ExplanationSettings) -> None:
-        assert isinstance(settings, ImageExplanationSettings)
-        if len(predictions := self.explainable_predictions()):
-            explanations.explain_images(self.trainer, self.model, self.data, self.files, predictions, settings)
+        data = self.data
+        explanations.explain_images(
+            self, self.explainable_predictions(), data.pixels.array, data.samples["digest"], settings
+        )
 
     @classmethod
     def prepare_to_share(cls, model: ImageClassifier) -> list[str]:
         return ["The usual ranges of the training images' brightness, stain and texture, for each laboratory."]
 
     def export(self, int8: bool) -> Export:
-        from giemsa.export.steps import checked_export
-
-        model, data = self.model, self.data
-        if int8:
-            data.load(model.inputs, Purpose.TEST)
-            if not (len(data.rows("train")) and len(data.rows("val"))):
-                raise UserError(
-                    "--int8 needs the run's training and validation images, and this checkpoint's data lacks them."
-                )
-        say("Exporting")
-        onnx, checks = checked_export(model, data if int8 else None)
-        return Export(
-            onnx, model_card(model.title, model.classes, model.decision, model.card, checks, self.input_note), checks
-        )
+        return export_network(self.model, self.data, int8)
 
     @cached_property
     def _embedded_rows(self) -> Tensor:
         random = np.random.default_rng(self.data.seed)
         chosen = [random.permutation(self.data.rows(split))[:EMBEDDED_A_SPLIT] for split in ("val", "test")]
         return torch.from_numpy(np.concatenate(chosen))
+
+
+def export_network(model: ImageModel, data: PictureDataModule, int8: bool, input_note: str = "") -> Export:
+    """`input_note` is for the model card, where the network does not take images as they are."""
+    from giemsa.export.steps import checked_export
+
+    if int8:
+        data.load(model.inputs, Purpose.TEST)
+        if not (len(data.rows("train")) and len(data.rows("val"))):
+            raise UserError(
+                "--int8 needs the run's training and validation images, and this checkpoint's data lacks them."
+            )
+    say("Exporting")
+    onnx, checks = checked_export(model, data if int8 else None)
+    return Export(onnx, model_card(model.title, model.classes, model.decision, model.card, checks, input_note), checks)

@@ -7,11 +7,11 @@ from lightning import Trainer
 from PIL import Image
 
 from giemsa.batches import to_images
-from giemsa.datamodules.images.cell_images import CellImages
+from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.evaluation.patients import likely_mislabelled
 from giemsa.evaluation.predictions import predictions_table
 from giemsa.jobs.review import ReviewPictures
-from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.runs.files import RunFiles
 from giemsa.runtime import hardware
 from giemsa.runtime.console import track
@@ -22,7 +22,7 @@ from giemsa.runtime.ranks import device_of
 _MOST_PICTURES = 60
 
 
-def write_review(files: RunFiles, model: ImageClassifier, data: CellImages, calls: pd.DataFrame) -> None:
+def write_review(files: RunFiles, model: ImageModel, data: PictureDataModule, calls: pd.DataFrame) -> None:
     """`calls` is indexed by row of the samples table."""
     review = likely_mislabelled(calls, model.classes).assign(picture="")
     pictures = ReviewPictures(model)
@@ -35,7 +35,7 @@ def write_review(files: RunFiles, model: ImageClassifier, data: CellImages, call
     files.write(files.review, review)
 
 
-def call_training_cells(trainer: Trainer, model: ImageClassifier, data: CellImages, rows: np.ndarray) -> pd.DataFrame:
+def call_training_cells(trainer: Trainer, model: ImageModel, data: PictureDataModule, rows: np.ndarray) -> pd.DataFrame:
     """For the review only, so one orientation in the training's precision will do."""
     device, logits = device_of(trainer), [torch.empty(0, len(model.classes))]
     starts = range(0, len(rows), data.batch_size)

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 from lightning import Trainer
 
-from giemsa.datamodules.images.cell_images import CellImages
+from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.files import read_json
 from giemsa.jobs import methods as shared
 from giemsa.jobs.methods import Course, Training
 from giemsa.lightning_modules.averaging import averaging_settings
 from giemsa.lightning_modules.images.augmentation import Augmentation
 from giemsa.lightning_modules.images.backbones import PRETRAINED
-from giemsa.lightning_modules.images.classifier import ImageClassifier
+from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.lightning_modules.images.network import HEAD_WIDTH
 from giemsa.report.methods import Methods, installed_versions, known_references
 from giemsa.report.wording import format_count, format_series
@@ -54,7 +54,7 @@ _LIBRARIES_OF_MAPS = {
 
 
 def describe_cells(
-    trainer: Trainer, model: ImageClassifier, data: CellImages, files: RunFiles, course: Course
+    trainer: Trainer, model: ImageModel, data: PictureDataModule, files: RunFiles, course: Course
 ) -> Methods:
     summary, samples, metrics = read_json(files.summary), data.samples, json_if_there(files.metrics)
     is_nih = data.path is None and data.download and not data.synthetic
@@ -75,7 +75,7 @@ def describe_cells(
 
 
 def with_explanations_and_software(
-    topics: dict[str, str], trainer: Trainer, data: CellImages, files: RunFiles, course: Course
+    topics: dict[str, str], trainer: Trainer, data: PictureDataModule, files: RunFiles, course: Course
 ) -> Methods:
     titles = json_if_there(files.methods).get("titles", {})
     libraries = dict.fromkeys(_LIBRARIES_OF_MAPS[name] for name in titles if name in _LIBRARIES_OF_MAPS)
@@ -83,7 +83,7 @@ def with_explanations_and_software(
     return Methods(topics, installed_versions("torch", "lightning", "timm", *libraries))
 
 
-def name_network(model: ImageClassifier) -> str:
+def name_network(model: ImageModel) -> str:
     family = model.backbone_name.partition(".")[0]
     citation = "".join(f" [@{key}]" for pattern, key in _ARCHITECTURES.items() if re.match(pattern, family))
     without = f" without {format_series(model.drop_layers)}" if model.drop_layers else ""
@@ -91,9 +91,8 @@ def name_network(model: ImageClassifier) -> str:
 
 
 def describe_network(
-    trainer: Trainer, model: ImageClassifier, data: CellImages, files: RunFiles, course: Course, rate: float = 0
+    trainer: Trainer, model: ImageModel, data: PictureDataModule, files: RunFiles, course: Course
 ) -> dict[str, str]:
-    """`rate` is that of the first stage, where it is not the one that the optimiser was built with."""
     side = model.image_size
     topics = {
         "model": f"The classifier was {name_network(model)}, followed by {model.pooling} pooling and a hidden layer of "
@@ -104,7 +103,7 @@ def describe_network(
         topics["augmentation"] = describe_augmentation(model.augmenter.settings)
         topics["optimiser"] = _describe_optimiser(trainer, model, data, course.training)
         history = csv_if_there(files.history)
-        topics["epochs"] = _describe_epochs(trainer, history, course.training, rate)
+        topics["epochs"] = _describe_epochs(trainer, history, course.training)
         topics["chosen epoch"] = _describe_choice(history, course.training)
     else:
         topics["weights"] = "It had been trained in an earlier run, and its weights were not changed."
@@ -112,7 +111,7 @@ def describe_network(
     return topics
 
 
-def _describe_start(model: ImageClassifier, data: CellImages, files: RunFiles) -> str:
+def _describe_start(model: ImageModel, data: PictureDataModule, files: RunFiles) -> str:
     if (state := RunFolder(files).state) is not None:
         was_trained = bool(state.identity.get("checkpoint"))
     else:
@@ -139,11 +138,12 @@ def describe_augmentation(augmentation: Augmentation) -> str:
     return f"Training images were augmented by {format_series(used)}{rest if spared else ''}."
 
 
-def _describe_optimiser(trainer: Trainer, model: ImageClassifier, data: CellImages, training: Training) -> str:
+def _describe_optimiser(trainer: Trainer, model: ImageModel, data: PictureDataModule, training: Training) -> str:
     optimizer, loss = trainer.optimizers[0], model.sample_loss.description
     name, decay = type(optimizer).__name__, optimizer.defaults.get("weight_decay")
     name = {"AdamW": "AdamW [@adamw]" if decay else "Adam [@adam]", "Adam": "Adam [@adam]"}.get(name, name)
-    name = name.replace("ConvolutionMuon", "AdamW [@adamw], with Muon for the finder's convolutions")
+    if any(group.get("use_fallback") for group in optimizer.param_groups):
+        name = f"AdamW [@adamw], with {name} for the finder's convolutions"
     details = [
         f"batches of {data.batch_size * trainer.accumulate_grad_batches:,}",
         f"a weight decay of {decay:g}" if decay else "",
@@ -159,8 +159,8 @@ def _describe_optimiser(trainer: Trainer, model: ImageClassifier, data: CellImag
     )
 
 
-def _describe_epochs(trainer: Trainer, history: pd.DataFrame, training: Training, rate: float) -> str:
-    rate = rate or trainer.optimizers[0].defaults["lr"]
+def _describe_epochs(trainer: Trainer, history: pd.DataFrame, training: Training) -> str:
+    rate = trainer.optimizers[0].defaults["lr"]
     total = f"Training ran for {format_count(len(history) or trainer.current_epoch, 'epoch')}"
     steps = f"({format_count(trainer.global_step, 'step')})"
     scheduler = f"an initial learning rate of {{:.3g}} under {training.scheduler}" if training.scheduler else ""

@@ -4,57 +4,54 @@ import pandas as pd
 from lightning import Trainer
 
 from giemsa.datamodules.fields.photographs import Photographs
-from giemsa.evaluation.parasitaemia import POWER, RED_CELLS_A_MICROLITRE, TAIL, WHITE_CELLS_A_MICROLITRE
+from giemsa.diagnosis.counts import CONFIRMED, REJECTED
+from giemsa.evaluation.parasitaemia import POWER, TAIL
+from giemsa.fields.film import Film
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.cells.methods import name_network
-from giemsa.jobs.diagnosis.counts import CONFIRMED, REJECTED
 from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary
 from giemsa.jobs.methods import Course, describe_computing
-from giemsa.lightning_modules.fields.field_reader import FieldReader
+from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.report.methods import Methods, installed_versions
 from giemsa.report.wording import format_count, format_series
 from giemsa.runs.files import read_own_columns
 
 
 def describe_diagnosis(
-    trainer: Trainer, model: FieldReader, data: Photographs, files: DiagnosisFiles, course: Course
+    trainer: Trainer, model: ImageModel, data: Photographs, files: DiagnosisFiles, course: Course
 ) -> Methods:
     summary: DiagnosisSummary = read_json(files.summary)
-    patients, is_thick = read_own_columns(files, files.patients), model.caller.is_thick
-    finder = "It called the red cells that giemsa's cell finder found."
-    if is_thick:
-        finder = "A finder that was trained with it proposed the parasites and found the white cells."
-    cells = f"{WHITE_CELLS_A_MICROLITRE:,} white" if is_thick else f"{RED_CELLS_A_MICROLITRE:,} red"
-    is_binary = len(model.classifier.classes) == 2
-    threshold = f", at a threshold of {model.caller.decision.threshold:.3g}" * is_binary
+    patients, film = read_own_columns(files, files.patients), model.field_scorer().film
+    cells = f"{film.denominator_a_microlitre:,} {film.denominator.replace('_', ' ')}"
+    threshold = f", at a threshold of {model.operating_point.decision.threshold:.3g}" if len(model.classes) == 2 else ""
     topics = {
-        "data": _describe_photographs(patients, data.synthetic, is_thick),
-        "model": f"The classifier was {name_network(model.classifier)}, trained in an earlier run and used unchanged"
-        f"{threshold}. {finder}",
+        "data": _describe_photographs(patients, data.synthetic, film),
+        "model": f"The classifier was {name_network(model)}, trained in an earlier run and used unchanged{threshold}. "
+        f"{film.finder_sentence}",
         "controls": _describe_false_alarms(summary),
         "review": _describe_review(read_csv(files.suspects)),
-        "density": f"Densities assume {cells} cells a microlitre, unless the patient's own count was given.",
+        "density": f"Densities assume {cells} a microlitre, unless the patient's own count was given.",
         "scores": _describe_scores(patients) if files.metrics.exists() else "",
         **describe_computing(trainer, data, course),
     }
     return Methods(topics, installed_versions("torch", "lightning", "timm", "scipy"))
 
 
-def _describe_photographs(patients: pd.DataFrame, is_synthetic: bool, is_thick: bool) -> str:
+def _describe_photographs(patients: pd.DataFrame, is_synthetic: bool, film: Film) -> str:
     used, aside = (int(patients[name].sum()) for name in ("fields", "fields_set_aside"))
-    photographs = format_count(used + aside, "synthetic " * is_synthetic + "photograph")
-    counted = format_count(int(patients["white_cells" if is_thick else "red_cells"].sum()), "cell")
+    photographs = format_count(used + aside, "synthetic photograph" if is_synthetic else "photograph")
+    counted = format_count(int(patients[film.denominator].sum()), film.denominator.replace("_cells", " cell"))
+    checks = f"Quality checks set {aside:,} aside. " if aside else ""
     return (
-        f"The data were {photographs} of {'thick' if is_thick else 'thin'} smears, reported as "
-        f"{format_count(len(patients), 'patient')}. {f'Quality checks set {aside:,} aside. ' * bool(aside)}"
-        f"In the {used:,} that were read, {counted.replace(' ', ' white ' if is_thick else ' red ')} were counted."
+        f"The data were {photographs} of {film.name} smears, reported as {format_count(len(patients), 'patient')}. "
+        f"{checks}In the {used:,} that were read, {counted} were counted."
     )
 
 
 def _describe_false_alarms(summary: DiagnosisSummary) -> str:
-    judged = summary.get("judged_by_validation")
-    sources = [f"{format_count(summary['controls'], 'healthy control')}"] * bool(summary["controls"])
-    sources += [f"the model's validation patients (for {format_count(judged or 0, 'patient')})"] * bool(judged)
+    sources = [format_count(summary["controls"], "healthy control")] if summary["controls"] else []
+    if judged := summary["judged_by_validation"]:
+        sources.append(f"the model's validation patients (for {format_count(judged, 'patient')})")
     sensitivity = f"the sensitivity on validation cells ({summary['sensitivity']:.1%})"
     if not sources:
         return (

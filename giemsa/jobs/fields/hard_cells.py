@@ -6,20 +6,20 @@ import torch
 from giemsa.batches import to_images
 from giemsa.datamodules.fields.annotated_fields import AnnotatedFields
 from giemsa.datamodules.fields.annotations.meanings import UNINFECTED
-from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
+from giemsa.lightning_modules.fields.field_model import FieldModel
 from giemsa.runtime import hardware
 from giemsa.runtime.modes import evaluating, forward_only
-from giemsa.runtime.ranks import concatenate_from_ranks
+from giemsa.runtime.ranks import objects_from_ranks
 
 # Of each source: the small network picks the first share, and the large one the second among those.
 _SUSPECT_SHARE, _HARD_SHARE = 0.2, 0.25
 _FEWEST = 24
 
 
-def find_hard_rows(model: FieldClassifier, data: AnnotatedFields) -> list[int]:
+def find_hard_rows(model: FieldModel, data: AnnotatedFields) -> list[int]:
     """All ranks share the work. The most suspect of curated cut-outs are wrong labels, so fields go first."""
     healthy = data.samples[(data.samples["split"] == "train") & (data.samples["label"] == UNINFECTED)]
-    healthy = healthy[healthy["field"] != ""] if healthy["field"].ne("").any() else healthy
+    healthy = healthy[healthy["in_field"]] if healthy["in_field"].any() else healthy
     stages = ((model.screen, _SUSPECT_SHARE), (lambda images: model.network(images)[:, 1], _HARD_SHARE))
     precision = hardware.autocast_dtype(model.trainer.precision)
     for score, share in stages:
@@ -28,7 +28,7 @@ def find_hard_rows(model: FieldClassifier, data: AnnotatedFields) -> list[int]:
             with evaluating(model), forward_only(model.device), hardware.autocast(model.device, precision):
                 scores = score(to_images(batch["pixels"].to(model.device)))  # type: ignore[typeddict-item]
             parts.append(torch.stack([batch["row"].float(), scores.cpu()], dim=1)[batch["weight"] > 0])
-        rows, suspicion = concatenate_from_ranks(model.trainer, torch.cat(parts)).numpy().T
+        rows, suspicion = torch.cat(objects_from_ranks(model.trainer, torch.cat(parts))).numpy().T
         ranked = healthy.loc[rows[np.lexsort((rows, -suspicion))].astype(int)]
         by_source = ranked.groupby("source")
         healthy = ranked[by_source.cumcount() < (share * by_source["source"].transform("size")).clip(lower=_FEWEST)]

@@ -11,9 +11,11 @@ import pandas as pd
 from giemsa.evaluation.intervals import Estimate, resampled, share_estimate, units_of
 from giemsa.evaluation.metrics import Ranking
 from giemsa.fields.objects import PARASITE, WHITE_CELL
-from giemsa.jobs.fields.measures import COMPARED_SENSITIVITY
+from giemsa.jobs.fields.measures import at_compared_sensitivity, flat_estimates
 
 COUNTED_FROM = 20
+SOURCE_METRICS = ("average_precision", "sensitivity", "false_alarms_a_field", "white_cell_f1")
+SLIDE_COLUMNS = ["patient", "split", "fields", "boxed", "called", "false_alarms", "species", "species_called"]
 
 
 def measure_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> dict[str, Any]:
@@ -39,9 +41,9 @@ def measure_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> dict[str, An
         }
 
     slides = count_by_slide(objects, fields)
-    counted, named = slides[slides["boxed"] >= COUNTED_FROM], slides[slides["species"] != ""]
+    named = slides[(slides["species"] != "") & slides["species_called"].ne("").any()]
     by_slide = {
-        "counts_within_25": share_estimate((counted["called"] / counted["boxed"] - 1).abs() <= 0.25),
+        "counts_within_25": share_estimate(is_counted_well(slides)),
         "species_by_slide": share_estimate(named["species"] == named["species_called"]),
     }
     confusion = [[int((parasite & (boxed == truth) & (called == call)).sum()) for call in (0, 1)] for truth in (0, 1)]
@@ -55,40 +57,46 @@ def count_by_slide(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
     for unit, own in fields[fields["boxes_parasites"]].groupby("unit", sort=False):
         parasites = objects[(objects["unit"] == unit) & (objects["kind"] == PARASITE)]
         boxed, called = parasites[parasites["boxed"]], parasites[parasites["called"]]
-        is_named = "species_called" in parasites
         rows.append(
             {
-                "patient": own["patient"].iloc[0] or own["id"].iloc[0],
+                "patient": own["patient"].iloc[0] or own["picture_id"].iloc[0],
                 "split": own["split"].iloc[0],
                 "fields": len(own),
                 "boxed": len(boxed),
                 "called": len(called),
                 "false_alarms": int((~called["boxed"]).sum()),
-                "species": _commonest(boxed["species"]) if is_named else "",
-                "species_called": _commonest(called["species_called"]) if is_named else "",
+                "species": _commonest(boxed["species"]),
+                "species_called": _commonest(called["species_called"]),
             }
         )
-    columns = ["patient", "split", "fields", "boxed", "called", "false_alarms", "species", "species_called"]
-    return pd.DataFrame(rows, columns=columns)
+    return pd.DataFrame(rows, columns=SLIDE_COLUMNS)
 
 
 def _commonest(names: pd.Series) -> str:
     return next(iter(names[names != ""].mode()), "")
 
 
-def break_even(scores: np.ndarray, count: int) -> float:
-    """The threshold that calls `count` objects, so that false alarms and misses cancel in a count."""
-    ranked = np.append(np.sort(scores)[::-1], 0)
-    place = min(count, len(scores))
-    return float((ranked[max(place - 1, 0)] + ranked[place]) / 2)
+def is_counted_well(slides: pd.DataFrame) -> pd.Series:
+    """For each of `count_by_slide` that has enough parasites to count, whether its count is within 25%."""
+    counted = slides[slides["boxed"] >= COUNTED_FROM]
+    return (counted["called"] / counted["boxed"] - 1).abs() <= 0.25
+
+
+def measure_sources(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
+    """sources.csv."""
+    rows = []
+    for (split, source), own in fields.groupby(["split", "source"]):
+        measured = measure_objects(objects[objects["sample"].isin(own.index)], own)
+        counts = {"patients": measured["patients"], "fields": measured["n"], "parasites": sum(measured["confusion"][1])}
+        rows.append({"split": split, "source": source, **counts, **flat_estimates(measured, SOURCE_METRICS)})
+    return pd.DataFrame(rows)
 
 
 def compare_scores(objects: pd.DataFrame, fields: pd.DataFrame) -> dict[str, float]:
     """The figures of one model for a comparison of two; NaN for a sensitivity that it cannot reach."""
     measured: dict[str, Estimate] = measure_objects(objects, fields)
     parasites = objects[objects["kind"] == PARASITE]
-    boxed = np.sort(parasites["probability"][parasites["boxed"]])[::-1]
-    needed = boxed[int(np.ceil(COMPARED_SENSITIVITY * len(boxed))) - 1] if len(boxed) else 0
+    needed = at_compared_sensitivity(parasites["probability"][parasites["boxed"]]) if parasites["boxed"].any() else 0
     alarms = (parasites["probability"][~parasites["boxed"]] >= needed).sum() / max(fields["boxes_parasites"].sum(), 1)
     names = ("false_alarms_a_field", "sensitivity", "white_cell_f1", "average_precision")
     figures = {name: measured[name]["value"] for name in names} | {

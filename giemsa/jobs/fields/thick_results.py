@@ -7,12 +7,12 @@ from giemsa.fields.objects import PARASITE
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.classification.figures import by_split, existing_figures, list_figures
 from giemsa.jobs.fields.results import FieldsFiles, FieldsSummary, add_sections, judge_adaptation
-from giemsa.jobs.fields.thick_measures import COUNTED_FROM
+from giemsa.jobs.fields.thick_measures import COUNTED_FROM, SOURCE_METRICS, is_counted_well
 from giemsa.report.results import Results, Verdict
+from giemsa.report.tables import Table
 from giemsa.report.wording import format_count, format_number
 from giemsa.runs.files import csv_if_there, read_own_columns
 
-SOURCE_METRICS = ("average_precision", "sensitivity", "false_alarms_a_field", "white_cell_f1")
 _METRICS = (*SOURCE_METRICS, "precision", "counts_within_25", "species_by_slide")
 _PLOTS = {"detection": ("evidence", "Precision against sensitivity. A parasite that was never proposed stays missed.")}
 
@@ -44,7 +44,10 @@ def read_results(files: FieldsFiles) -> Results:
         "Ranges are 95% intervals from resampling patients.",
         existing_figures(files.plots, _PLOTS) + list_figures(files),
     )
-    add_sections(results, files, "thick.html")
+    add_sections(results, files, "thick.html", "Parasites")
+    results.tables.append(
+        Table("slides", slides, titles={"false_alarms": "False alarms", "species_called": "Called species"})
+    )
     return results
 
 
@@ -70,11 +73,10 @@ def _verdict(
         verdict.caveats.append(
             "Too few white cells were boxed or learned, so this model finds none, and diagnose gives no density."
         )
-    counted = slides[slides["boxed"] >= COUNTED_FROM]
-    within = int(((counted["called"] / counted["boxed"] - 1).abs() <= 0.25).sum())
+    counted = is_counted_well(slides)
     verdict.findings += [
-        f"The count is within 25% on {within} of the {format_count(len(counted), 'slide')} with {COUNTED_FROM} or more "
-        "parasites.",
+        f"The count is within 25% on {counted.sum()} of the {format_count(len(counted), 'slide')} with "
+        f"{COUNTED_FROM} or more parasites.",
         f"Its {format_count(alarms, 'false alarm')} include any true parasite that has no box.",
     ]
     return verdict

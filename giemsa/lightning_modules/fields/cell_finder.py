@@ -5,18 +5,18 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from giemsa.batches import Outputs
+from giemsa.batches import FinderBatch, Outputs
 from giemsa.errors import UserError
 from giemsa.fields.density import network_input, optical_density
-from giemsa.fields.inputs import FinderBatch, FinderInputs
 from giemsa.fields.network import FinderNetwork, Maps
 from giemsa.fields.objects import RED_CELL, WHITE_CELL
 from giemsa.fields.targets import finder_loss
+from giemsa.inputs import FinderInputs
 from giemsa.lightning_modules.base import Model
 from giemsa.lightning_modules.epoch_metrics import TrainingLoss
-from giemsa.lightning_modules.fields.muon import ConvolutionMuon
+from giemsa.runtime import hardware
 
 _WARM_UP_STEPS = 20
 # The learning rate falls to zero over this last share of the steps.
@@ -74,11 +74,11 @@ class CellFinder(Model):
         self.log("val_loss", loss)
 
     def predict_step(self, batch: FinderBatch, batch_idx: int = 0) -> Outputs:
-        with torch.autocast(self.device.type, enabled=False):
+        with hardware.autocast(self.device, None):
             return vars(self(batch["pixels"], batch["lit"]))
 
     def configure_optimizers(self) -> Any:
-        optimizer = ConvolutionMuon(self.network, self.lr, self.weight_decay)
+        optimizer = muon(finder_groups(self.network, self.lr), self.lr, self.weight_decay)
         steps = max(self.trainer.estimated_stepping_batches, 1)
 
         def share_of_rate(step: int) -> float:
@@ -89,3 +89,20 @@ class CellFinder(Model):
 
     def _losses(self, batch: FinderBatch) -> Tensor:
         return finder_loss(self(batch["pixels"], batch["lit"]), batch["objects"], self.network.working_width)
+
+
+def finder_groups(finder: FinderNetwork, lr: float) -> list[dict[str, Any]]:
+    """For `muon`: only the inner convolutions are Muon's own."""
+    kernels = [layer.weight for layer in finder.modules() if isinstance(layer, nn.Conv2d) and layer.bias is None]
+    others = [values for values in finder.parameters() if all(values is not kernel for kernel in kernels)]
+    return [
+        {"params": others, "lr": lr, "weight_decay": 0, "use_fallback": True},
+        {"params": kernels, "lr": lr, "nesterov": True},
+    ]
+
+
+def muon(groups: list[dict[str, Any]], lr: float, weight_decay: float) -> torch.optim.Optimizer:
+    """A group with `use_fallback` gets AdamW."""
+    from timm.optim import Muon
+
+    return Muon(groups, lr, weight_decay, momentum=0.9, ns_coefficients="original", eps=1e-8, betas=(0.9, 0.98))

@@ -1,185 +1,51 @@
-"""The LightningModule for images."""
+"""The LightningModule for images with one label each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from scipy.special import logit
+from torch import Tensor
 
 from giemsa.batches import ImageBatch, Outputs, to_images
-from giemsa.checkpoint import Checkpoint
-from giemsa.errors import UserError
+from giemsa.errors import UserError, format_list
 from giemsa.evaluation.image_domain import ImageDomain, measure_images, sample_rows
-from giemsa.inputs import ImageInputs, ImageTrainingData
+from giemsa.fields.classifier import ClassNames, CropClassifier, healthy_class
+from giemsa.fields.crops import PlainCrops
+from giemsa.fields.scorer import FieldScorer
+from giemsa.fields.screening import Screening
+from giemsa.fields.thin import ThinFilm, find_red_cells
+from giemsa.inputs import CellTrainingData, ImageInputs
 from giemsa.lightning_modules.base import Classifier
-from giemsa.lightning_modules.epoch_metrics import VALIDATION_MODES, TrainingLoss, ValidationScores
-from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter
-from giemsa.lightning_modules.images.backbones import (
-    PRETRAINED,
-    BackboneConfig,
-    config_of,
-    create_backbone,
-    name_without_path,
-    normalisation_of,
-    require_known,
-)
-from giemsa.lightning_modules.images.batch_norm import prepare_batch_norm, training_batch_norm
-from giemsa.lightning_modules.images.network import Network
-from giemsa.lightning_modules.images.pixel_coverage import require_full_coverage
-from giemsa.lightning_modules.images.pooling import Pooling, require_trained_with
-from giemsa.lightning_modules.losses import SampleLoss
-from giemsa.runs.settings import Settings
+from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.runtime import hardware
 from giemsa.runtime.modes import forward_only
 
-BACKGROUND_IMAGES = 50
-MAX_IMAGE_SIZE = 2048
+# In a field, a cell that is less suspect than this in one orientation is not scored in the others.
+_PLAINLY_HEALTHY = 0.05
 
 
-def orientations(images: Tensor) -> list[Tensor]:
-    """The four quarter turns."""
-    turned = images.transpose(2, 3)
-    return [images, images.flip(2, 3), turned.flip(2), turned.flip(3)]
-
-
-class ImageClassifier(Classifier):
-    """A timm backbone under the study's head: average pool, dense 1024, ReLU, dropout, output.
-
-    Args:
-        backbone: A timm model, with the name of its weights after a dot if not the default ones. `hf-hub:OWNER/NAME`
-            takes one from the Hugging Face hub, and `local-dir:FOLDER` one that timm has saved.
-        weights: `pretrained`, a file of backbone weights, or `none`.
-        image_size: Images are resized to this many pixels a side, without cropping.
-        drop_layers: Modules of the backbone to leave out, such as its last stage.
-        dropout: Dropout in the head.
-        lr: The learning rate; 0.001 by default. With stages it replaces the first one's, and scales the others.
-        weight_decay: AdamW's weight decay; with 0 it is Adam.
-        class_weights: `balanced` makes each class count equally in the loss.
-        augmentation: How training images are varied.
-        test_time_flips: Predict from the mean of four orientations of each image.
-        loss: A module that is called with logits and class indices; by default CrossEntropyLoss.
-        pooling: `max` keeps each feature's strongest response, for findings that fill little of the image.
-    """
+class ImageClassifier(ImageModel, Classifier):
+    """Gives a single cell, or a whole field, one label."""
 
     job = "giemsa.jobs.cells.job.CellsJob"
-    training_settings: ClassVar[tuple[str, ...]] = (
-        "dropout",
-        "lr",
-        "weight_decay",
-        "class_weights",
-        "augmentation",
-        "test_time_flips",
-        "loss",
-    )
-    optimizer_settings = ("weight_decay",)
-    metric_modes: ClassVar[Mapping[str, str]] = {**VALIDATION_MODES, "train_loss": "min"}
-    augmenter_class: ClassVar[type[Augmenter]] = Augmenter
 
-    def __init__(
-        self,
-        backbone: str = "resnet18",
-        weights: str | None = PRETRAINED,
-        image_size: int = 224,
-        drop_layers: list[str] | None = None,
-        dropout: float = 0.5,
-        lr: float | None = None,
-        weight_decay: float = 0.0,
-        class_weights: Literal["none", "balanced"] = "none",
-        augmentation: Augmentation | dict[str, Any] | None = None,
-        test_time_flips: bool = False,
-        loss: nn.Module | None = None,
-        pooling: Pooling = "average",
-    ) -> None:
-        super().__init__()
-        require_known(backbone)
-        if not (16 <= image_size <= MAX_IMAGE_SIZE and 0 <= dropout < 1):
-            raise UserError(f"--model.image_size must be 16 to {MAX_IMAGE_SIZE}, and --model.dropout 0 to below 1.")
-        self.backbone_name, self.image_size, self.drop_layers = backbone, int(image_size), list(drop_layers or [])
-        self.weights = None if weights is None or str(weights).lower() == "none" else str(weights)
-        self.dropout, self.lr, self.weight_decay = float(dropout), lr and float(lr), float(weight_decay)
-        self.class_weights, self.test_time_flips = class_weights, test_time_flips
-        self.pooling = pooling
-        settings = (
-            Augmentation.from_dict(augmentation) if isinstance(augmentation, dict) else augmentation or Augmentation()
-        )
-        self.augmenter = self.augmenter_class(settings, self.image_size)
-        # Plain types only, so that the checkpoint loads without pickle; and no path, so that it can be shared.
-        self.save_hyperparameters(
-            {
-                "backbone": backbone,
-                "weights": None,
-                "image_size": self.image_size,
-                "drop_layers": self.drop_layers,
-                "dropout": self.dropout,
-                "lr": self.lr,
-                "weight_decay": self.weight_decay,
-                "class_weights": class_weights,
-                "augmentation": asdict(settings),
-                "test_time_flips": test_time_flips,
-                "pooling": pooling,
-            },
-            logger=False,
-        )
-        self.network: Network
-        self._backbone_config: BackboneConfig | None = None
-        # One for each class, or None if they count alike. As a buffer it would be averaged and broadcast.
-        self.loss_weights: Tensor | None = None
-        self.sample_loss = SampleLoss(loss)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.domain = ImageDomain()
         # The backbone after the cut. The job sets it while batches carry cached features.
         self.after_cut: Callable[[Tensor], Tensor] | None = None
-        self._training_loss, self._validation_scores = TrainingLoss(), ValidationScores()
-        self._seed = 0
-
-    @property
-    def title(self) -> str:
-        without = f" without {', '.join(self.drop_layers)}" if self.drop_layers else ""
-        pooled = " with max pooling" if self.pooling == "max" else ""
-        return f"{self.backbone_name}{without} at {self.image_size} px{pooled}"
 
     @property
     def inputs(self) -> ImageInputs:
         return ImageInputs(tuple(self.classes), self.provenance, self.image_size)
 
-    @property
-    def settings(self) -> Settings:
-        # The loss is not among the hyperparameters, so that the checkpoint opens without its class.
-        return {**super().settings, "loss": self.sample_loss.description}
-
-    def finetuned_backbone(self) -> nn.Module:
-        return self.network.backbone
-
-    def build(self, n_classes: int, weights: str | None) -> None:
-        """Create the network, unless there is one for this many classes. A trained backbone is kept."""
-        is_new = not hasattr(self, "network")
-        self._create_network(n_classes, weights)
-        if is_new:
-            create = partial(
-                create_backbone, self.backbone_name, None, drop_layers=self.drop_layers, config=self._backbone_config
-            )
-            require_full_coverage(self.network.backbone, self.image_size, create)
-
-    def setup(self, stage: str) -> None:
-        super().setup(stage)
-        prepare_batch_norm(self.trainer)
-
-    def learn_about(self, training: ImageTrainingData) -> None:
-        # Seeded here, so that the head does not depend on what was built or drawn before.
-        torch.manual_seed(training.seed)
-        self._seed = training.seed
-        self.build(len(training.classes), self.weights)
-        rows = np.random.default_rng(training.seed).permutation(training.train_rows)
-        self.background = torch.from_numpy(np.array(training.pixels[rows[:BACKGROUND_IMAGES]]))
-        self.learn_domain(training)
-        counts = torch.from_numpy(np.bincount(training.labels[rows])).float()
-        self.loss_weights = counts.mean() / counts if self.class_weights == "balanced" else None
-        self.sample_loss.prepare(len(training.classes))
-
-    def learn_domain(self, training: ImageTrainingData) -> None:
+    def learn_about(self, training: CellTrainingData) -> None:  # type: ignore[override]
+        super().learn_about(training)
         sampled = sample_rows(training.train_rows, training.seed)
         measured = measure_images(training.pixels, training.sizes, sampled)
         self.domain.add_contents(measured, training.labels[sampled])
@@ -188,7 +54,7 @@ class ImageClassifier(Classifier):
         else:
             self.domain.add_laboratory(measured)
 
-    def adapt_domain(self, training: ImageTrainingData) -> None:
+    def adapt_domain(self, training: CellTrainingData) -> None:
         """Take in the look of another laboratory, from all of its images: a few local patients do not span it.
 
         No label is read, and no call changes.
@@ -196,120 +62,47 @@ class ImageClassifier(Classifier):
         rows = sample_rows(np.arange(len(training.samples)), training.seed)
         self.domain.add_laboratory(measure_images(training.pixels, training.sizes, rows))
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Uncalibrated logits of images on 0..1, N x 3 x image_size x image_size."""
-        return self._outputs(images)["logits"]
-
-    def on_train_batch_start(self, batch: ImageBatch, batch_idx: int) -> None:
-        super().on_train_batch_start(batch, batch_idx)
-        # Dropout then depends on the position alone, so a resumed run repeats an unbroken one.
-        seed = hash((self._seed, self.current_epoch, batch_idx, self.global_rank)) % 2**63
-        torch.default_generator.manual_seed(seed)
-        if self.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-
-    def training_step(self, batch: ImageBatch, batch_idx: int) -> Tensor:
-        with training_batch_norm(self.trainer):
-            losses = self._losses(self._logits(batch), batch["label"])
-        self._training_loss.add(losses, batch["weight"])
-        return (losses * batch["weight"]).sum() * batch["scale"]
-
-    def on_train_batch_end(self, outputs: Any, batch: ImageBatch, batch_idx: int) -> None:
-        super().on_train_batch_end(outputs, batch, batch_idx)
-        trainer = self.trainer
-        # Not at the epoch's end, where the callbacks come before the model and would miss it.
-        is_cut_short = (
-            trainer.should_stop and trainer.fit_loop._can_stop_early
-        ) or trainer.global_step == trainer.max_steps
-        if is_cut_short or batch_idx + 1 >= trainer.num_training_batches:
-            self.log(
-                "train_loss", self._training_loss.finish_epoch(trainer), on_step=False, on_epoch=True, batch_size=1
-            )
-
-    def validation_step(self, batch: ImageBatch, batch_idx: int) -> None:
-        logits = self._logits(batch)
-        self._validation_scores.add(logits, self._losses(logits, batch["label"]), batch["label"], batch["weight"])
-
-    def on_validation_epoch_end(self) -> None:
-        self.log_dict(self._validation_scores.finish_epoch(self.trainer))
-
     def predict_step(self, batch: ImageBatch, batch_idx: int = 0) -> Outputs:
         # Always fp32, so that a checkpoint's results do not depend on the hardware that it runs on.
         with forward_only(self.device), hardware.autocast(self.device, None):
-            return self._outputs(to_images(batch["pixels"]))
+            network, views = self.network, self._views(to_images(batch["pixels"]))
+            pooled = network.backbone(network.normalised(torch.cat(views)))
+            outputs = {"logits": network.classify(pooled), "embedding": network.embed(pooled)}
+            return {name: values.unflatten(0, (len(views), -1)).mean(dim=0) for name, values in outputs.items()}
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        return [{"params": self.parameters()}]
+    def field_scorer(self) -> FieldScorer:
+        """For thin smears. Its logits are calibrated as they are for single cells."""
+        if not self.domain.takes_cells:
+            raise UserError("This model gives a whole field one label, and diagnose needs a model that calls cells.")
+        if (healthy := healthy_class(self.classes)) is None:
+            raise UserError(
+                f"diagnose needs a model with a class of uninfected cells, and this one has "
+                f"{format_list(self.classes)}."
+            )
+        order = sorted(range(len(self.classes)), key=lambda index: self.classes[index] != healthy)
+        shifts = self.decision.shifts(len(order)).tolist()
 
-    def configure_optimizers(self) -> torch.optim.Optimizer:
-        # Frozen parameters have no gradient and are skipped, so one optimiser serves every stage.
-        fused = self.device.type in ("cpu", "cuda") and not self.trainer.gradient_clip_val
-        return torch.optim.AdamW(
-            self.parameter_groups(), self.lr or self.default_lr, weight_decay=self.weight_decay, fused=fused or None
+        def calibrated(images: Tensor) -> list[Tensor]:
+            return [(self.decision.scale * self.network(images) + images.new_tensor(shifts))[:, order]]
+
+        names = ClassNames([self.classes[index] for index in order], predicted="stage" if len(order) > 2 else None)
+        screening = Screening(flips_floor=logit(min(_PLAINLY_HEALTHY, self.operating_point.decision.threshold / 10)))
+        return FieldScorer(
+            ThinFilm(),
+            partial(find_red_cells, device=self.device),
+            partial(PlainCrops, domain=self.domain, size=self.image_size),
+            CropClassifier(calibrated, names, self.image_size, self.device, self.test_time_flips, screening=screening),
         )
 
-    def on_save_checkpoint(self, checkpoint: Checkpoint) -> None:
-        super().on_save_checkpoint(checkpoint)
-        # Only the trainer's own saving runs on all ranks.
-        if "loops" in checkpoint and self.trainer.training:
-            self._training_loss.save(self.trainer, checkpoint)
-
-    def on_load_checkpoint(self, checkpoint: Checkpoint) -> None:
-        require_trained_with(self.pooling, checkpoint["hyper_parameters"])
-        super().on_load_checkpoint(checkpoint)
-        if self._trainer is not None:
-            self._training_loss.restore(self.trainer, checkpoint)
-
     def own_state(self) -> dict[str, Any]:
-        return {
-            "backbone": self._backbone_config,
-            "domain": asdict(self.domain),
-            "loss_weights": None if self.loss_weights is None else self.loss_weights.cpu(),
-        }
+        return super().own_state() | {"domain": asdict(self.domain)}
 
     def restore_own_state(self, state: dict[str, Any]) -> None:
-        if "domain" in state:
-            self.domain = ImageDomain(**deepcopy(state["domain"]))
-        else:
-            background = None if self.background is None else self.background.cpu().numpy()
-            self.domain = ImageDomain.from_format_1(state["usual_appearance"], background, self.image_size)
-        self._backbone_config = state.get("backbone")
-        self.loss_weights = state.get("loss_weights", self.loss_weights)
-        self.sample_loss.prepare(len(self.classes))
-        # Without the check of the image size, which a trained model can no longer change.
-        self._create_network(len(self.classes), weights=None)
-
-    def _create_network(self, n_classes: int, weights: str | None) -> None:
-        if not hasattr(self, "network"):
-            self._backbone_config = config = self._backbone_config or config_of(self.backbone_name)
-            backbone = create_backbone(self.backbone_name, weights, self.image_size, self.drop_layers, config)
-            self.backbone_name = self.hparams["backbone"] = name_without_path(self.backbone_name, config)
-        elif self.network.head[-1].out_features != (1 if n_classes == 2 else n_classes):
-            backbone = self.network.backbone
-        else:
-            return
-        normalisation = normalisation_of(backbone)
-        self.network = Network(backbone, normalisation, self.image_size, n_classes, self.dropout, self.pooling)
-
-    def _outputs(self, images: Tensor) -> Outputs:
-        network, views = self.network, orientations(images) if self.test_time_flips else [images]
-        pooled = network.backbone(network.normalised(torch.cat(views)))
-        outputs = {"logits": network.classify(pooled), "embedding": network.embed(pooled)}
-        return {name: values.unflatten(0, (len(views), -1)).mean(dim=0) for name, values in outputs.items()}
+        super().restore_own_state(state)
+        self.domain = ImageDomain(**deepcopy(state["domain"]))
 
     def _logits(self, batch: ImageBatch) -> Tensor:
-        if "features" in batch:
-            assert self.after_cut is not None
-            return self.network.classify(self.after_cut(batch["features"]))
-        with hardware.autocast(self.device, None):
-            images = to_images(batch["pixels"])
-            if "draws" in batch:
-                images = self.augmenter(images, batch["draws"])
-        return self.network(images)
-
-    def _losses(self, logits: Tensor, labels: Tensor) -> Tensor:
-        losses = self.sample_loss(logits, labels)
-        if self.loss_weights is None:
-            return losses
-        self.loss_weights = self.loss_weights.to(labels.device)
-        return losses * self.loss_weights[labels]
+        if "features" not in batch:
+            return super()._logits(batch)
+        assert self.after_cut is not None
+        return self.network.classify(self.after_cut(batch["features"]))

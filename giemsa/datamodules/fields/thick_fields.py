@@ -1,52 +1,62 @@
-"""A source of thick smears. Its samples are the boxed parasites, and places in the same fields that hold none."""
+"""Annotated thick fields, levelled: as the cache keeps them, and as a model remembers them."""
 
 import hashlib
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from scipy import ndimage
 
 from giemsa.datamodules.fields.annotations import AnnotatedListing
-from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
+from giemsa.datamodules.fields.annotations.meanings import INFECTED, WHITE_CELL
 from giemsa.datamodules.fields.field_cache import each_picture
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, signature_of
 from giemsa.datamodules.images.pixel_cache import checksums_of
-from giemsa.evaluation.laboratories import LOOK
-from giemsa.fields.objects import BOX, centres, diameters
-from giemsa.fields.thick import WORKING_WIDTH, ThickField, dark_spots, inside_boxes, level_field, thick_crops
+from giemsa.fields.laboratories import LOOK
+from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, level_field, thick_crops
+from giemsa.fields.objects import BOX, centres
+from giemsa.fields.thick import problems_of
 from giemsa.inputs import Memory
 from giemsa.runtime import cache
 
 # Raise it when the same fields would give other pixels or spots.
 _VERSION = 4
-_DARK_SPOTS, _PLAIN_PLACES = 120, 6
+_DARK_SPOTS = 120
 _REMEMBERED_FIELDS = {"train": 24, "val": 8}
 _BOX_COLUMNS = [*BOX, "kind", "stage", "species"]
 
 
+class Annotated(NamedTuple):
+    """Whether all of a field's parasites, and all of its white cells, have a box."""
+
+    parasites: bool
+    white_cells: bool
+
+
 @dataclass(frozen=True)
 class AnnotatedThickField:
-    """`boxes` and `spots` are in working pixels. `teaches` says if all parasites, and all white cells, have a box."""
+    """`boxes` and `spots` are in working pixels."""
 
     stored: Path | np.ndarray
     origin: np.ndarray
     zoom: float
     boxes: pd.DataFrame
     spots: np.ndarray
-    teaches: tuple[bool, bool]
+    annotated: Annotated
 
     @property
     def pixels(self) -> np.ndarray:
         return np.load(self.stored, mmap_mode="r") if isinstance(self.stored, Path) else self.stored
 
     @property
-    def field(self) -> ThickField:
-        return ThickField(self.pixels, self.origin, self.zoom, np.empty(0), "")
+    def levelled(self) -> LevelledField:
+        return LevelledField(self.pixels, self.origin, self.zoom, np.full(len(LOOK), np.nan))
 
 
 class ThickCrops:
@@ -78,9 +88,9 @@ def read_thick_fields(listing: AnnotatedListing) -> tuple[pd.DataFrame, np.ndarr
             field = level_field(np.asarray(picture))
             cache.require_room(field.pixels.nbytes, "The cache of fields")
             np.save(folder / f"{number}.npy", field.pixels)
-            np.save(folder / f"{number}-spots.npy", dark_spots(field.pixels, _DARK_SPOTS))
+            np.save(folder / f"{number}-spots.npy", _dark_spots(field.pixels))
             signatures.append(signature_of(picture))
-            rows.append([field.problem, *field.origin, field.zoom, *field.look])
+            rows.append([*problems_of([field]), *field.origin, field.zoom, *field.look])
         pd.DataFrame(rows, columns=["problem", "left", "top", "zoom", *LOOK]).to_json(
             folder / "fields.json", orient="split"
         )
@@ -92,38 +102,16 @@ def read_thick_fields(listing: AnnotatedListing) -> tuple[pd.DataFrame, np.ndarr
     )
     kinds, boxes_of, fields = set(listing.boxes["kind"]), dict(list(listing.boxes.groupby("field"))), []
     for number, picture in pictures.iterrows():
-        teaches = (INFECTED in kinds or picture["healthy"], WHITE_CELL in kinds and picture["id"] in boxes_of)
+        annotated = Annotated(
+            INFECTED in kinds or picture["healthy"], WHITE_CELL in kinds and picture["id"] in boxes_of
+        )
         origin, boxes = picture[["left", "top"]].to_numpy(dtype=float), boxes_of.get(picture["id"], listing.boxes[:0])
         field = AnnotatedThickField(
-            entry / f"{number}.npy", origin, picture["zoom"], boxes, np.load(entry / f"{number}-spots.npy"), teaches
+            entry / f"{number}.npy", origin, picture["zoom"], boxes, np.load(entry / f"{number}-spots.npy"), annotated
         )
         # A point stands for a box of the usual size.
-        fields.append(replace(field, boxes=field.field.to_working(boxes[_BOX_COLUMNS]).fillna(WORKING_WIDTH)))
+        fields.append(replace(field, boxes=field.levelled.to_working(boxes[_BOX_COLUMNS]).fillna(WORKING_WIDTH)))
     return pictures.assign(digest=[part.hex() for part in checksums]), np.load(entry / "signatures.npy"), fields
-
-
-def list_places(fields: Sequence[AnnotatedThickField], pictures: pd.DataFrame) -> pd.DataFrame:
-    """The samples of the fields that can be used, with `x` and `y` in working pixels."""
-    tables = []
-    for number in pictures.index[pictures["problem"] == ""]:
-        field, digest = fields[number], pictures["digest"][number]
-        boxes = field.boxes
-        plain = (
-            np.random.default_rng(int(digest[:8], 16)).uniform(0.1, 0.9, (_PLAIN_PLACES, 2)) * field.pixels.shape[1::-1]
-        )
-        others = np.vstack([plain, field.spots, centres(boxes[boxes["kind"] == WHITE_CELL])])
-        is_clear = ~inside_boxes(boxes[boxes["kind"].isin([INFECTED, IGNORED])], others, margin=1.2).any(axis=0)
-        clear = pd.DataFrame(others, columns=["x", "y"]).assign(
-            width=0.0, label=UNINFECTED, stage="", species="", can_host=np.arange(len(others)) < _PLAIN_PLACES
-        )
-        # Where parasites have no boxes, only a white cell is known to be none.
-        is_known = field.teaches[0] | (np.arange(len(others)) >= _PLAIN_PLACES + len(field.spots))
-        parasites = boxes[boxes["kind"] == INFECTED]
-        parasites = parasites.assign(width=diameters(parasites), label=INFECTED, can_host=False)
-        tables.append(
-            pd.concat([parasites[list(clear)], clear[is_clear & is_known]]).assign(picture=number, found=True)
-        )
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame()
 
 
 def choose_thick_memory(fields: Sequence[AnnotatedThickField], samples: pd.DataFrame, seed: int) -> Memory:
@@ -140,7 +128,7 @@ def choose_thick_memory(fields: Sequence[AnnotatedThickField], samples: pd.DataF
     described = {
         "split": kept["split"].tolist(),
         "bytes": [*map(len, contents)],
-        "teaches": [[*map(bool, field.teaches)] for field in chosen],
+        "annotated": [[*map(bool, field.annotated)] for field in chosen],
         "boxes": [field.boxes.to_dict("list") for field in chosen],
     }
     return Memory(pixels=torch.frombuffer(bytearray(b"".join(contents)), dtype=torch.uint8), cells=described)
@@ -149,17 +137,23 @@ def choose_thick_memory(fields: Sequence[AnnotatedThickField], samples: pd.DataF
 def remembered_thick_fields(memory: Memory) -> tuple[pd.DataFrame, np.ndarray, list[AnnotatedThickField]]:
     described, fields = memory["cells"], []
     contents = [part.numpy().tobytes() for part in memory["pixels"].cpu().split(described["bytes"])]
-    for content, boxes, (parasites, white_cells) in zip(
-        contents, described["boxes"], described["teaches"], strict=True
-    ):
+    for content, boxes, annotated in zip(contents, described["boxes"], described["annotated"], strict=True):
         pixels, table = np.array(Image.open(io.BytesIO(content))), pd.DataFrame(boxes, columns=_BOX_COLUMNS)
-        fields.append(
-            AnnotatedThickField(
-                pixels, np.zeros(2), 1.0, table, dark_spots(pixels, _DARK_SPOTS), (parasites, white_cells)
-            )
-        )
+        fields.append(AnnotatedThickField(pixels, np.zeros(2), 1.0, table, _dark_spots(pixels), Annotated(*annotated)))
     pictures = pd.DataFrame(
         {"split": described["split"], "digest": [hashlib.sha256(part).hexdigest() for part in contents]}
     )
     pictures = pictures.assign(id=[f"field-{row + 1}" for row in pictures.index], patient="", problem="")
     return pictures, np.zeros((len(fields), SIGNATURE_BYTES), np.uint8), fields
+
+
+def _dark_spots(pixels: np.ndarray) -> np.ndarray:
+    """The centres of the darkest specks of two sizes, which is where a parasite could be mistaken."""
+    green, places = -np.log(pixels[..., 1].astype(np.float32) + 1), []
+    for step in (1, 3):
+        plane = green[::step, ::step]
+        spots = ndimage.gaussian_filter(plane, 1.5) - ndimage.gaussian_filter(plane, 4)
+        rows, columns = np.nonzero((spots == ndimage.maximum_filter(spots, 11)) & (spots > 0.01))
+        darkest = np.argsort(-spots[rows, columns], kind="stable")[: _DARK_SPOTS // (1 + step)]
+        places.append(step * np.column_stack([columns, rows])[darkest] + 0.5)
+    return np.concatenate(places)

@@ -1,4 +1,4 @@
-"""What a model of whole fields knows of each laboratory: how its fields look, and its false alarms on healthy cells."""
+"""What a model knows of each laboratory, and whether a slide looks like one of its own, or like the controls."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -18,6 +18,8 @@ LOOK = [*CELL_COLOUR, *_GLASS, *_SIZES, *_STAIN]
 # How far beyond a laboratory's range each may lie, as a factor, in one of its own fields; and in a similar stain.
 _SIMILAR_STAIN = [1.1, 1.1, 1.5]
 _SAME_LABORATORY = np.array([*[1.12] * 6, 1.15, 1.0, 1.0, *_SIMILAR_STAIN])
+# Slides of one laboratory differ from the nearest control by less than this factor in each colour.
+_LIKE_A_CONTROL = 1.6
 
 
 @dataclass
@@ -53,12 +55,18 @@ class Laboratory:
         return np.maximum((np.array(self.low) + 1) / (look + 1), (look + 1) / (np.array(self.high) + 1))
 
 
-def laboratory_of(look: np.ndarray, laboratories: Sequence[Laboratory]) -> Laboratory | None:
-    """The latest one whose camera, magnification, light and stain all fit, and whose false alarms are known."""
-    measured = (one for one in reversed(laboratories) if one.cells or one.rate)
-    return next((one for one in measured if (one.excess(look) <= _SAME_LABORATORY).all()), None)
+def laboratory_of(look: np.ndarray, laboratories: Sequence[Laboratory]) -> int | None:
+    """The position of the latest whose camera, magnification, light and stain fit, and whose false alarms are known."""
+    measured = ((position, one) for position, one in enumerate(laboratories) if one.cells or one.rate)
+    return max((position for position, one in measured if (one.excess(look) <= _SAME_LABORATORY).all()), default=None)
 
 
 def is_unlike(look: np.ndarray, laboratories: Sequence[Laboratory]) -> bool:
     """Whether no laboratory whose whole fields the model learned from has a stain like this."""
     return not any((one.excess(look)[-len(_STAIN) :] <= _SIMILAR_STAIN).all() for one in laboratories)
+
+
+def resembles_a_control(look: pd.Series, controls: pd.DataFrame) -> bool:
+    """By the colour of the cells, which every kind of model measures."""
+    ratios = (controls[CELL_COLOUR] + 1) / (look[CELL_COLOUR] + 1)
+    return bool(np.abs(np.log(ratios)).max(axis=1).min() <= np.log(_LIKE_A_CONTROL))

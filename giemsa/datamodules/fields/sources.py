@@ -1,7 +1,8 @@
 """One source of cells for a model of whole fields, whatever it was read from."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,21 +10,16 @@ import pandas as pd
 from giemsa.datamodules.fields.annotations import AnnotatedListing
 from giemsa.datamodules.fields.annotations.meanings import IGNORED
 from giemsa.datamodules.fields.joined_pixels import PixelPart
-from giemsa.datamodules.fields.thick_sources import AnnotatedThickField
 from giemsa.datamodules.images.cell_images import CellImages
-from giemsa.inputs import FieldInputs, Purpose
 from giemsa.runtime import cache
 
 
-@dataclass(frozen=True)
-class Reading:
-    """How the user asks for the sources to be read."""
+class Origin(Enum):
+    """Where a source comes from. Those that the user did not give go by these names."""
 
-    inputs: FieldInputs
-    purpose: Purpose
-    patient_pattern: str | None
-    class_names: Mapping[str, str]
-    only_parasites_boxed: bool
+    GIVEN = "given"
+    DRAWN = "drawn by giemsa"
+    REMEMBERED = "earlier laboratories"
 
 
 @dataclass
@@ -44,21 +40,27 @@ class CellSource:
     # What it was read from, where those are annotated fields or cut-outs.
     listing: AnnotatedListing | None = None
     cut_outs: CellImages | None = None
-    # For thick smears, one for each picture.
-    thick_fields: list[AnnotatedThickField] = field(default_factory=list)
+    origin: Origin = Origin.GIVEN
+    # What its `Examples` keep of each picture, if they need more than the crops.
+    fields: list[Any] = field(default_factory=list)
 
 
 def name_places(cells: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
-    """Give each cell of a field its `id`, its `field` and its `digest`."""
+    """Give each cell of a field its `id` and its `digest`."""
     own = fields.loc[cells["picture"]].set_axis(cells.index)
     ids = own["id"] + place_names(cells)
     # By their order and not their place, which another processor may round differently.
     digests = [*map(cache.key_of, own["digest"], cells.groupby("picture").cumcount())]
     # Two annotators may have marked one parasite.
-    return cells.assign(id=ids, field=own["id"], digest=digests, label=cells["label"].mask(ids.duplicated(), IGNORED))
+    return cells.assign(id=ids, in_field=True, digest=digests, label=cells["label"].mask(ids.duplicated(), IGNORED))
 
 
 def place_names(cells: pd.DataFrame) -> pd.Series:
     """What follows the field's name in a cell's id."""
     x, y = (cells[axis].round().astype(int).astype(str) for axis in "xy")
     return "#" + x + "," + y + np.where(cells["found"], "", " (not found)")
+
+
+def picture_ids(ids: pd.Series) -> pd.Series:
+    """The reverse, for ids that were read from a file."""
+    return ids.str.rpartition("#")[0]

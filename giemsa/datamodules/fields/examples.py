@@ -1,0 +1,122 @@
+"""How the sources of a model of whole fields become its samples. Each kind of film has its own way."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import pandas as pd
+
+from giemsa.datamodules.fields.annotations import AnnotatedListing, list_annotated_fields, list_plain_fields
+from giemsa.datamodules.fields.photograph_files import prepare_photograph
+from giemsa.datamodules.fields.sources import CellSource
+from giemsa.datamodules.image_files import decode
+from giemsa.datamodules.images.listing import find_patients
+from giemsa.datamodules.images.pixel_cache import Pixels
+from giemsa.datamodules.loader import RowReader
+from giemsa.errors import UserError, format_list
+from giemsa.fields.records import Photograph
+from giemsa.inputs import FieldInputs, Memory, Purpose
+from giemsa.paths import require_data
+
+
+@dataclass(frozen=True)
+class Examples(ABC):
+    """Its attributes say how the user asks for the sources to be read."""
+
+    # What its samples are called.
+    unit: ClassVar[str]
+
+    inputs: FieldInputs
+    purpose: Purpose
+    patient_pattern: str | None
+    class_names: Mapping[str, str]
+    only_parasites_boxed: bool
+
+    @abstractmethod
+    def from_fields(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
+        """The source of these fields. Each of its pictures has a `problem`, which is empty if it can be used."""
+
+    @abstractmethod
+    def describe_counts(self, source: CellSource, samples: pd.DataFrame) -> str:
+        """What the source and its samples hold, in a few words."""
+
+    @abstractmethod
+    def groups(self, samples: pd.DataFrame) -> pd.Series:
+        """The groups that share an epoch, each by the square root of its size."""
+
+    @abstractmethod
+    def batches(
+        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]
+    ) -> RowReader:
+        """What reads the batches of training."""
+
+    @abstractmethod
+    def choose_memory(
+        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, hard_rows: Sequence[int], seed: int
+    ) -> Memory:
+        """What a model keeps of its data, to practise when it is adapted."""
+
+    @abstractmethod
+    def recall(self, memory: Memory) -> CellSource:
+        """The source that such a memory makes."""
+
+    def drawn(self, count: int) -> list[CellSource]:
+        """Fields of giemsa's own drawing, if it can draw this film."""
+        return []
+
+    def from_plain_pictures(self, path: Path, name: str, pattern: str | None) -> CellSource:
+        """Fields without annotations are usable only where they are known to be free of malaria."""
+        if not self.purpose.needs_labels:
+            raise UserError(f"{path} holds whole fields without annotations. Give them to giemsa diagnose.")
+        listing = list_plain_fields(path, pattern)
+        if len(unknown := listing.fields["id"][~listing.fields["healthy"]]):
+            raise UserError(
+                f"{path} holds whole fields without annotations ({format_list(unknown, 3)}). Add their annotations, "
+                "or, if they are of people without malaria, put them in a folder named uninfected."
+            )
+        return self._from_listing(name, listing)
+
+    def photograph(self, source: CellSource, picture: int) -> Photograph:
+        """One of its fields, as the scorer takes it."""
+        assert source.listing is not None
+        name, files = source.pictures["id"][picture], source.listing.source
+        if (photograph := prepare_photograph(lambda: decode(files.read(name)), self.inputs.film)).problem:
+            raise UserError(f"{source.name}/{name} cannot be scored, since {photograph.problem}.")
+        return photograph
+
+    def read(self, path: Path, name: str, is_first: bool = False) -> CellSource:
+        """The pattern names the patients of the first source, and of any other that does not name its own."""
+        require_data(path)
+        pattern = self.patient_pattern if is_first else None
+        listing = list_annotated_fields(path, pattern, self.class_names)
+        source = self.from_plain_pictures(path, name, pattern) if listing is None else self._from_listing(name, listing)
+        if self.patient_pattern is not None:
+            source.pictures["patient"] = find_patients(source.pictures, self.patient_pattern)
+        return source
+
+    def _from_listing(self, name: str, listing: AnnotatedListing) -> CellSource:
+        kind = f"fields, {listing.format}" if len(listing.boxes) else "fields without malaria"
+        source = self.from_fields(name, kind, listing)
+        source.listing, fields = listing, source.pictures
+        source.notes[:0] = listing.notes
+        if len(aside := fields[fields["problem"] != ""]):
+            source.notes.append(
+                f"Set aside as diagnose would, {len(aside):,} of {len(fields):,}: {_with_reasons(aside)}."
+            )
+        if listing.left_out:
+            source.caveats.append(f"Left out, being hidden or not pictures: {format_list(listing.left_out, 20)}.")
+        return source
+
+
+def require_usable(name: str, fields: pd.DataFrame) -> None:
+    if fields["problem"].ne("").all():
+        raise UserError(
+            f"No field of {name} can be used: {_with_reasons(fields)}. "
+            "Thin smears take --config fields, and thick ones --config thick_fields."
+        )
+
+
+def _with_reasons(fields: pd.DataFrame) -> str:
+    return format_list((f"{name} ({reason})" for name, reason in fields[["id", "problem"]].to_numpy()), 3, "; ")

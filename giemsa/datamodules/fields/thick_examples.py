@@ -1,0 +1,96 @@
+"""The samples of thick smears: the boxed parasites, and places in the same fields that hold none."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from giemsa.datamodules.fields.annotations import AnnotatedListing
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
+from giemsa.datamodules.fields.examples import Examples, require_usable
+from giemsa.datamodules.fields.sources import CellSource, Origin, name_places
+from giemsa.datamodules.fields.thick_batches import ThickBatches
+from giemsa.datamodules.fields.thick_fields import (
+    AnnotatedThickField,
+    ThickCrops,
+    choose_thick_memory,
+    read_thick_fields,
+    remembered_thick_fields,
+)
+from giemsa.datamodules.images.pixel_cache import Pixels
+from giemsa.datamodules.loader import RowReader
+from giemsa.fields.objects import centres, diameters, inside_boxes
+from giemsa.fields.records import Photograph
+from giemsa.inputs import Memory
+
+_PLAIN_PLACES = 6
+
+
+class ThickExamples(Examples):
+    unit = "place"
+
+    def from_fields(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
+        source = self._source(name, kind, *read_thick_fields(listing))
+        is_annotated = np.any([field.annotated for field in source.fields], axis=0)
+        for objects in np.array(["parasites", "white cells"])[~is_annotated]:
+            source.notes.append(f"It boxes no {objects}, so it teaches nothing about them.")
+        return source
+
+    def photograph(self, source: CellSource, picture: int) -> Photograph:
+        if source.origin is Origin.REMEMBERED:
+            return Photograph(source.fields[picture].levelled)
+        return super().photograph(source, picture)
+
+    def describe_counts(self, source: CellSource, samples: pd.DataFrame) -> str:
+        white_cells = sum(field.boxes["kind"].eq(WHITE_CELL).sum() for field in source.fields)
+        return f"{(samples['label'] == INFECTED).sum():,} parasites and {white_cells:,} white cells"
+
+    def groups(self, samples: pd.DataFrame) -> pd.Series:
+        # One slide can hold a third of all the parasites.
+        return samples["source"] + " " + samples["patient"]
+
+    def batches(
+        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]
+    ) -> RowReader:
+        return ThickBatches(pixels, samples, weights, thick_fields_of(sources))
+
+    def choose_memory(
+        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, hard_rows: Sequence[int], seed: int
+    ) -> Memory:
+        return choose_thick_memory(thick_fields_of(sources), samples, seed)
+
+    def recall(self, memory: Memory) -> CellSource:
+        source = self._source(Origin.REMEMBERED.value, "remembered fields", *remembered_thick_fields(memory))
+        return replace(source, origin=Origin.REMEMBERED)
+
+    def _source(
+        self, name: str, kind: str, pictures: pd.DataFrame, signatures: np.ndarray, fields: list[AnnotatedThickField]
+    ) -> CellSource:
+        require_usable(name, pictures)
+        usable = pictures["digest"][pictures["problem"] == ""]
+        places = [_places_in(fields[row], digest).assign(picture=row, found=True) for row, digest in usable.items()]
+        table = pd.concat(places, ignore_index=True)
+        crops = ThickCrops(fields, table, self.inputs.image_size)
+        return CellSource(name, kind, pictures, signatures, name_places(table, pictures), crops, fields=fields)
+
+
+def thick_fields_of(sources: Sequence[CellSource]) -> list[AnnotatedThickField]:
+    """By a sample's `picture`."""
+    return [field for source in sources for field in source.fields]
+
+
+def _places_in(field: AnnotatedThickField, digest: str) -> pd.DataFrame:
+    """With `x` and `y` in working pixels."""
+    boxes, random = field.boxes, np.random.default_rng(int(digest[:8], 16))
+    plain = random.uniform(0.1, 0.9, (_PLAIN_PLACES, 2)) * field.pixels.shape[1::-1]
+    others = np.vstack([plain, field.spots, centres(boxes[boxes["kind"] == WHITE_CELL])])
+    is_clear = ~inside_boxes(boxes[boxes["kind"].isin([INFECTED, IGNORED])], others, margin=1.2).any(axis=0)
+    clear = pd.DataFrame(others, columns=["x", "y"]).assign(
+        width=0.0, label=UNINFECTED, stage="", species="", can_host=np.arange(len(others)) < _PLAIN_PLACES
+    )
+    # Where parasites have no boxes, only a white cell is known to be none.
+    is_known = field.annotated.parasites | (np.arange(len(others)) >= _PLAIN_PLACES + len(field.spots))
+    parasites = boxes[boxes["kind"] == INFECTED]
+    parasites = parasites.assign(width=diameters(parasites), label=INFECTED, can_host=False)
+    return pd.concat([parasites[list(clear)], clear[is_clear & is_known]])

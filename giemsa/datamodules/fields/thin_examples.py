@@ -1,0 +1,72 @@
+"""The samples of thin smears: the red cells that the finder finds, and cells that were cut out beforehand."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from giemsa.datamodules.fields.annotations import AnnotatedListing
+from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
+from giemsa.datamodules.fields.cell_sampling import CellBatches
+from giemsa.datamodules.fields.cut_out_source import cut_out_source, shows_single_cells
+from giemsa.datamodules.fields.drawn_source import drawn_folder
+from giemsa.datamodules.fields.examples import Examples, require_usable
+from giemsa.datamodules.fields.field_cache import cached_fields
+from giemsa.datamodules.fields.joined_pixels import PixelFile
+from giemsa.datamodules.fields.memory import choose_memory, remembered_source
+from giemsa.datamodules.fields.sources import CellSource, Origin, name_places
+from giemsa.datamodules.images.pixel_cache import Pixels
+from giemsa.datamodules.loader import RowReader
+from giemsa.inputs import Memory
+
+
+class ThinExamples(Examples):
+    unit = "cell"
+
+    def from_fields(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
+        cached = cached_fields(listing, self.inputs.image_size)
+        fields, cells = cached.fields, cached.cells.rename(columns={"field": "picture"})
+        require_usable(name, fields)
+        boxes_healthy_cells = (listing.boxes["kind"] == UNINFECTED).any()
+        takes_rest = self.only_parasites_boxed and not boxes_healthy_cells
+        is_healthy = (cells["label"] == "") & (fields["healthy"].to_numpy()[cells["picture"]] | takes_rest)
+        cells = cells.assign(label=cells["label"].mask(is_healthy, UNINFECTED), can_host=~cells["at_edge"])
+        pixels = PixelFile(cached.pixels, len(cells), self.inputs.image_size)
+        source = CellSource(name, kind, fields, cached.signatures, name_places(cells, fields), pixels)
+        if unboxed := int((cells["label"] == "").sum()):
+            remark = f"{unboxed:,} of {len(cells):,} cells have no box, and are neither learned nor scored."
+            if boxes_healthy_cells:
+                source.notes.append(remark)
+            else:
+                source.caveats.append(f"{remark} If every parasite has a box, give --data.only_parasites_boxed true.")
+        return source
+
+    def from_plain_pictures(self, path: Path, name: str, pattern: str | None) -> CellSource:
+        if shows_single_cells(path):
+            return cut_out_source(path, name, self, pattern)
+        return super().from_plain_pictures(path, name, pattern)
+
+    def drawn(self, count: int) -> list[CellSource]:
+        source = replace(self, patient_pattern=None, class_names={}).read(drawn_folder(count), Origin.DRAWN.value)
+        return [replace(source, kind="fields", notes=[], caveats=[], listing=None, origin=Origin.DRAWN)]
+
+    def describe_counts(self, source: CellSource, samples: pd.DataFrame) -> str:
+        infected = (samples["label"] == INFECTED).sum()
+        return f"{infected:,} infected and {len(samples) - infected:,} healthy cells"
+
+    def groups(self, samples: pd.DataFrame) -> pd.Series:
+        return samples["source"]
+
+    def batches(
+        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]
+    ) -> RowReader:
+        return CellBatches(pixels, samples, weights, always_grafts=True)
+
+    def choose_memory(
+        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, hard_rows: Sequence[int], seed: int
+    ) -> Memory:
+        return choose_memory(samples, pixels.array, hard_rows, seed)
+
+    def recall(self, memory: Memory) -> CellSource:
+        return remembered_source(memory)

@@ -1,0 +1,1 @@
+"""From scored objects to a result for each patient, with no Trainer and no files."""

@@ -1,0 +1,137 @@
+"""From the photographs' records to the tables of fields and of objects."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from giemsa.datamodules.corrections import Corrections, refuse_rows
+from giemsa.datamodules.images.near_copies import are_near_copies, group_near_copies
+from giemsa.fields.classifier import ClassNames
+from giemsa.fields.film import Film
+from giemsa.fields.laboratories import LOOK, is_unlike
+from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
+from giemsa.fields.operating_point import OperatingPoint
+from giemsa.fields.records import FieldRecord
+from giemsa.runs.provenance import Provenance
+
+CONFIRMED, REJECTED = "confirmed", "rejected"
+# In radii. Any point of a photograph is near some cell, so a looser match would fit another photograph too.
+_SAME_CENTRE = 0.1
+
+
+def call_objects(objects: pd.DataFrame, point: OperatingPoint, names: ClassNames) -> pd.DataFrame:
+    """The objects that count, with their calls. One that was not scored has no `probability` and no `prediction`."""
+    objects = objects[point.counts(objects)]
+    probability, (healthy, infected, *_) = point.probabilities(objects), names.classes
+    named = objects[names.predicted] if names.predicted else infected
+    prediction = np.where(probability >= point.decision.threshold, named, np.where(np.isnan(probability), "", healthy))
+    return objects.assign(probability=probability, prediction=prediction, called=~np.isin(prediction, ["", healthy]))
+
+
+def tabulate(
+    samples: pd.DataFrame,
+    records: Sequence[FieldRecord],
+    names: ClassNames,
+    point: OperatingPoint,
+    provenance: Provenance | None,
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The fields, indexed as the samples are; and the objects of those that count, by field and place in it."""
+    scored = [record.scored for record in records]
+    fields = samples.join(pd.DataFrame([one.look for one in scored], columns=LOOK)).assign(
+        reason=[one.problem for one in scored],
+        unlike=[
+            float(is_unlike(one.look, point.laboratories)) if np.isnan(one.unlike) else one.unlike for one in scored
+        ],
+        has_patient=samples["patient"] != "",
+        # A photograph whose patient is unknown stands alone, under its own name.
+        patient=samples["patient"].where(samples["patient"] != "", samples["id"]),
+        picture=samples.index,
+        trained_on=False,
+    )
+    if len(readable := np.flatnonzero(fields["reason"] == "")):
+        signatures = np.stack([records[row].signature for row in readable.tolist()])
+        fields.loc[readable, "picture"] = readable[group_near_copies(signatures)]
+        if provenance is not None and provenance.signatures is not None:
+            fields.loc[readable, "trained_on"] = are_near_copies(signatures, provenance.signatures.numpy())
+    if provenance is not None:
+        fields["trained_on"] |= fields["patient"].isin(_known_names(fields, provenance))
+    _set_copies_aside(fields)
+    fields["used"] = fields["reason"] == ""
+    objects = pd.concat(dict(enumerate(one.objects for one in scored)), names=["row", "place"])
+    objects = call_objects(objects[fields["used"].to_numpy()[objects.index.get_level_values("row")]], point, names)
+    return fields, objects.assign(infected=objects["called"], review="")
+
+
+def _known_names(fields: pd.DataFrame, provenance: Provenance) -> pd.Series:
+    """The patients whom the model knows by their name, or by any of their folders."""
+    names = fields["patient"][fields["has_patient"]].drop_duplicates()
+    if names.empty:
+        return names
+    parts = pd.concat([names, names.str.split("/").explode()]).to_frame()
+    return names[parts.index[provenance.saw_patient(parts)]]
+
+
+def _set_copies_aside(fields: pd.DataFrame) -> None:
+    """A photograph may show a control and that same person as a patient, so each list is judged by itself."""
+    for _, copies in fields[fields.duplicated(["is_control", "picture"], keep=False)].groupby(
+        ["is_control", "picture"]
+    ):
+        named = copies[copies["has_patient"]]
+        if named["patient"].nunique() > 1:
+            patients = ", ".join(named["patient"].unique())
+            fields.loc[copies.index, "reason"] = f"it is given for several patients ({patients}), and shows only one"
+        else:
+            first = (named if len(named) else copies).index[0]
+            fields.loc[copies.index.drop(first), "reason"] = f"it repeats {fields['id'][first]}"
+
+
+def apply_corrections(
+    objects: pd.DataFrame, fields: pd.DataFrame, corrections: Corrections, subtype: str | None
+) -> None:
+    """Set `infected` and `review` of the red cell or parasite that each correction points at.
+
+    Where the model names a `subtype`, stage or species, one that the reader gave replaces its `prediction`.
+    """
+    path, patients = corrections.path, fields[~fields["is_control"]]
+    row_of = pd.Series(patients.index, index=patients["id"])
+    judged = objects[objects["kind"] != WHITE_CELL]
+    for name, marks in corrections.marks.groupby("id"):
+        if not fields["used"][row_of[name]]:
+            refuse_rows(path, marks, f"is set aside, since {fields['reason'][row_of[name]]}.")
+        cells = judged[judged.index.get_level_values("row") == row_of[name]]
+        distances = np.linalg.norm(centres(marks)[:, None] - centres(cells), axis=2) / (diameters(cells) / 2)
+        refuse_rows(
+            path,
+            marks[distances.min(axis=1, initial=np.inf) > _SAME_CENTRE],
+            "has no red cell or parasite at that place. Has it been replaced?",
+        )
+        nearest, verdicts = distances.argmin(axis=1), marks["infected"].astype(bool)
+        torn = verdicts.groupby(nearest).transform("nunique") > 1
+        refuse_rows(path, marks[torn], "has a cell that is both confirmed and rejected.")
+        objects.loc[cells.index[nearest], "infected"] = verdicts.to_numpy()
+        objects.loc[cells.index[nearest], "review"] = np.where(verdicts, CONFIRMED, REJECTED)
+        if subtype is not None:
+            is_named = (marks[subtype] != "").to_numpy()
+            objects.loc[cells.index[nearest[is_named]], "prediction"] = marks[subtype].to_numpy()[is_named]
+
+
+def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, film: Film) -> pd.DataFrame:
+    """The fields with their counts. `called` is the model's own count, and `infected` that after the review."""
+    marks = {
+        "red_cells": objects["kind"] == RED_CELL,
+        "white_cells": objects["kind"] == WHITE_CELL,
+        "called": objects["called"],
+        "infected": objects["infected"],
+        CONFIRMED: objects["review"] == CONFIRMED,
+        REJECTED: (objects["review"] == REJECTED) & objects["called"],
+    }
+    fields = fields.join(pd.DataFrame(marks).groupby("row").sum().reindex(fields.index, fill_value=0).astype(int))
+    return fields.assign(chances=film.chances(fields) * fields["used"])
+
+
+def objects_table(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
+    """objects.csv, for the given fields."""
+    table = objects.join(fields[["id", "patient"]].rename(columns={"id": "field"}), on="row", how="inner")
+    table = table.round({**dict.fromkeys(BOX, 1), "probability": 4})
+    return table[["field", "patient", *BOX, "kind", "probability", "prediction", "infected", "review"]]

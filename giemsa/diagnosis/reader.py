@@ -1,0 +1,152 @@
+"""A trained model that reads photographs: from Python, and for the command once their records are made."""
+
+import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+
+from giemsa import checkpoint as checkpoints
+from giemsa.datamodules.corrections import Corrections
+from giemsa.datamodules.fields.photograph_files import PhotographLoader, prepare_photograph
+from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS
+from giemsa.diagnosis import counts
+from giemsa.diagnosis.false_alarms import FalseAlarms
+from giemsa.diagnosis.given import Given, Photographs, photographs_of, require_count
+from giemsa.diagnosis.patients import diagnose_patients
+from giemsa.diagnosis.wording import about_photographs
+from giemsa.errors import UserError, format_list
+from giemsa.fields.records import FieldRecord, record_all
+from giemsa.lightning_modules.fields.field_reader import open_classifier, require_validated
+from giemsa.lightning_modules.images.model import ImageModel
+from giemsa.runtime import hardware
+
+
+class Diagnosis(NamedTuple):
+    """`objects` are those of the patients' `fields`. `control_shares` is what the model called of each control."""
+
+    patients: pd.DataFrame
+    fields: pd.DataFrame
+    controls: pd.DataFrame
+    objects: pd.DataFrame
+    control_shares: pd.Series
+    judged_by_validation: int
+    caveats: list[str]
+
+
+class Reader:
+    """What `giemsa.load` gives. It needs no Trainer, and writes no file."""
+
+    def __init__(self, model: ImageModel) -> None:
+        self.model = require_validated(model).eval()
+        self.scorer, self.point = model.field_scorer(), model.operating_point
+
+    def read(self, photograph: Given) -> pd.DataFrame:
+        """The objects in a photograph, with the columns of objects.csv.
+
+        A photograph that is set aside has none. A warning then gives the reason, and so does `attrs["problem"]`.
+        """
+        if not isinstance(photograph, Given) or (
+            isinstance(photograph, str | os.PathLike) and Path(photograph).is_dir()
+        ):
+            raise UserError("read takes one photograph: an array, a Pillow image or a file's path.")
+        samples, records = self._recorded([photographs_of(photograph)])
+        fields, objects = counts.tabulate(samples, records, self.scorer.classifier.names, self.point, None)
+        table = counts.objects_table(objects, fields).reset_index(drop=True)
+        if problem := table.attrs.setdefault("problem", fields["reason"][0]):
+            warnings.warn(f"{fields['id'][0]} is set aside: {problem}.", stacklevel=2)
+        return table
+
+    def diagnose(
+        self,
+        photographs: Given | Iterable[Given],
+        controls: Mapping[str, Given | Iterable[Given]] | None = None,
+        rbc_count: float | None = None,
+        wbc_count: float | None = None,
+    ) -> pd.Series:
+        """One patient's row of patients.csv. What the report would open with comes as warnings.
+
+        Args:
+            photographs: Arrays, Pillow images or paths; or the patient's folder.
+            controls: The photographs of people without malaria from the same laboratory, by person.
+            rbc_count: The patient's own red cells a microlitre, if they are known.
+            wbc_count: The same for the white cells.
+        """
+        if not isinstance(controls or {}, Mapping):
+            raise UserError("Give the controls by person, as in controls={'H1': photographs, 'H2': photographs}.")
+        people = [photographs_of(photographs), *(photographs_of(own, name) for name, own in (controls or {}).items())]
+        densities = {
+            "red_cells_per_microlitre": require_count("rbc_count", rbc_count, 5e5, 1e7),
+            "white_cells_per_microlitre": require_count("wbc_count", wbc_count, 300, 3e5),
+        }
+        samples, records = self._recorded(people)
+        diagnosis = self.diagnose_records(samples.assign(**densities), records)
+        for caveat in diagnosis.caveats:
+            warnings.warn(caveat, stacklevel=2)
+        return diagnosis.patients.iloc[0].rename(None)
+
+    def diagnose_records(
+        self,
+        samples: pd.DataFrame,
+        records: Sequence[FieldRecord],
+        corrections: Corrections | None = None,
+        are_drawn: bool = False,
+    ) -> Diagnosis:
+        """`samples` has each record's `id`, `patient` and `is_control`, and what a manifest knows of the patient."""
+        scorer, point = self.scorer, self.point
+        fields, objects = counts.tabulate(samples, records, scorer.classifier.names, point, self.model.provenance)
+        if corrections is not None:
+            counts.apply_corrections(objects, fields, corrections, scorer.classifier.names.predicted)
+        fields = counts.count_objects(fields, objects, scorer.film)
+        fields, controls = fields[~fields["is_control"]], fields[fields["is_control"]]
+        false_alarms, table = (
+            FalseAlarms(controls[controls["used"]], point.laboratories),
+            counts.objects_table(objects, fields),
+        )
+        patients, judged_by_validation = diagnose_patients(fields, table, false_alarms, scorer, point)
+        caveats = self._about_the_model(are_drawn) + about_photographs(patients, fields, controls)
+        if outliers := false_alarms.outliers():
+            caveats.append(
+                f"Far more cells were called infected in the controls {format_list(outliers)} than in the others, "
+                "which raises every limit of detection. Check that they are free of malaria."
+            )
+        return Diagnosis(patients, fields, controls, table, false_alarms.shares, judged_by_validation, caveats)
+
+    def _recorded(self, people: Sequence[Photographs]) -> tuple[pd.DataFrame, list[FieldRecord]]:
+        """The first of the `people` is the patient, and the others are controls."""
+        rows = [(name, own.person, own is not people[0]) for own in people for name in own.names]
+        samples = pd.DataFrame(rows, columns=["id", "patient", "is_control"]).assign(
+            **dict.fromkeys(KNOWN_COLUMNS, np.nan)
+        )
+        pictures = [picture for own in people for picture in own.pictures]
+        loader = PhotographLoader(
+            lambda row: prepare_photograph(pictures[row], self.scorer.film), samples.index.to_numpy(), self.model.device
+        )
+        records = [record for batch in loader for record in record_all(self.scorer, batch["photographs"].tolist())]
+        # The last batch is filled up.
+        return samples, records[: len(samples)]
+
+    def _about_the_model(self, are_drawn: bool) -> list[str]:
+        caveats, provenance = [], self.model.provenance
+        if self.model.card["synthetic"] and not are_drawn:
+            caveats.append("The model was trained on synthetic cells. Its calls say nothing about real patients.")
+        if self.point.borrows_sensitivity:
+            caveats.append(
+                "This model was validated without infected fields from its own laboratory. Its sensitivity there is "
+                "assumed, so the parasitaemia and the limits of detection may be far off. Review the suspect cells."
+            )
+        if provenance is None or provenance.is_partial:
+            caveats.append("This model is or was a shared checkpoint, and does not know all whom it was trained on.")
+        return caveats
+
+
+def open_reader(checkpoint: str | os.PathLike[str], device: str | torch.device) -> Reader:
+    model = open_classifier(checkpoints.load(Path(checkpoint).expanduser()))
+    device = torch.device(device)
+    hardware.require_usable(device)
+    hardware.use_true_fp32(device.type)
+    return Reader(model.to(device))

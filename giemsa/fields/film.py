@@ -1,0 +1,68 @@
+"""What differs between kinds of smear, so that nothing else has to ask which one it has."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from giemsa.evaluation.parasitaemia import Figures
+
+
+class Film(ABC):
+    """A film owns its matching, its units and its denominator, and the words for them.
+
+    `counts` is a patient's row of patients.csv, or as much of it as is known: `fields`, `red_cells`, `white_cells`
+    and `infected` always.
+    """
+
+    name: ClassVar[str]
+    # The kind of object that is scored for infection.
+    scored_kind: ClassVar[str]
+    # The cells that parasites are counted against: their column, and how many a microlitre WHO assumes.
+    denominator: ClassVar[str]
+    denominator_a_microlitre: ClassVar[int]
+    # Its parasitaemia is given in percent, with so many decimals.
+    decimals: ClassVar[int]
+    # The subtypes of which patients.csv gives each patient's commonest.
+    summarised: ClassVar[tuple[str, ...]] = ()
+    # For the report: what marks the objects in a field's picture, and what found them.
+    legend: ClassVar[str]
+    finder_sentence: ClassVar[str]
+
+    @abstractmethod
+    def prepare(self, photograph: np.ndarray) -> Any:
+        """What its finder and its cropper take. It needs no network, so a loader's worker can do it."""
+
+    @abstractmethod
+    def match(self, annotated: pd.DataFrame, objects: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
+        """For each annotated object, the position of the found one that is taken for it, or -1."""
+
+    @abstractmethod
+    def chances(self, fields: pd.DataFrame) -> pd.Series:
+        """How many chances the model had to call an object, in each of these fields with their counts."""
+
+    @abstractmethod
+    def per_red_cell(self, figures: Figures, counts: pd.Series) -> Figures:
+        """From shares of the `chances` to shares of the red cells. `counts` also has the cells a microlitre."""
+
+    @abstractmethod
+    def describe_count(self, counts: pd.Series) -> str:
+        """What was counted, such as "3 of 900 red cells look infected"."""
+
+    @abstractmethod
+    def describe_density(self, counts: pd.Series) -> str:
+        """A detected patient's figures, in a sentence."""
+
+    @abstractmethod
+    def describe_rates(self, lowest: float, median: float, highest: float) -> str:
+        """What a model called, from the shares of the `chances` on several slides."""
+
+    def shortfall(self, counts: pd.Series) -> str:
+        """A sentence, if too few of the denominator's cells were counted."""
+        return ""
+
+
+def two_figures(value: float) -> str:
+    """Which is all that a count supports."""
+    return f"{float(f'{value:.2g}'):,.10g}"

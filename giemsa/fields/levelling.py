@@ -1,0 +1,116 @@
+"""A thick smear as its model sees it: reduced to one size, with its uneven background made level."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import ndimage
+from torch import Tensor
+from torch.nn import functional
+
+from giemsa.fields import quality
+from giemsa.fields.crops import cut_square
+from giemsa.fields.laboratories import LOOK
+from giemsa.fields.objects import BOX, centres, numbers_in
+from giemsa.fields.resizing import resize_pixels
+from giemsa.fields.stain import STANDARD_CELL, STANDARD_GLASS, faded, log_light, to_density, to_pixels
+from giemsa.fields.view import find_view
+
+# A thick smear has no red cell to measure, so the view is taken to be that of a 100x objective, and given this length.
+WORKING_SIDE = 960
+# About the width of a parasite's box at that size.
+WORKING_WIDTH = 36.0
+# The background is given the standard red cell's colour, so that a parasite looks much as it does in a thin smear.
+BACKGROUND = np.round(255 * STANDARD_GLASS * np.exp(-np.array(STANDARD_CELL))).astype(np.uint8)
+# The finder learns from squares of this side.
+TILE_SIDE = 128
+_SHORTEST_SIDE = 240
+_BLOCK, _BLOCKS_OF_BACKGROUND = 12, 7
+_RIM = 6
+_FAINTEST_OBJECT = 0.04
+# A young parasite is so faint that it would be lost in the noise of the augmentation.
+_GAIN = 2
+
+
+@dataclass(frozen=True)
+class LevelledField:
+    """A place in `pixels` lies at `origin + place / zoom` in the photograph."""
+
+    pixels: np.ndarray
+    origin: np.ndarray
+    zoom: float
+    # As `giemsa.fields.laboratories.LOOK` names it, with the background for the cell and the view for its width.
+    look: np.ndarray
+    problem: str = ""
+    # It shows whether the smear is a thick one at all. A field that was checked and stored has none.
+    photograph: np.ndarray | None = None
+
+    def to_working(self, objects: pd.DataFrame) -> pd.DataFrame:
+        return _with_boxes(objects, (numbers_in(objects, BOX) - [*self.origin, 0, 0]) * self.zoom)
+
+    def to_photograph(self, objects: pd.DataFrame) -> pd.DataFrame:
+        return _with_boxes(objects, numbers_in(objects, BOX) / self.zoom + [*self.origin, 0, 0])
+
+
+def level_field(photograph: np.ndarray) -> LevelledField:
+    view = find_view(photograph)
+    left, top, right, bottom = np.rint(view.bounds).astype(int)
+    zoom = WORKING_SIDE / max(right - left, bottom - top)
+    width, height = (max(round(zoom * length), 1) for length in (right - left, bottom - top))
+    light = log_light(resize_pixels(photograph[top:bottom, left:right], width, height)[None])
+    inner = view.inset(0, _RIM / zoom)
+    lit = torch.from_numpy(inner.mask(left + (np.arange(width) + 0.5) / zoom, top + (np.arange(height) + 0.5) / zoom))
+    shares, sums = (
+        functional.avg_pool2d(part, _BLOCK, ceil_mode=True)[0] for part in (lit[None, None].float(), light * lit)
+    )
+    in_view = shares[0].numpy() > 0.5
+    if min(right - left, bottom - top) < _SHORTEST_SIDE or not in_view.any():
+        problem = "too small: a thick smear must show the microscope's whole view" if in_view.any() else quality.BLANK
+        return LevelledField(
+            np.full((height, width, 3), BACKGROUND), np.zeros(2), zoom, np.full(len(LOOK), np.nan), problem
+        )
+    nearest = ndimage.distance_transform_edt(~in_view, return_distances=False, return_indices=True)
+    blocks = (sums / shares).numpy()[:, nearest[0], nearest[1]]
+    # The median passes over white cells and clumps of stain.
+    blocks = ndimage.median_filter(blocks, (1, _BLOCKS_OF_BACKGROUND, _BLOCKS_OF_BACKGROUND), mode="nearest")
+    background = functional.interpolate(torch.from_numpy(blocks)[None], scale_factor=_BLOCK, mode="bilinear")
+    density = (background[..., :height, :width] - light).mul_(lit)
+    colours = np.exp(np.quantile(blocks[:, in_view], [0.5, 0.95], axis=1)).ravel()
+    stain = [100 * colours[0] / colours[1], 100 * colours[2] / colours[1], colours[1]]
+    look = np.array([*colours, WORKING_SIDE / zoom, *sorted(photograph.shape[:2], reverse=True), *stain])
+    is_blank = float(functional.avg_pool2d(density.mean(dim=1), 4).abs().max()) < _FAINTEST_OBJECT
+    pixels = to_pixels(_GAIN * density + torch.tensor(STANDARD_CELL).view(3, 1, 1))[0]
+    return LevelledField(pixels, np.array([left, top]), zoom, look, quality.BLANK if is_blank else "", photograph)
+
+
+class LevelledCrops:
+    """Cuts the `parasites` that were proposed in one field out of its levelled picture."""
+
+    unlike = np.nan
+
+    def __init__(self, field: LevelledField, parasites: pd.DataFrame) -> None:
+        self._field, self.look = field, field.look
+
+    def cut_out(self, objects: pd.DataFrame, size: int) -> np.ndarray:
+        return thick_crops(self._field.pixels, centres(self._field.to_working(objects)), size)
+
+
+def thick_crops(pixels: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
+    """What the classifier is given for each place."""
+    squares = [cut_square(pixels, x, y, size, BACKGROUND) for x, y in places]
+    return faded(np.array(squares, dtype=np.uint8).reshape(-1, size, size, 3))
+
+
+def finder_input(images: Tensor) -> Tensor:
+    """From levelled pictures on 0..1 to how much denser than the background each pixel is, and its hue."""
+    density = to_density(images)
+    red, green, blue = (density[:, part : part + 1] - level for part, level in enumerate(STANDARD_CELL))
+    grey = (red + green + blue) / 3
+    # A nucleus is ten times as dense as a young parasite.
+    damping = (grey.abs() + 0.2).rsqrt()
+    return torch.cat([3 * grey * damping, 6 * (red - green) * damping, 6 * (blue - green) * damping, 2 * grey], dim=1)
+
+
+def _with_boxes(objects: pd.DataFrame, boxes: np.ndarray) -> pd.DataFrame:
+    return objects.assign(**dict(zip(BOX, boxes.T, strict=True)))
