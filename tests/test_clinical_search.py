@@ -9,9 +9,8 @@ from imblearn.over_sampling import RandomOverSampler
 from imblearn.pipeline import Pipeline
 from sklearn.model_selection import ParameterGrid, PredefinedSplit, RandomizedSearchCV, cross_val_predict
 
-from giemsa.evaluation.estimators import WORKER_MODULES
 from giemsa.lightning_modules.tables.models import SEARCH_SPACES, TITLES
-from giemsa.lightning_modules.tables.pipelines import Recipe
+from giemsa.lightning_modules.tables.pipelines import WORKER_MODULES, Recipe
 from giemsa.lightning_modules.tables.search import Folds, search_parameters
 from giemsa.runtime.workers import run_in_processes, usable_cores
 from giemsa.schema import Column
@@ -33,16 +32,15 @@ def scikit_learn_pipeline(recipe, folds):
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
-@pytest.mark.parametrize("name", list(TITLES)[1:])
-def test_candidates_that_share_a_fit_predict_as_if_each_had_its_own(name, n_classes):
-    others = {"catboost": {"max_depth": 2, "learning_rate": 0.1}, "random_forest": {"min_samples_leaf": 2}}
-    folds, settings = drawn_folds(n_classes), others.get(name, {})
-    counts = (100, 200, 210) if name == "catboost" else (3, 7)
-    recipes = [Recipe(name, {"n_estimators": count, **settings}, COLUMNS, "oversample", 0, 5) for count in counts]
-    for trial in folds.cross_validate(recipes)[:-1]:
+@pytest.mark.parametrize("name", TITLES)
+def test_each_fold_is_prepared_balanced_and_fitted_without_its_own_rows(name, n_classes):
+    folds, setting = drawn_folds(n_classes), "C" if name == "logistic_regression" else "n_estimators"
+    recipes = [Recipe(name, {setting: value}, COLUMNS, "oversample", 0, 5) for value in (3, 7)]
+    for trial in folds.cross_validate(recipes):
         pipeline, splitter = scikit_learn_pipeline(trial.recipe, folds), PredefinedSplit(folds.fold_of)
         expected = cross_val_predict(pipeline, folds.values, folds.labels, cv=splitter, method="predict_proba")
-        np.testing.assert_allclose(trial.out_of_fold, expected, rtol=0, atol=1e-12)
+        # XGBoost works in float32.
+        np.testing.assert_allclose(trial.out_of_fold, expected, rtol=0, atol=1e-7 if name == "xgboost" else 1e-12)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])

@@ -2,6 +2,8 @@
 
 from typing import Any, Literal
 
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+
 ModelName = Literal["logistic_regression", "random_forest", "adaboost", "gradient_boosting", "xgboost", "catboost"]
 Balancing = Literal["none", "oversample", "smote", "class_weights"]
 Variant = Literal["unbalanced", "balanced", "tuned"]
@@ -28,3 +30,13 @@ SEARCH_SPACES: dict[ModelName, dict[str, list[Any]]] = {
     "xgboost": {**_BOOSTING, "max_depth": [3, 4, 5], "gamma": [0.0, 0.1, 0.2]},
     "catboost": {**_BOOSTING, "max_depth": [4, 6, 8]},
 }
+
+
+def count_candidates(name: ModelName, most: int) -> int:
+    """A small search space is tried in full."""
+    return min(most, len(ParameterGrid(SEARCH_SPACES[name])))
+
+
+def draw_parameters(name: ModelName, most: int, seed: int) -> list[dict[str, Any]]:
+    drawn = ParameterSampler(SEARCH_SPACES[name], count_candidates(name, most), random_state=seed)
+    return [dict(sorted(parameters.items())) for parameters in drawn]

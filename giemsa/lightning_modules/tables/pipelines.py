@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import catboost
 import numpy as np
@@ -13,20 +13,20 @@ from scipy.stats import rankdata
 from sklearn import ensemble
 from sklearn.base import BaseEstimator
 from sklearn.compose import ColumnTransformer
-from sklearn.feature_selection import SelectorMixin
+from sklearn.feature_selection import SelectorMixin, r_regression
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 
-from giemsa.evaluation.estimators import WORKER_MODULES, TrainingRows, fit_estimator
 from giemsa.lightning_modules.tables.extraction import extract_predictor, extract_preparation
 from giemsa.lightning_modules.tables.models import Balancing, ModelName
 from giemsa.lightning_modules.tables.predictors import FittedPipeline, Preparation
 from giemsa.runtime.workers import run_in_processes
 from giemsa.schema import Column
 
+WORKER_MODULES = ("sklearn.ensemble", "catboost", "xgboost")
 # These keep a large table's forest to tens of megabytes; a small table never reaches them.
 _MAX_LEAVES = 1000
 _MAX_ROWS_A_TREE = 20_000
@@ -36,6 +36,12 @@ _FOR_MORE_CLASSES: dict[ModelName, dict[str, Any]] = {
     "xgboost": {"max_bin": 64},
     "catboost": {"border_count": 32},
 }
+
+
+class TrainingRows(NamedTuple):
+    features: np.ndarray
+    labels: np.ndarray
+    weights: np.ndarray | None
 
 
 class SpearmanSelector(SelectorMixin, BaseEstimator):
@@ -48,11 +54,9 @@ class SpearmanSelector(SelectorMixin, BaseEstimator):
         self.threshold = threshold
 
     def fit(self, values: np.ndarray, labels: np.ndarray) -> Self:
-        ranks, is_class = rankdata(values, axis=0), labels[:, None] == np.unique(labels)
-        targets = is_class - is_class.mean(axis=0)
-        ranks -= ranks.mean(axis=0)
-        norms = np.outer(np.linalg.norm(targets, axis=0), np.linalg.norm(ranks, axis=0))
-        strength = (np.abs(targets.T @ ranks) / np.maximum(norms, 1e-12)).max(axis=0)
+        # Centred here, since `r_regression` can otherwise round a constant column's correlation to infinity.
+        ranks = rankdata(values, axis=0) - (len(values) + 1) / 2
+        strength = np.abs([r_regression(ranks, labels == label) for label in np.unique(labels)]).max(axis=0)
         self.n_features_in_ = values.shape[1]
         self.support_ = strength >= min(self.threshold, strength.max())
         return self
@@ -110,7 +114,11 @@ def fit_pipelines(recipes: Sequence[Recipe], values: np.ndarray, labels: np.ndar
     by_balancing = {recipe.balancing: recipe for recipe in recipes}
     prepared = {balancing: recipe.prepare(values, labels) for balancing, recipe in by_balancing.items()}
     inputs = [(recipe, *prepared[recipe.balancing]) for recipe in recipes]
-    tasks = (delayed(fit_estimator)(recipe.build_estimator(rows), rows) for recipe, _, rows in inputs)
+    # A worker gets only the library's own objects, since one of ours would make it import torch.
+    tasks = (
+        delayed(recipe.build_estimator(rows).fit)(rows.features, rows.labels, sample_weight=rows.weights)
+        for recipe, _, rows in inputs
+    )
     fitted = run_in_processes(tasks, WORKER_MODULES)
     for (recipe, preparation, _), estimator in zip(inputs, fitted, strict=True):
         yield FittedPipeline(preparation, extract_predictor(recipe.model, estimator))
