@@ -10,6 +10,7 @@ from sklearn.linear_model import LogisticRegression
 
 from giemsa.evaluation import intervals
 from giemsa.evaluation.clinical_value import clinical_value
+from giemsa.evaluation.logistic import fit_logistic
 from giemsa.evaluation.metrics import measure
 from giemsa.evaluation.odds_ratios import odds_ratios
 from giemsa.schema import Column
@@ -174,6 +175,15 @@ def test_separation_and_collinearity_are_named_and_spare_the_other_columns():
     assert np.isnan(numbers(ratios(columns[:2], values[:, :2], 1 * (values[:, 0] > 45)))).all()
     nearly = np.column_stack([values[:, 0], values[:, 0] + values[:, 1]])
     assert "unstable and mean little one by one: age, months" in ratios(columns[::3], nearly, labels).caveats[0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_rare_separating_term_gets_no_estimate_in_a_large_table():
+    random = np.random.default_rng(0)
+    age = random.normal(40, 15, 100_000)
+    ill = random.random(len(age)) < expit(0.02 * age - 2)
+    fit = fit_logistic(np.column_stack([age, ill & (ill.cumsum() == 1)]), ill, np.arange(len(age)))
+    assert fit.coefficients == pytest.approx([0.02, np.nan], abs=0.002, nan_ok=True)
 
 
 def test_missing_values_are_named_and_rare_categories_are_not():
