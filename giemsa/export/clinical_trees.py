@@ -3,33 +3,20 @@
 import json
 import tempfile
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
-from giemsa.lightning_modules.tables.predictors import NONE, Booster, Trees
+from giemsa.lightning_modules.tables.predictors import NONE, Booster, Tree, Trees
 from giemsa.runtime.cache import cache_root, require_writable
 
 
-class _Tree(NamedTuple):
-    left: np.ndarray
-    right: np.ndarray
-    feature: np.ndarray
-    threshold: np.ndarray
-    value: np.ndarray
-
-
 def as_trees(booster: Booster) -> Trees:
-    start, trees = (_read_xgboost if booster.library == "xgboost" else _read_catboost)(booster.model)
-    sizes = [len(tree.left) for tree in trees]
-    roots = np.cumsum([0, *sizes[:-1]])
-    left, right, feature, threshold, value = map(np.concatenate, zip(*trees, strict=True))
-    left, right = (np.where(child == NONE, NONE, child + np.repeat(roots, sizes)) for child in (left, right))
-    return Trees(roots, left, right, feature, threshold, value, start, 1.0, "log_odds")
+    return _read_xgboost(booster.model) if booster.library == "xgboost" else _read_catboost(booster.model)
 
 
-def _read_xgboost(model: Any) -> tuple[np.ndarray, list[_Tree]]:
+def _read_xgboost(model: Any) -> Trees:
     learner = json.loads(model.save_raw("json"))["learner"]
     forest, settings = learner["gradient_booster"]["model"], learner["learner_model_param"]
     n_scores = max(1, int(settings["num_class"]))
@@ -40,22 +27,21 @@ def _read_xgboost(model: Any) -> tuple[np.ndarray, list[_Tree]]:
         # A leaf's value stands in place of a threshold, and a row goes left where it is below the threshold.
         numbers = np.array(tree["split_conditions"], dtype=np.float32)
         left, right, feature = (np.array(tree[name]) for name in ("left_children", "right_children", "split_indices"))
-        trees.append(
-            _Tree(left, right, feature, np.nextafter(numbers, -np.inf), np.outer(numbers, np.eye(n_scores)[score]))
-        )
-    return logit(base) if n_scores == 1 else base, trees
+        threshold, value = np.nextafter(numbers, -np.inf), np.outer(numbers, np.eye(n_scores)[score])
+        trees.append(Tree(left, right, feature, threshold, value))
+    return Trees.join(trees, logit(base) if n_scores == 1 else base)
 
 
-def _read_catboost(model: Any) -> tuple[np.ndarray, list[_Tree]]:
+def _read_catboost(model: Any) -> Trees:
     require_writable(cache_root())  # CatBoost dumps its trees only into a file.
     with tempfile.TemporaryDirectory(dir=cache_root()) as folder:
         model.save_model(f"{folder}/model.json", format="json")
         dump = json.loads(Path(folder, "model.json").read_bytes())
     scale, bias = dump["scale_and_bias"]
-    return np.array(bias, dtype=float), [_unfold(tree, scale) for tree in dump["oblivious_trees"]]
+    return Trees.join([_unfold(tree, scale) for tree in dump["oblivious_trees"]], np.array(bias, dtype=float))
 
 
-def _unfold(tree: dict[str, Any], scale: float) -> _Tree:
+def _unfold(tree: dict[str, Any], scale: float) -> Tree:
     """All nodes of one depth ask the same question, and the last question gives the highest bit of a leaf's index."""
     splits = (tree["splits"] or [])[::-1]
     n_leaves, widths = 2 ** len(splits), 2 ** np.arange(len(splits) + 1)
@@ -64,4 +50,4 @@ def _unfold(tree: dict[str, Any], scale: float) -> _Tree:
         np.repeat([*(split[name] for split in splits), 0], widths) for name in ("float_feature_index", "border")
     )
     value = np.pad(scale * np.reshape(tree["leaf_values"], (n_leaves, -1)), ((n_leaves - 1, 0), (0, 0)))
-    return _Tree(left, np.where(left == NONE, NONE, left + 1), feature, border.astype(np.float32), value)
+    return Tree(left, np.where(left == NONE, NONE, left + 1), feature, border.astype(np.float32), value)

@@ -4,16 +4,16 @@ Only documented attributes are read, so the same code serves live estimators and
 """
 
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import cycle
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
 from giemsa.lightning_modules.tables.models import ModelName
-from giemsa.lightning_modules.tables.predictors import NONE, Booster, Linear, Predictor, Preparation, Trees
+from giemsa.lightning_modules.tables.predictors import NONE, Booster, Linear, Predictor, Preparation, Tree, Trees
 from giemsa.runtime.cache import cache_root
 
 
@@ -50,14 +50,15 @@ def extract_predictor(name: ModelName, estimator: Any) -> Predictor:
     scored = [1] if n_classes == 2 else list(range(n_classes))
     start = np.zeros(len(scored))
     if name == "random_forest":
-        return _join_trees(trees, [tree.value[:, 0, scored] for tree in trees], start, len(trees), "probability")
+        shares = [_with_values(tree, tree.value[:, 0, scored]) for tree in trees]
+        return Trees.join(shares, start, len(trees), "probability")
     # AdaBoost stops at a perfect fit, and then has more weights than trees.
     weights = estimator.estimator_weights_
     votes = [
-        np.where(tree.value[:, 0].argmax(axis=1)[:, None] == scored, weight, -weight / (n_classes - 1))
+        _with_values(tree, np.where(tree.value.argmax(axis=2) == scored, weight, -weight / (n_classes - 1)))
         for tree, weight in zip(trees, weights, strict=False)
     ]
-    return _join_trees(trees, votes, start, weights.sum() * (0.5 if n_classes == 2 else n_classes - 1), "log_odds")
+    return Trees.join(votes, start, weights.sum() * (0.5 if n_classes == 2 else n_classes - 1))
 
 
 def _extract_gradient_boosting(estimator: Any) -> Trees:
@@ -66,25 +67,9 @@ def _extract_gradient_boosting(estimator: Any) -> Trees:
     start = logit(prior[1:]) if len(prior) == 2 else np.log(prior)
     trees = [member.tree_ for stage in estimator.estimators_ for member in stage]
     own_score = cycle(np.eye(len(start)))
-    steps = [estimator.learning_rate * tree.value[:, 0] * next(own_score) for tree in trees]
-    return _join_trees(trees, steps, start, 1, "log_odds")
+    steps = [_with_values(tree, estimator.learning_rate * tree.value[:, 0] * next(own_score)) for tree in trees]
+    return Trees.join(steps, start)
 
 
-def _join_trees(
-    trees: Sequence[Any],
-    values: Sequence[np.ndarray],
-    start: np.ndarray,
-    divisor: float,
-    score: Literal["probability", "log_odds"],
-) -> Trees:
-    def join(attribute: str) -> np.ndarray:
-        return np.concatenate([getattr(tree, attribute) for tree in trees])
-
-    sizes = [len(nodes) for nodes in values]
-    roots = np.cumsum([0, *sizes[:-1]], dtype=np.int32)
-    left, right = (
-        np.where(children < 0, NONE, children + np.repeat(roots, sizes)).astype(np.int32)
-        for children in (join("children_left"), join("children_right"))
-    )
-    feature, value = join("feature").astype(np.int32), np.ascontiguousarray(np.concatenate(values))
-    return Trees(roots, left, right, feature, join("threshold"), value, start, float(divisor), score)
+def _with_values(tree: Any, values: np.ndarray) -> Tree:
+    return Tree(tree.children_left, tree.children_right, tree.feature, tree.threshold, values)

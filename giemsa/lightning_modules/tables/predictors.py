@@ -4,10 +4,10 @@ A predictor computes scores. Two classes have one score, which is the second cla
 Each part checks its arrays, which may come from a file, and raises ValueError if they are malformed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -16,6 +16,7 @@ from giemsa.errors import UserError
 
 # In `Preparation.level`, a feature that is its column's own value; in `Trees.left` and `Trees.right`, a leaf.
 NONE = -1
+Score = Literal["probability", "log_odds"]
 
 
 @dataclass
@@ -57,6 +58,16 @@ class Linear:
         return _from_log_odds(features @ self.weights.T + self.intercept)
 
 
+class Tree(NamedTuple):
+    """The arrays of `Trees` for one tree, whose nodes are numbered from its own root."""
+
+    left: np.ndarray
+    right: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray
+    value: np.ndarray
+
+
 @dataclass
 class Trees:
     """The nodes of all trees, end to end. A row's scores are `(start + the values of its leaves) / divisor`.
@@ -73,7 +84,16 @@ class Trees:
     value: np.ndarray
     start: np.ndarray
     divisor: float
-    score: Literal["probability", "log_odds"]
+    score: Score
+
+    @classmethod
+    def join(cls, trees: Sequence[Tree], start: np.ndarray, divisor: float = 1, score: Score = "log_odds") -> Self:
+        sizes = [len(tree.left) for tree in trees]
+        roots = np.cumsum([0, *sizes[:-1]])
+        left, right, feature, threshold, value = map(np.concatenate, zip(*trees, strict=True))
+        left, right = (np.where(child == NONE, NONE, child + np.repeat(roots, sizes)) for child in (left, right))
+        roots, left, right, feature = (indices.astype(np.int32) for indices in (roots, left, right, feature))
+        return cls(roots, left, right, feature, threshold, np.ascontiguousarray(value), start, float(divisor), score)
 
     def check(self, n_features: int, n_scores: int) -> None:
         """The compiled walk checks no index, so this is what keeps it inside the arrays and makes it end."""
