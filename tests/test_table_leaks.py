@@ -15,6 +15,7 @@ from giemsa import checkpoint
 from giemsa.datamodules import ClinicalTable
 from giemsa.datamodules.tables.synthetic import draw_table
 from giemsa.errors import UserError
+from giemsa.evaluation.predictions import Reason
 from giemsa.inputs import Purpose
 from giemsa.lightning_modules import ClinicalEnsembles
 from tests.helpers import ROOT, TINY_TABLE, best, giemsa, loaded_table, refusal
@@ -188,7 +189,7 @@ def test_a_released_checkpoint_tests_its_own_split_and_refuses_its_rows():
 
 def assert_untouched(data, features):
     assert (names(data), data.caveats, set(data.samples["patient"])) == (features, [], {""})
-    assert np.mean([bool(data.out_of_range[row]) for row in data.rows("test")]) <= 0.01
+    assert np.mean(data.referrals[Reason.OUT_OF_RANGE][data.rows("test")] != "") <= 0.01
 
 
 def test_measurements_are_not_taken_for_ids_or_codes():

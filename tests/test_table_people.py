@@ -7,6 +7,7 @@ from imblearn.over_sampling import SMOTE
 
 from giemsa.datamodules import ClinicalTable
 from giemsa.errors import UserError
+from giemsa.evaluation.predictions import Reason
 from giemsa.inputs import Purpose
 from tests.test_table_leaks import crossing, load, load_for_test, names, remembering
 from tests.visits import ID_STYLES, draw_visits
@@ -141,13 +142,14 @@ def test_an_emptied_column_and_an_unseen_unit_are_named():
     frame, later = one_visit_each(0), one_visit_each(1)
     model = remembering(load(frame.assign(platelets=frame["platelets"].mask(frame.index % 5 == 0))))
     data = predicted(model, later.assign(age=later["age"].mask(later.index == 1), platelets=""))
-    assert data.incomplete[:3] == ["platelets", "age; platelets", "platelets"]
+    assert data.referrals[Reason.INCOMPLETE][:3].tolist() == ["platelets", "age; platelets", "platelets"]
     assert "'platelets' is empty in every row" in data.caveats[1]
-    assert not any(predicted(model, later.assign(platelets=later["platelets"].mask(later.index < 30))).incomplete)
-    assert set(predicted(model, later.assign(weight=(later["weight"] * 0.6).map("{:.1f} u".format))).unseen_units) == {
-        "weight: u"
-    }
-    assert not any(predicted(model, later.assign(weight=later["weight"].map("{} kg".format))).unseen_units)
+    as_usual = predicted(model, later.assign(platelets=later["platelets"].mask(later.index < 30)))
+    assert not any(as_usual.referrals[Reason.INCOMPLETE])
+    converted = predicted(model, later.assign(weight=(later["weight"] * 0.6).map("{:.1f} u".format)))
+    assert set(converted.referrals[Reason.UNSEEN_UNIT]) == {"weight: u"}
+    named = predicted(model, later.assign(weight=later["weight"].map("{} kg".format)))
+    assert not any(named.referrals[Reason.UNSEEN_UNIT])
 
 
 def test_pressures_durations_and_a_few_very_low_counts_are_learned_from():

@@ -75,9 +75,9 @@ def read_sheet(path: Path) -> pd.DataFrame:
     return sheet
 
 
-def find_column(sheet: pd.DataFrame, *names: str) -> str | None:
-    """The sheet's spelling of the first of these columns that it has."""
-    spelling = {normalise_name(column): column for column in sheet.columns}
+def find_column(sheet: Iterable[str], *names: str) -> str | None:
+    """The spelling that a sheet, or a list of its headers, has for the first of these columns that is in it."""
+    spelling = {normalise_name(column): column for column in sheet}
     return next((spelling[normalise_name(name)] for name in names if normalise_name(name) in spelling), None)
 
 

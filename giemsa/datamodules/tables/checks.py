@@ -5,31 +5,28 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold, cross_val_predict
 from sklearn.tree import DecisionTreeClassifier
 
+from giemsa.datamodules.tables.readings import Reading
 from giemsa.datamodules.values import flag
 from giemsa.errors import UserError
 from giemsa.schema import Column
-from giemsa.spelling import normalise_name
 
 # The best single measurement in scikit-learn's breast-cancer table reaches 0.975, and is no giveaway.
 GIVEAWAY_AUC = 0.99
 _GIVEAWAY_ROWS = 20_000
 
 
-def refuse_giveaways(
-    columns: list[Column], values: np.ndarray, labels: np.ndarray, target: str, keep: list[str]
-) -> None:
+def refuse_giveaways(features: Reading, labels: np.ndarray, target: str, kept: set[str | None]) -> None:
     classes = list(dict.fromkeys(labels))
     told = classes if len(classes) > 2 else classes[:1]
     telling = [
         column.name
-        for column, column_values in zip(columns, values.T, strict=True)
-        if normalise_name(column.name) not in map(normalise_name, keep)
-        and any(gives_away(column, column_values, labels == name) for name in told)
+        for column, values in features.by_column()
+        if column.name not in kept and any(gives_away(column, values, labels == name) for name in told)
     ]
     if telling:
+        or_a_class = ", or one of its classes" if len(classes) > 2 else ""
         raise UserError(
-            f"By itself, {' or '.join(map(repr, telling))} gives the target '{target}' away"
-            f"{', or one of its classes' * (len(classes) > 2)}. "
+            f"By itself, {' or '.join(map(repr, telling))} gives the target '{target}' away{or_a_class}. "
             f"If it is recorded after the diagnosis, leave it out with {flag('drop', telling)}. "
             f"If it is known beforehand, learn from it with {flag('keep', telling)}."
         )

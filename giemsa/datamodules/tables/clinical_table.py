@@ -1,7 +1,7 @@
 """The data module for a clinic's table."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -17,14 +17,15 @@ from giemsa.datamodules.split_names import named_splits
 from giemsa.datamodules.splits import linked_groups, stratified_group_split
 from giemsa.datamodules.tables import columns as table_columns
 from giemsa.datamodules.tables import copies as table_copies
-from giemsa.datamodules.tables import ranges as table_ranges
-from giemsa.datamodules.tables import shifts
+from giemsa.datamodules.tables import referrals
 from giemsa.datamodules.tables.description import describe_columns
-from giemsa.datamodules.tables.features import Features, TrainingTable, read_features
+from giemsa.datamodules.tables.features import TrainingTable
 from giemsa.datamodules.tables.missing import MissingCodes, blank_missing
 from giemsa.datamodules.tables.overlap import refuse_known_ids
-from giemsa.datamodules.tables.people import later_people
+from giemsa.datamodules.tables.people import People, later_people
 from giemsa.datamodules.tables.pressures import pressure_columns, with_pressures_parted
+from giemsa.datamodules.tables.ranges import with_ranges
+from giemsa.datamodules.tables.readings import Features, Reading, read_beside, read_features
 from giemsa.datamodules.tables.seen_rows import SeenRows
 from giemsa.datamodules.tables.target import (
     ClassChoice,
@@ -33,12 +34,15 @@ from giemsa.datamodules.tables.target import (
     refuse_unknown_classes,
     renamed_classes,
 )
-from giemsa.datamodules.tables.whole_rows import Rows
 from giemsa.datamodules.values import table_decimal_mark
 from giemsa.errors import UserError, format_list
+from giemsa.evaluation.predictions import Reason
 from giemsa.inputs import Inputs, Purpose, TableInputs, TableTrainingData
 from giemsa.runs.provenance import Provenance
 from giemsa.schema import Column
+
+# Among the settings that a model remembers of its data.
+_WHOLE_ROW_COLUMNS = "whole_row_columns"
 
 
 class ClinicalTable(SampleDataModule[TableInputs]):
@@ -89,28 +93,25 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             option: [names] if isinstance(names, str) else names or []
             for option, names in (("drop", drop), ("keep", keep), ("categorical", categorical))
         }
-        self.columns: list[Column] = []
-        self.values = np.empty((0, 0))
-        # For each row, the columns and values for which it is referred.
-        self.unseen: list[str] = []
-        self.out_of_range: list[str] = []
-        self.unseen_units: list[str] = []
-        self.incomplete: list[str] = []
+        self.features: Features
+        # For each reason and row, the columns and values for which the row is referred.
+        self.referrals: dict[Reason, np.ndarray] = {}
         self.rows_are_distinctive = True
         # The targets of the rows that --data.classes leaves out.
         self.excluded = pd.Series(dtype=object)
-        self._features: Features
-        self._whole: Rows | None = None
+        self._people: People
+        self._whole: Reading | None = None
         self._aliases: np.ndarray | str = ""
-        # The columns that may hold ids, and those of them that do.
-        self._id_cells, self._naming = pd.DataFrame(), set[str]()
         # Training rows of a trained model, which show how often people agree by chance.
         self._background: np.ndarray | None = None
 
     @property
-    def sheet_rows(self) -> pd.Index:
-        """Each sample's row number as a spreadsheet shows it."""
-        return self._features.rows
+    def columns(self) -> list[Column]:
+        return self.features.columns
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.features.values
 
     def locate(self) -> Path:
         if self.path is None:
@@ -123,16 +124,23 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         if not self.samples.empty:
             return
         super().load(inputs, purpose)
-        # The ranges come from training rows alone, so they wait for the split. Format 1 stored none.
-        training = self.values[self.rows("train")] if purpose.learns else self._background
-        if training is not None and not any(column.bounds for column in self.columns):
-            self.columns = [table_ranges.with_bounds(*pair) for pair in zip(self.columns, training.T, strict=True)]
+        # The ranges come from training rows alone, so they wait for the split.
+        features, training = self.features, self.values[self.rows("train")] if purpose.learns else self._background
         if training is not None:
-            self.columns = [shifts.with_missing_share(*pair) for pair in zip(self.columns, training.T, strict=True)]
-        self.out_of_range, on_ranges = table_ranges.find_out_of_range(self.columns, self.values, self._features.rows)
-        self.incomplete, on_gaps = shifts.find_incomplete(self.columns, self._features)
-        self.unseen_units, on_units = shifts.find_unseen_units(self.columns, self._features, training)
-        (self.notes if purpose.learns or self.own_split else self.caveats).extend([*on_ranges, *on_gaps, *on_units])
+            features.columns = with_ranges(features.columns, training)
+        unseen = referrals.find_unseen_categories(features)
+        found = {
+            Reason.UNSEEN_CATEGORY: unseen,
+            Reason.OUT_OF_RANGE: referrals.find_out_of_range(features),
+            Reason.UNSEEN_UNIT: referrals.find_unseen_units(features, training),
+            Reason.INCOMPLETE: referrals.find_incomplete(features),
+        }
+        self.referrals = {reason: check.details.to_numpy() for reason, check in found.items()}
+        if purpose.learns or self.own_split:
+            # In the training table, those categories are the rare texts that could name someone.
+            self.notes += [remark for check in found.values() if check is not unseen for remark in check.remarks]
+        else:
+            self.caveats += [remark for check in found.values() for remark in check.remarks]
 
     def read(self, inputs: TableInputs, purpose: Purpose) -> pd.DataFrame:
         sheet, fitting = read_sheet(self.locate()), purpose.learns
@@ -162,27 +170,25 @@ class ClinicalTable(SampleDataModule[TableInputs]):
             chosen = self._chosen_features(sheet, others, dividing)
             table = TrainingTable(sheet, others, mark, self.named, self.missing, chosen)
             samples = table.learn(samples, target, patient, self.patient_column is not None, dividing)
-            self._features, self._aliases, people = table.features, table.aliases, table.people
+            self.features, self._whole, self._people = table.features, table.whole, table.people
             if self.feature_choice is not None:
                 table.refuse_unlearned(self.feature_choice)
             table.refuse_codes_in(self.grouping.columns_in(sheet))
-            self._whole = table.whole
+            self._aliases = table.aliases
             self.notes += table.notes
             self.caveats += table.caveats
             self.rows_are_distinctive = table_copies.are_distinctive(table.features.values)
         else:
-            if purpose.needs_labels and inputs.provenance is not None:
-                self._whole = Rows.read_again(sheet, inputs.provenance.data_settings, self.missing, mark)
             parted = pressure_columns(sheet, others, inputs.columns)
             sheet = with_pressures_parted(sheet, parted, self.missing)
-            self._features = read_features(sheet, list(inputs.columns), mark)
-            self.caveats += [] if self.own_split else self._features.remarks
+            self.features = read_features(sheet, list(inputs.columns), mark)
+            if purpose.needs_labels and inputs.provenance is not None:
+                self._whole = self._whole_rows_again(sheet, inputs.provenance, mark)
             self.rows_are_distinctive = inputs.rows_are_distinctive
             used = {*parted, *(find_column(sheet, column.name) for column in inputs.columns)}
             unused, is_chosen = [name for name in others if name not in used], self.patient_column is not None
-            people = later_people(sheet, unused, target, patient, is_chosen, inputs.provenance)
-        self.columns, self.values, self.unseen = self._features.columns, self._features.values, self._features.unseen
-        self._id_cells, self._naming = people.cells, people.naming
+            self._people = later_people(sheet, unused, target, patient, is_chosen, inputs.provenance)
+        people = self._people
         if purpose.needs_labels and people.column and (unnamed := int(people.patients.eq("").sum())):
             self.caveats.append(
                 f"Column '{people.column}' names no patient in {unnamed:,} rows. Each counts as its own patient, so "
@@ -192,6 +198,13 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         self.grouping.decimal_mark = mark
         digests = table_copies.digests_of(self.values, None if self.rows_are_distinctive else samples["id"])
         return samples.assign(patient=people.patients.to_numpy(), digest=digests).join(extras)
+
+    def _whole_rows_again(self, sheet: pd.DataFrame, provenance: Provenance, mark: str | None) -> Reading | None:
+        """If this table has all the columns of the training table's."""
+        columns = [Column(**column) for column in provenance.data_settings.get(_WHOLE_ROW_COLUMNS, ())]
+        sheet = with_pressures_parted(sheet, pressure_columns(sheet, list(sheet), columns), self.missing)
+        whole = read_beside(self.features, sheet, columns, mark)
+        return whole if columns and whole.columns == columns else None
 
     def _with_chosen_classes(self, sheet: pd.DataFrame, target: str, purpose: Purpose) -> pd.DataFrame:
         """A row that is only to be called stays, whatever its class."""
@@ -224,24 +237,23 @@ class ClinicalTable(SampleDataModule[TableInputs]):
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
         """Those of the features, and after them those of the whole rows."""
-        readings = filter(None, (Rows(self.columns, self.values), self._whole))
+        readings = filter(None, (self.features, self._whole))
         return torch.from_numpy(np.hstack([reading.signatures(rows) for reading in readings]))
 
     def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
-        features = Rows(self.columns, self.values)
-        seen = SeenRows(provenance, features, self._whole, self._background, self.rows_are_distinctive)
+        seen = SeenRows(provenance, self.features, self._whole, self._background, self.rows_are_distinctive)
         self.caveats += seen.caveats(samples)
         return seen.among(samples)
 
     def refuse_seen(self, samples: pd.DataFrame, provenance: Provenance | None) -> None:
         super().refuse_seen(samples, provenance)
         if provenance is not None:
-            self.caveats += refuse_known_ids(self._id_cells.iloc[samples.index], self._naming, provenance)
+            self.caveats += refuse_known_ids(self._people.cells.iloc[samples.index], self._people.naming, provenance)
 
     def describe(self) -> list[str]:
         features = format_list((column.name for column in self.columns), 25)
         headline = f"Predicting '{self.target}' from {len(self.columns)} columns: {features}."
-        return [*super().describe(), headline, *describe_columns(self.columns, self.values)]
+        return [*super().describe(), headline, *describe_columns(self.features)]
 
     def loader(self, rows: np.ndarray) -> "_OneBatch":
         batch = {
@@ -256,7 +268,8 @@ class ClinicalTable(SampleDataModule[TableInputs]):
         return self.loader(self.rows("train"))
 
     def training_data(self) -> TableTrainingData:
-        samples, settings = self.samples.assign(aliases=self._aliases), self._whole.settings if self._whole else {}
+        samples = self.samples.assign(aliases=self._aliases)
+        settings = {_WHOLE_ROW_COLUMNS: list(map(asdict, self._whole.columns))} if self._whole else {}
         return TableTrainingData(
             **vars(replace(super().training_data(), samples=samples, settings=settings)),
             columns=tuple(self.columns),

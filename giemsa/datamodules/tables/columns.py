@@ -7,7 +7,7 @@ import pandas as pd
 from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.values import flag, folded, infer_column
+from giemsa.datamodules.values import flag, folded
 from giemsa.errors import UserError, format_list
 from giemsa.schema import Column
 
@@ -29,9 +29,7 @@ def patient_column(sheet: pd.DataFrame, name: str | None, required: bool) -> str
     column = find_column(sheet, *([name] if name else _USUAL_PATIENT_COLUMNS))
     if column is None and not name:
         without_notes = {re.sub(r"\s*[(\[].*", "", header): header for header in sheet}
-        column = without_notes.get(
-            find_column(pd.DataFrame(columns=list(without_notes)), *_USUAL_PATIENT_COLUMNS) or ""
-        )
+        column = without_notes.get(find_column(without_notes, *_USUAL_PATIENT_COLUMNS) or "")
     if column is None and name and required:
         raise UserError(f"The table has no column '{name}'. It has: {format_list(sheet.columns, 100)}.")
     if column and required and len(blank := sheet[column][patients_in(sheet[column]) == ""]):
@@ -48,19 +46,14 @@ def patients_in(cells: pd.Series) -> pd.Series:
     return without_placeholders(one_spelling(cells[folded(cells).index])).reindex(cells.index, fill_value="")
 
 
-def named_columns(sheet: pd.DataFrame, options: dict[str, list[str]]) -> dict[str, set[str | None]]:
+def named_columns(headers: list[str], options: dict[str, list[str]]) -> dict[str, set[str | None]]:
     """The sheet's spelling of the columns that each option names."""
     for option, names in options.items():
-        if unknown := [name for name in names if find_column(sheet, name) is None]:
+        if unknown := [name for name in names if find_column(headers, name) is None]:
             raise UserError(
-                f"--data.{option} names {format_list(unknown)}, but the columns are: {format_list(sheet.columns, 100)}."
+                f"--data.{option} names {format_list(unknown)}, but the columns are: {format_list(headers, 100)}."
             )
-    return {option: {find_column(sheet, name) for name in names} for option, names in options.items()}
-
-
-def feature_columns(sheet: pd.DataFrame, names: list[str], categorical: set[str | None]) -> list[Column]:
-    refuse_feature_count(len(names))
-    return [infer_column(name, sheet[name], name in categorical) for name in names]
+    return {option: {find_column(headers, name) for name in names} for option, names in options.items()}
 
 
 def refuse_feature_count(count: int) -> None:

@@ -142,14 +142,6 @@ def _chance_of_equal_rows(values: np.ndarray) -> float:
     return float(np.prod([max((share**2).sum() - 1 / len(values), 1e-6) for share in shares]))
 
 
-def copies_by_signature(values: np.ndarray, seen: np.ndarray, reference: np.ndarray, marks: list[int]) -> np.ndarray:
-    """`seen` has a hash of each training row, and one of its `marks`, the columns that tell its patient."""
-    copies = copies_among(values, seen[:, 0], reference)
-    if marks:
-        copies |= copies_among(values[:, marks], np.unique(seen[:, 1]), reference[:, marks])
-    return copies
-
-
 def digests_of(values: np.ndarray, ids: pd.Series | None) -> list[str]:
     """What finds a row of the run's own split again. Where different people often agree, that also takes its id."""
     contents = row_bytes(values)

@@ -2,18 +2,19 @@
 
 import numpy as np
 
+from giemsa.datamodules.tables.readings import Reading
 from giemsa.errors import format_list
 from giemsa.schema import Column
 
 
-def describe_columns(columns: list[Column], values: np.ndarray) -> list[str]:
+def describe_columns(features: Reading) -> list[str]:
     """A heading, and a line for each column with its kind, share of missing values and range."""
-    width = max(len("column"), *(len(column.name) for column in columns))
+    width = max(len("column"), *(len(column.name) for column in features.columns))
     lines = [f"  {'column':{width}}  {'kind':8}  missing  range"]
-    for column, column_values in zip(columns, values.T, strict=True):
-        missing = np.isnan(column_values)
+    for column, values in features.by_column():
+        missing = np.isnan(values)
         share = "<1%" if 0 < missing.mean() < 0.01 else f"{missing.mean():.0%}"
-        lines.append(f"  {column.name:{width}}  {column.kind:8}  {share:>7}  {_range(column, column_values[~missing])}")
+        lines.append(f"  {column.name:{width}}  {column.kind:8}  {share:>7}  {_range(column, values[~missing])}")
     return lines
 
 

@@ -1,6 +1,6 @@
 """Choosing, reading and vetting the columns that a model learns from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -17,48 +17,11 @@ from giemsa.datamodules.tables.overlap import aliases_of
 from giemsa.datamodules.tables.people import People, keys_of, training_people
 from giemsa.datamodules.tables.pressures import parts_of, pressure_columns, with_pressures_parted
 from giemsa.datamodules.tables.ranges import refuse_missing_codes, refuse_two_scales
+from giemsa.datamodules.tables.readings import Features, Reading, read_beside, read_features
 from giemsa.datamodules.tables.visits import find_patient_marks
-from giemsa.datamodules.tables.whole_rows import Rows
-from giemsa.datamodules.values import flag, folded, usual_unit, values_of
+from giemsa.datamodules.values import flag, folded, infer_column
 from giemsa.errors import UserError, format_list
-from giemsa.schema import Column
 from giemsa.spelling import normalise_name
-
-
-@dataclass
-class Features:
-    columns: list[Column]
-    values: np.ndarray
-    # The row numbers that a spreadsheet shows.
-    rows: pd.Index
-    # Which cells are empty, as opposed to holding an unseen category.
-    blank: np.ndarray
-    # The unit that this table writes in each column.
-    units: list[str]
-    # For each row, its unseen categories as "column: value"; and a sentence on each column that has any.
-    unseen: list[str]
-    remarks: list[str]
-
-
-def read_features(sheet: pd.DataFrame, columns: list[Column], decimal_mark: str | None) -> Features:
-    headers = [find_column(sheet, column.name) for column in columns]
-    if missing := [column.name for column, header in zip(columns, headers, strict=True) if header is None]:
-        raise UserError(f"The table lacks columns that the model needs: {format_list(missing, 20)}.")
-    values, blank, units, remarks = [], [], [], []
-    unseen = pd.Series("", index=sheet.index, dtype=object)
-    for column, header in zip(columns, headers, strict=True):
-        column_values, strays = values_of(column, sheet[header], decimal_mark)
-        values.append(column_values)
-        blank.append(np.isnan(column_values) & ~sheet.index.isin(strays.index))
-        units.append(usual_unit(folded(sheet[header].drop_duplicates())) if column.kind == "number" else "")
-        if len(strays):
-            unseen[strays.index] += f"{column.name}: " + strays + "; "
-            remarks.append(
-                f"Column '{column.name}' holds categories that the model never saw ({format_list(strays.unique())}; "
-                f"row {format_list(strays.index)}). They count as missing, and those rows are marked for referral."
-            )
-    details = unseen.str.removesuffix("; ").tolist()
-    return Features(columns, np.column_stack(values), sheet.index, np.column_stack(blank), units, details, remarks)
 
 
 class TrainingTable:
@@ -84,7 +47,7 @@ class TrainingTable:
         self.joined, self.members = with_columns_joined(
             self.sheet.drop(columns=parted), [name for name in self.names if normalise_name(name) not in kept]
         )
-        headers = pd.DataFrame(columns=[*self.sheet, *self.members])
+        headers = [*self.sheet, *self.members]
         self.codes = codes_by_column(headers, missing)
         self.named = table_columns.named_columns(headers, {**options, "missing": list(self.codes)})
         self.named["keep"] |= {part for name in parted if name in self.named["keep"] for part in parts_of(name)}
@@ -94,7 +57,7 @@ class TrainingTable:
         self.features: Features
         self.aliases: np.ndarray
         # None if all the columns that describe a patient are learned from.
-        self.whole: Rows | None = None
+        self.whole: Reading | None = None
 
     def learn(
         self, samples: pd.DataFrame, target: str, patient: str | None, is_chosen: bool, dividing: str | None
@@ -104,30 +67,32 @@ class TrainingTable:
         described = [name for name in self._describing_names(target, patient, is_chosen) if name != dividing]
         dropped = self._with_members(self.named["drop"])
         names = [name for name in self.chosen if name in described and name not in dropped]
-        self._read(table_columns.feature_columns(self.sheet, names, self.named["categorical"]))
+        table_columns.refuse_feature_count(len(names))
+        columns = {name: infer_column(name, self.sheet[name], name in self.named["categorical"]) for name in described}
+        self.features = read_features(self.sheet, [columns[name] for name in names], self.decimal_mark)
         self._refuse_codes_and_units()
         if set(described) - set(names):
-            self.whole = Rows.read(self.sheet, described, self.named["categorical"], self.decimal_mark)
+            whole = list(columns.values())[: 2 * table_columns.MAX_FEATURES]
+            self.whole = read_beside(self.features, self.sheet, whole, self.decimal_mark)
         labels, people = samples["label"].to_numpy(), self.people
         patients = keys_of(people.patients).to_numpy()
         links = [keys_of(table_columns.patients_in(self.joined[name])).to_numpy() for name in people.grouping]
         persons = link_rows(len(samples), [patients, *links])
         self.aliases = aliases_of(people, persons)
         has_ids = (patients != "").all() and len(set(persons)) < len(persons)
-        for rows in self._readings:
-            links += self._link_agreeing_rows(rows, labels, persons if has_ids else np.arange(len(samples)))
+        for reading in self._readings:
+            links += self._link_agreeing_rows(reading, labels, persons if has_ids else np.arange(len(samples)))
         persons = link_rows(len(samples), [patients, *links])
         self._hide_personal_texts(persons, has_ids)
-        columns, values, kept = self.features.columns, self.features.values, self.named["keep"]
-        refuse_giveaways(columns, values, labels, target, list(map(str, kept)))
+        refuse_giveaways(self.features, labels, target, self.named["keep"])
         tested = samples["split"].eq("test").to_numpy()
-        for rows in self._readings:
-            refuse_interpolated_rows(rows.columns, rows.values, labels, tested if tested.any() else ~tested, kept)
+        for reading in self._readings:
+            refuse_interpolated_rows(reading, labels, tested if tested.any() else ~tested, self.named["keep"])
         # Where the whole rows tell people apart, those who agree only in a few features do so by chance.
-        telling = [
-            rows for rows in self._readings if rows is self._readings[0] or agree_beyond_chance(rows.values, labels)
-        ]
-        copies = [find_copies(rows.values, persons, samples) for rows in telling]
+        telling = self._readings
+        if self.whole is not None and not agree_beyond_chance(self.features.values, labels):
+            telling = [self.whole]
+        copies = [find_copies(reading.values, persons, samples) for reading in telling]
         if repeats := len(samples) - len(set(link_rows(len(samples), copies))):
             self.notes.append(f"{repeats:,} rows repeat another row, and stay on its side of every split.")
         return samples.assign(copies=link_rows(len(samples), [*links, *copies]).astype(str))
@@ -135,8 +100,7 @@ class TrainingTable:
     def refuse_unlearned(self, named: list[str]) -> None:
         """A column that the user has named by itself may not be left out with only a note."""
         spared = {column.name for column in self.features.columns} | self.named["drop"]
-        headers = pd.DataFrame(columns=named)
-        if unlearned := [name for name in self.chosen if name not in spared and find_column(headers, name)]:
+        if unlearned := [name for name in self.chosen if name not in spared and find_column(named, name)]:
             raise UserError(
                 f"--data.features names {format_list(unlearned)}, which would not be learned from. "
                 f"{' '.join(self.notes)} Take it out, or give {flag('keep', unlearned)}."
@@ -144,11 +108,11 @@ class TrainingTable:
 
     def refuse_codes_in(self, names: list[str | None]) -> None:
         """In columns that divide the rows, whether or not they are learned from."""
-        rows = Rows.read(self.sheet, [name for name in self.names if name in names], set(), self.decimal_mark)
-        refuse_missing_codes(rows.columns, rows.values, self.codes)
+        columns = [infer_column(name, self.sheet[name]) for name in self.names if name in names]
+        refuse_missing_codes(read_beside(self.features, self.sheet, columns, self.decimal_mark), self.codes)
 
     @property
-    def _readings(self) -> list[Features | Rows]:
+    def _readings(self) -> list[Reading]:
         """Copies may differ in a column that is left out, and people who agree in the features may not be one."""
         return [self.features] if self.whole is None else [self.whole, self.features]
 
@@ -174,25 +138,22 @@ class TrainingTable:
                 f"Column '{patient}' behaves like a patient's id, so it keeps rows together and is not learned from. "
                 f"If it is none, give {flag('keep', [patient])}."
             )
-        self.notes += [
-            f"Column '{name}' is not learned from: {reason}."
-            + " Rows that share it stay on one side of every split." * (name in grouping)
-            for name, reason in found.reasons.items()
-            if name != patient and (name in grouping or (name not in dropped and name in (*self.chosen, *self.members)))
-        ]
+        for name, reason in found.reasons.items():
+            note = f"Column '{name}' is not learned from: {reason}."
+            if name != patient and name in grouping:
+                self.notes.append(f"{note} Rows that share it stay on one side of every split.")
+            elif name != patient and name not in dropped and name in (*self.chosen, *self.members):
+                self.notes.append(note)
         left_out = self._with_members({patient, *grouping, *found.reasons})
         return [name for name in self.names if name not in left_out]
 
-    def _read(self, columns: list[Column]) -> None:
-        self.features = read_features(self.sheet, columns, self.decimal_mark)
-
     def _refuse_codes_and_units(self) -> None:
-        refuse_missing_codes(self.features.columns, self.features.values, self.codes)
-        for column, values in zip(self.features.columns, self.features.values.T, strict=True):
+        refuse_missing_codes(self.features, self.codes)
+        for column, values in self.features.by_column():
             if column.name not in self.named["keep"]:
                 refuse_two_scales(column, values, self.sheet.index)
 
-    def _link_agreeing_rows(self, table: Features | Rows, labels: np.ndarray, persons: np.ndarray) -> list[np.ndarray]:
+    def _link_agreeing_rows(self, table: Reading, labels: np.ndarray, persons: np.ndarray) -> list[np.ndarray]:
         """Find the visits that no id ties together, as when there is none or it is misspelled."""
         columns, values = table.columns, table.values
         rows = np.sort(np.unique(persons, return_index=True)[1])
@@ -207,7 +168,8 @@ class TrainingTable:
             f"Patients seem to have {cause}. Rows that agree in {format_list((columns[i].name for i in marks), 10)} "
             f"stay on one side of every split, and the intervals may be too narrow. If you can, {advice}."
         )
-        self.caveats += [caveat] * (caveat not in self.caveats)
+        if caveat not in self.caveats:
+            self.caveats.append(caveat)
         return [hash_rows(values[:, marks]).astype(str)]
 
     def _hide_personal_texts(self, persons: np.ndarray, has_ids: bool) -> None:
@@ -216,7 +178,7 @@ class TrainingTable:
         measurements = None if has_ids else values[:, [column.kind == "number" for column in columns]]
         common = [
             column if column.name in spared else without_personal_levels(column, cells, persons, measurements)
-            for column, cells in zip(columns, values.T, strict=True)
+            for column, cells in self.features.by_column()
         ]
         if changed := [before.name for before, after in zip(columns, common, strict=True) if before != after]:
             self.notes.append(
@@ -228,7 +190,7 @@ class TrainingTable:
             common = [column for column in common if column.levels or column.kind != "category"]
             common = [column for column in common if column.name not in rare]
             table_columns.refuse_feature_count(len(common))
-            self._read(common)
+            self.features = read_features(self.sheet, common, self.decimal_mark)
         table_columns.refuse_many_levels(common)
         if named := [column.name for column in common if any(map(may_hold_names, column.levels))]:
             self.notes.append(
@@ -243,7 +205,7 @@ class TrainingTable:
             if header.endswith(ONE_HOT_SUFFIX) and header not in self.named["keep"]:
                 few = {
                     column.name
-                    for column, cells in zip(self.features.columns, self.features.values.T, strict=True)
+                    for column, cells in self.features.by_column()
                     if column.name in members and len(set(persons[cells == 1])) < FEWEST_IN_A_CATEGORY
                 }
                 if few:

@@ -4,9 +4,9 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.stats import binom
 
+from giemsa.datamodules.tables.readings import Reading
 from giemsa.datamodules.values import decimals_of, flag
 from giemsa.errors import UserError
-from giemsa.schema import Column
 
 _MOST_COLUMNS, _QUERIES, _NEIGHBOURS = 8, 300, 12
 # In the steps to which a column is rounded: how far rounding moves a row, and how far is too far for rounding.
@@ -14,13 +14,13 @@ _ROUNDINGS, _CLEARLY_OFF = (0.55, 1.0), 3.0
 
 
 def refuse_interpolated_rows(
-    columns: list[Column], values: np.ndarray, labels: np.ndarray, may_be_tested: np.ndarray, kept: set[str | None]
+    reading: Reading, labels: np.ndarray, may_be_tested: np.ndarray, kept: set[str | None]
 ) -> None:
     """Stop if one class has far more rows on a line between two others than the other rows, or than chance gives."""
     counts = {
-        index: len(np.unique(values[:, index]))
-        for index, column in enumerate(columns)
-        if column.kind == "number" and column.name not in kept and not np.isnan(values[:, index]).any()
+        index: len(np.unique(values))
+        for index, (column, values) in enumerate(reading.by_column())
+        if column.kind == "number" and column.name not in kept and not np.isnan(values).any()
     }
     used = sorted((index for index in counts if counts[index] >= 10), key=counts.__getitem__)[-_MOST_COLUMNS:]
     classes = sorted(set(labels[may_be_tested]))
@@ -29,8 +29,8 @@ def refuse_interpolated_rows(
     for label in classes:
         if min((labels == label).sum(), (labels != label).sum()) <= 2 * _NEIGHBOURS:
             continue
-        if share := _share_on_lines(values[:, used], labels == label, may_be_tested):
-            names = [columns[index].name for index in sorted(counts)]
+        if share := _share_on_lines(reading.values[:, used], labels == label, may_be_tested):
+            names = [reading.columns[index].name for index in sorted(counts)]
             raise UserError(
                 f"At least {share:.0%} of the rows of class '{label}' lie on a line between two others, as rows that "
                 "SMOTE has added do. The score would be too high. Give the table as it was before balancing; "

@@ -12,17 +12,17 @@ Code = int | float | str
 MissingCodes = dict[str, list[Code] | Code] | list[Code] | Code | None
 
 
-def codes_by_column(sheet: pd.DataFrame, missing: MissingCodes) -> dict[str, list[Code]]:
+def codes_by_column(headers: list[str], missing: MissingCodes) -> dict[str, list[Code]]:
     """The codes that were given for single columns, under the sheet's spelling of those that it has."""
     given = missing if isinstance(missing, dict) else {}
-    return {find_column(sheet, str(name)) or name: _as_list(codes) for name, codes in given.items()}
+    return {find_column(headers, str(name)) or name: _as_list(codes) for name, codes in given.items()}
 
 
 def blank_missing(sheet: pd.DataFrame, missing: MissingCodes, spared: set[str | None]) -> pd.DataFrame:
     """The sheet with the codes emptied. A patient or a class may well be numbered 99, so those are `spared`."""
     if missing is None:
         return sheet
-    by_column = codes_by_column(sheet, missing)
+    by_column = codes_by_column(list(sheet), missing)
     everywhere = [] if isinstance(missing, dict) else _as_list(missing)
     sheet = sheet.copy()
     for name in sheet:

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.tables.missing import Code
+from giemsa.datamodules.tables.readings import Reading
 from giemsa.datamodules.values import USUAL_CODE, flag
-from giemsa.errors import UserError, format_list
+from giemsa.errors import UserError
 from giemsa.schema import Column
 
 _MOST_CODES = 5
@@ -16,7 +17,18 @@ _MOST_CODES = 5
 _COMMON = 5
 
 
-def with_bounds(column: Column, values: np.ndarray) -> Column:
+def with_ranges(columns: list[Column], training: np.ndarray) -> list[Column]:
+    """The columns with their bounds and shares of missing values, unless they have those. Format 1 stored neither."""
+    if not any(column.bounds for column in columns):
+        columns = list(map(_with_bounds, columns, training.T))
+    shares = np.ceil(100 * np.isnan(training).mean(axis=0)) / 100
+    return [
+        replace(column, missing_share=float(share)) if column.missing_share is None else column
+        for column, share in zip(columns, shares, strict=True)
+    ]
+
+
+def _with_bounds(column: Column, values: np.ndarray) -> Column:
     """The column with the range that these training values make plausible."""
     known = np.sort(values[~np.isnan(values)])
     if column.kind != "number" or len(known) < _COMMON or known[0] == known[-1]:
@@ -34,39 +46,12 @@ def with_bounds(column: Column, values: np.ndarray) -> Column:
     return replace(column, bounds=[_round_outward(low, high - low, -1), _round_outward(high, high - low, 1)])
 
 
-def find_out_of_range(columns: list[Column], values: np.ndarray, rows: pd.Index) -> tuple[list[str], list[str]]:
-    """For each row, its values outside the bounds as "column: value"; and a sentence on each column that has any."""
-    details, remarks = np.full(len(values), "", dtype=object), []
-    for column, numbers in zip(columns, values.T, strict=True):
-        if not column.bounds:
-            continue
-        low, high = column.bounds
-        outside = (numbers < low) | (numbers > high)
-        if not outside.any():
-            continue
-        found = f"Column '{column.name}' holds {format_list(map(column.reads, pd.unique(numbers[outside])))}"
-        if _is_recoded(column, numbers):
-            outside = ~np.isnan(numbers)
-            remarks.append(
-                f"{found}, and the model learned the codes {low:g} to {high:g}. The column seems to be coded "
-                "differently, so every row is marked for referral."
-            )
-        else:
-            remarks.append(
-                f"{found} (row {format_list(rows[outside])}), "
-                f"far outside the training range: the model takes {low:g} to "
-                f"{high:g}. Those rows are marked for referral. Check the unit, or name a code in --data.missing."
-            )
-        details[outside] += np.array([f"{column.name}: {column.reads(value)}; " for value in numbers[outside]], object)
-    return [detail.removesuffix("; ") for detail in details], remarks
-
-
-def refuse_missing_codes(columns: list[Column], values: np.ndarray, answered: dict[str, list[Code]]) -> None:
+def refuse_missing_codes(reading: Reading, answered: dict[str, list[Code]]) -> None:
     """`answered` holds the codes that the user has given for single columns."""
     suspects = {
         column.name: codes
-        for column, column_values in zip(columns, values.T, strict=True)
-        if column.kind == "number" and column.name not in answered and (codes := likely_missing_codes(column_values))
+        for column, values in reading.by_column()
+        if column.kind == "number" and column.name not in answered and (codes := likely_missing_codes(values))
     }
     if suspects:
         found = "; ".join(f"{' and '.join(map(str, codes))} in '{name}'" for name, codes in suspects.items())
@@ -126,17 +111,6 @@ def refuse_two_scales(column: Column, values: np.ndarray, rows: pd.Index) -> Non
             f"{rows[second]} holds {values[second]:g}, and the two kinds lie far apart. Write every number in one "
             f"unit. If they are in one, give {flag('keep', [column.name])}."
         )
-
-
-def _is_recoded(column: Column, values: np.ndarray) -> bool:
-    """Whether the codes have shifted, as from 1/2 to 0/1. Those that the model knows then mean something else."""
-    if not column.holds_codes:
-        return False
-    low, high = column.bounds
-    enough = max(2, 0.1 * len(values))
-    down = (values == low - 1).sum() >= enough and high not in values
-    up = (values == high + 1).sum() >= enough and low not in values
-    return bool(down or up)
 
 
 def _stands_apart(value: float, count: int, rest: np.ndarray, is_usual_code: bool) -> bool:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from giemsa.datamodules.tables.copies import beyond_chance, chance_of_agreeing, copies_among, hash_rows
 from giemsa.datamodules.tables.overlap import altered_copies
-from giemsa.datamodules.tables.whole_rows import Rows
+from giemsa.datamodules.tables.readings import Reading
 from giemsa.errors import UserError, format_list
 from giemsa.runs.provenance import Provenance
 
@@ -20,8 +20,8 @@ class SeenRows:
     """`features` and `whole` are the other table's. `background` holds some of the training rows."""
 
     provenance: Provenance
-    features: Rows
-    whole: Rows | None
+    features: Reading
+    whole: Reading | None
     background: np.ndarray | None
     rows_are_distinctive: bool
 

@@ -21,15 +21,10 @@ def add_details(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
     summary["target"] = data.target or model.card.get("target")
     if merged := merged_classes(data.class_choice):
         summary["merged_classes"] = merged
-    if any(data.unseen):
-        predictions["unseen"] = np.array(data.unseen, dtype=object)[predictions.index]
-        refer(predictions, Reason.UNSEEN_CATEGORY, predictions["unseen"].to_numpy())
-    for reason, details in (
-        (Reason.OUT_OF_RANGE, data.out_of_range),
-        (Reason.UNSEEN_UNIT, data.unseen_units),
-        (Reason.INCOMPLETE, data.incomplete),
-    ):
-        refer(predictions, reason, np.array(details, dtype=object)[predictions.index])
+    if any(unseen := data.referrals[Reason.UNSEEN_CATEGORY]):
+        predictions["unseen"] = unseen[predictions.index]
+    for reason, details in data.referrals.items():
+        refer(predictions, reason, details[predictions.index])
     if not evaluated.purpose.needs_labels:
         return
     test = predictions[predictions["split"] == "test"]

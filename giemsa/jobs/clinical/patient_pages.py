@@ -46,7 +46,7 @@ def write_pages(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, 
         plot, outcome = f"reasons-{len(pages) + 1}", names[explained]
         style.save_all(files, files.plots, {plot: plots.reasons(steps, (origin, base), outcome)})
         in_words = f"{'positive' if called else 'negative'} for {target}" if noun == "risk" else names[called]
-        number = data.sheet_rows[row]
+        number = data.features.rows[row]
         shown = [1] if len(classes) == 2 else np.argsort(-probabilities)
         subject = "Its probability" if explained == called and noun != "risk" else f"The {noun} of {outcome}"
         pages.append(

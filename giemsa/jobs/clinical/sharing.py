@@ -3,8 +3,7 @@
 import numpy as np
 
 from giemsa.datamodules.tables.levels import FEWEST_IN_A_CATEGORY
-from giemsa.datamodules.tables.ranges import with_bounds
-from giemsa.datamodules.tables.shifts import with_missing_share
+from giemsa.datamodules.tables.ranges import with_ranges
 from giemsa.errors import UserError, format_list
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 from giemsa.runs.settings import flatten
@@ -17,9 +16,7 @@ def prepare_to_share(model: ClinicalEnsembles) -> list[str]:
     if model.background is not None:
         _refuse_rare_categories(model, rows := model.background.numpy())
         # Format 1 stored no ranges, and took them from the training rows that are about to go.
-        if not any(column.bounds for column in model.columns):
-            model.columns = list(map(with_bounds, model.columns, rows.T))
-        model.columns = list(map(with_missing_share, model.columns, rows.T))
+        model.columns = with_ranges(model.columns, rows)
     # The others never predict, and an untuned forest has a leaf for nearly every patient.
     model.pipelines = {model.winner: {"tuned": model.pipelines[model.winner]["tuned"]}}
     return [
