@@ -8,12 +8,15 @@ import pandas as pd
 
 from giemsa.datamodules import ClinicalTable
 from giemsa.errors import UserError, format_list
+from giemsa.evaluation.clinical_value import contrasted_classes
 from giemsa.evaluation.predictions import indices_of
 from giemsa.explain import tables
 from giemsa.explain.cases import choose_cases
 from giemsa.explain.settings import TableExplanationSettings
+from giemsa.jobs.clinical import plots
 from giemsa.lightning_modules import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES
+from giemsa.report.style import save_all
 from giemsa.runs.files import RunFiles
 from giemsa.runtime.console import say, track
 
@@ -27,8 +30,7 @@ def check_settings(settings: TableExplanationSettings, data: ClinicalTable) -> N
     if unknown := [name for name in settings.patients if not _named(held_out, [name]).any()]:
         raise UserError(
             f"--explanations.patients names {format_list(unknown)}, who are not among the rows to score. "
-            "To explain any "
-            "row, use giemsa explain with --data.path."
+            "To explain any row, use giemsa explain with --data.path."
         )
 
 
@@ -40,9 +42,6 @@ def explain_table(
     settings: TableExplanationSettings,
 ) -> None:
     """`predictions` is indexed by row of the samples table."""
-    from giemsa.jobs.clinical import plots
-    from giemsa.report import style
-
     importance = pd.DataFrame({"feature": [column.name for column in model.columns]})
     shuffled = predictions.sample(frac=1, random_state=data.seed)
     labelled = shuffled[shuffled["label"].isin(model.classes)].head(_PERMUTED_ROWS)
@@ -52,17 +51,16 @@ def explain_table(
             model.calibrated_probabilities, data.values[labelled.index], labels, data.seed
         )
         importance["permutation_mean"], importance["permutation_sd"] = losses.mean(axis=1), losses.std(axis=1)
-        style.save_all(files, files.explanations, {"permutation": plots.permutation(model.columns, losses)})
+        save_all(files, files.explanations, {"permutation": plots.permutation(model.columns, losses)})
     if model.background is None:
         say("SHAP and LIME are left out: a shared checkpoint holds no training rows for their background.")
     else:
         if settings.patients:
-            named = predictions[_named(predictions, settings.patients)]
-            cases = choose_cases(named, model.classes, len(named), data.seed)
+            predictions = predictions[_named(predictions, settings.patients)]
+            count = len(predictions)
         else:
-            cases = choose_cases(
-                predictions, model.classes, min(DEFAULT_PATIENTS, settings.samples or DEFAULT_PATIENTS), data.seed
-            )
+            count = min(DEFAULT_PATIENTS, settings.samples or DEFAULT_PATIENTS)
+        cases = choose_cases(predictions, model.classes, count, data.seed)
         rows = shuffled.index[: settings.samples or DEFAULT_SAMPLES]
         importance = importance.assign(**_explain_models(files, model, data, rows))
         importance["lime_mean_abs"] = _explain_patients(files, model, data, cases)
@@ -82,13 +80,10 @@ def explained_class(classes: Sequence[str], call: str) -> int:
 def _explain_models(
     files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, rows: pd.Index
 ) -> dict[str, np.ndarray]:
-    from giemsa.jobs.clinical import plots
-    from giemsa.report import style
-
     assert model.background is not None
     values, classes = data.values[rows], model.classes
     headers = [f"shap_{column.name}" for column in model.columns]
-    scored, importance = [1] if len(classes) == 2 else list(range(len(classes))), {}
+    scored, importance = contrasted_classes(classes), {}
     for name in track(model.search, "Explaining", len(model.search)):
         # The winner's are the probabilities in predictions.csv; the others' are those in the comparison.
         is_winner = name == model.winner
@@ -112,32 +107,26 @@ def _explain_models(
             for index in scored if is_winner else ():
                 overview = plots.shap_overview(model.columns, values, shares[..., index], classes[index])
                 figures[f"shap-class-{index + 1:02}"] = overview
-        style.save_all(files, files.explanations, figures)
+        save_all(files, files.explanations, figures)
     return importance
 
 
 def _explain_patients(
     files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, cases: pd.DataFrame
 ) -> np.ndarray:
-    from giemsa.jobs.clinical import plots
-    from giemsa.report import style
-
     assert model.background is not None
     background, predict = model.background.numpy(), model.calibrated_probabilities
-    records, magnitudes = [], []
+    records = []
     for row, case in cases.iterrows():
         values, target = data.values[row], explained_class(model.classes, case["prediction"])
         base, shares = tables.shap_values(predict, values[None], background, data.seed, tables.SHAP_EVALUATIONS_ALONE)
         shap = shares[0, :, target]
         weights, fit = tables.lime_weights(predict, values, background, model.columns, target, data.seed)
         facts = [f"{column.name} = {column.reads(value)}" for column, value in zip(model.columns, values, strict=True)]
-        style.save_all(
-            files, files.explanations, {case["case"]: plots.patient(facts, base[target], shap, weights, fit)}
-        )
+        save_all(files, files.explanations, {case["case"]: plots.patient(facts, base[target], shap, weights, fit)})
         records.append(
             pd.DataFrame({"case": case["case"], "feature": facts, "shap": shap, "lime": weights, "lime_fit": fit})
         )
-        magnitudes.append(np.abs(weights))
     files.write(files.cases, cases[["case", "id", "patient", "label", "prediction", "confidence", "outcome"]])
     files.write(files.explanations / "patients.csv", pd.concat(records))
-    return np.mean(magnitudes, axis=0)
+    return np.mean([record["lime"].abs() for record in records], axis=0)

@@ -41,10 +41,7 @@ _PLOTS = {
     "class-counts": ("training", "Classes before and after balancing, which is done inside each training fold."),
 }
 _EXPLANATION_PLOTS = {
-    "shap-winner": (
-        "importance",
-        "SHAP for the chosen model: how far each column moves the probabilities.",
-    ),
+    "shap-winner": ("importance", "SHAP for the chosen model: how far each column moves the probabilities."),
     "permutation": ("importance", "Permutation importance on held-out rows."),
 }
 
@@ -91,9 +88,8 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
     def extend_results(self, results: Results, summary: Summary) -> None:
         journal.add_results(results, self.files, summary)
         files, models = self.files, json_if_there(self.files.models)
-        results.figures += existing_figures(files.plots, _PLOTS) + existing_figures(
-            files.explanations, _EXPLANATION_PLOTS
-        )
+        results.figures += existing_figures(files.plots, _PLOTS)
+        results.figures += existing_figures(files.explanations, _EXPLANATION_PLOTS)
         results.figures += [
             Figure(path.stem, path, "SHAP, in this model's own probability.", False, "other-models", wide=True)
             for name in TITLES

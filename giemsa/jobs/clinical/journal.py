@@ -17,8 +17,10 @@ from giemsa.evaluation.records import Summary
 from giemsa.files import read_json
 from giemsa.jobs.classification.figures import existing_figures
 from giemsa.jobs.classification.verdict import class_in_words
+from giemsa.jobs.clinical.plots import decision_curves
 from giemsa.report.page import render
 from giemsa.report.results import Results, Section
+from giemsa.report.style import save_all
 from giemsa.report.tables import Table
 from giemsa.runs.files import RunFiles, json_if_there
 
@@ -33,10 +35,6 @@ _TEXT_COLUMNS = ("class", "measure", "column", "contrast", "note")
 
 def write_results(files: RunFiles, data: ClinicalTable, predictions: pd.DataFrame, summary: Summary) -> None:
     """Odds ratios need training rows. Other data lacks them, and an ensemble's members each have their own."""
-    # Imported late: Matplotlib takes a second that a config error should not wait for.
-    from giemsa.jobs.clinical.journal_plots import decision_curves
-    from giemsa.report.style import save_all
-
     classes, prevalence, train = summary["classes"], summary.get("prevalence"), data.rows("train")
     value = clinical_value(called(predictions).query("split == 'test'"), classes, prevalence)
     tables = {"clinical-value": value.measures, "decision-curve": value.decision_curve}

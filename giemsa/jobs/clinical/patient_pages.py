@@ -9,9 +9,11 @@ import pandas as pd
 
 from giemsa.datamodules import ClinicalTable
 from giemsa.evaluation.predictions import Reason, probabilities_of
+from giemsa.jobs.clinical import plots
 from giemsa.jobs.clinical.explanations import explained_class
 from giemsa.jobs.clinical.reasons import contributions_of, main_reasons, sentences_of, spaced
 from giemsa.lightning_modules import ClinicalEnsembles
+from giemsa.report import style
 from giemsa.report.page import render
 from giemsa.report.results import Figure, Results, Section, Table
 from giemsa.report.wording import format_count, format_estimate
@@ -29,9 +31,6 @@ _REFERRALS = {
 
 def write_pages(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTable, calls: pd.DataFrame) -> None:
     """`calls` is indexed by row of the samples table."""
-    from giemsa.jobs.clinical import plots
-    from giemsa.report import style
-
     classes, target = model.classes, spaced(data.target or model.card.get("target") or "the target")
     names = [target if classes == ["0", "1"] else f"“{name}”" for name in classes]
     noun = "risk" if classes == ["0", "1"] else "probability"
