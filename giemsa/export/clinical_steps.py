@@ -20,9 +20,7 @@ _DRAWN_ROWS = 2000
 
 def checked_export(model: ClinicalEnsembles) -> tuple[bytes, list[str]]:
     """The content of the chosen model's file, and a sentence on its check."""
-    if model.winner is None:
-        raise UserError("This model is not fitted. A finished run's model is its checkpoints/best.ckpt.")
-    pipeline = model.pipelines[model.winner]["tuned"]
+    pipeline = model.chosen["tuned"]
     preparation = pipeline.preparation
     predictor = as_trees(pipeline.predictor) if isinstance(pipeline.predictor, Booster) else pipeline.predictor
     exported = to_onnx(preparation, predictor, model.decision, len(model.columns), len(model.classes))

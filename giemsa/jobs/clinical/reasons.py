@@ -84,11 +84,8 @@ def _points(change: float) -> str:
 
 
 def _in_words(column: Column, value: float) -> str:
-    return (
-        column.reads(value)
-        if math.isnan(value)
-        else f"{column.reads(value)} {_UNITS.get(column.unit, column.unit)}".strip()
-    )
+    unit = "" if math.isnan(value) else _UNITS.get(column.unit, column.unit)
+    return f"{column.reads(value)} {unit}".strip()
 
 
 def _among_training_rows(column: Column, value: float, training: np.ndarray) -> str:
@@ -107,8 +104,7 @@ def _among_training_rows(column: Column, value: float, training: np.ndarray) -> 
 
 def _typical_row(model: ClinicalEnsembles) -> np.ndarray:
     """The medians and commonest categories, as the model's own preparation knows them; NaN where it does not."""
-    assert model.winner is not None
-    preparation = model.pipelines[model.winner]["tuned"].preparation
+    preparation = model.chosen["tuned"].preparation
     row = np.full(len(model.columns), np.nan)
     for index in np.unique(preparation.column):
         own = preparation.column == index

@@ -11,14 +11,13 @@ from giemsa.spelling import normalise_name
 
 
 def prepare_to_share(model: ClinicalEnsembles) -> list[str]:
-    if model.winner is None:
-        raise UserError("This model is not fitted. A finished run's model is its checkpoints/best.ckpt.")
+    tuned = model.chosen["tuned"]
     if model.background is not None:
         _refuse_rare_categories(model, rows := model.background.numpy())
         # Format 1 stored no ranges, and took them from the training rows that are about to go.
         model.columns = with_ranges(model.columns, rows)
     # The others never predict, and an untuned forest has a leaf for nearly every patient.
-    model.pipelines = {model.winner: {"tuned": model.pipelines[model.winner]["tuned"]}}
+    model.pipelines = {name: {"tuned": tuned} for name in model.pipelines if name == model.winner}
     return [
         "The chosen model, and the settings and cross-validated scores of the others. Trees split at or between "
         "single training values, and a deep tree has leaves that few patients reach.",
@@ -56,7 +55,6 @@ def _refuse_rare_categories(model: ClinicalEnsembles, background: np.ndarray) ->
 
 def _count_rows(model: ClinicalEnsembles, background: np.ndarray, column: int, level: int) -> int:
     """Without balancing, a category's mean is its share of the training rows. The background is only a sample."""
-    assert model.winner is not None
-    preparation = model.pipelines[model.winner]["unbalanced"].preparation
+    preparation = model.chosen["unbalanced"].preparation
     share = preparation.mean[(preparation.column == column) & (preparation.level == level)].sum()
     return max(round(share * len(model.out_of_fold_logits)), int((background[:, column] == level).sum()))

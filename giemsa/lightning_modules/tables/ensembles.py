@@ -94,6 +94,13 @@ class ClinicalEnsembles(Classifier):
     def variants(self) -> list[tuple[ModelName, Variant]]:
         return [(name, variant) for name, variants in self.pipelines.items() for variant in variants]
 
+    @property
+    def chosen(self) -> dict[Variant, FittedPipeline]:
+        """The winner's pipelines. The tuned one predicts."""
+        if self.winner is None:
+            raise UserError("This model is not fitted. A finished run's model is its checkpoints/best.ckpt.")
+        return self.pipelines[self.winner]
+
     def ensemble_task(self) -> dict[str, object]:
         # Format 1 has the target only among its settings, and not even there if it was the usual one.
         target = self.card.get("target") or flatten(self.run_config).get("data.target") or "severe_malaria"
@@ -107,9 +114,7 @@ class ClinicalEnsembles(Classifier):
         self, values: np.ndarray, name: ModelName | None = None, variant: Variant = "tuned"
     ) -> np.ndarray:
         """One model's own probabilities before calibration, as rows x classes. By default, the winner's."""
-        name = name or self.winner
-        assert name is not None, "The models are not fitted yet."
-        return self.pipelines[name][variant].probabilities(values)
+        return (self.pipelines[name] if name else self.chosen)[variant].probabilities(values)
 
     def calibrated_probabilities(self, values: np.ndarray) -> np.ndarray:
         return self.decision.probabilities(_logits(self.probabilities(values)))
