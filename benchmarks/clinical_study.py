@@ -44,7 +44,7 @@ def one_split(data: ClinicalTable, seed: int, leak: bool, shuffled: bool, candid
             probability = recipe.fit(values[train], labels[train]).probabilities(values[test])[:, 1]
             results.append(
                 {
-                    "model": TITLES[name] + " on shuffled labels" * shuffled,
+                    "model": f"{TITLES[name]} on shuffled labels" if shuffled else TITLES[name],
                     "protocol": f"{'oversampled, then split' if leak else 'split first'}: {variant}",
                     "ROC AUC": roc_auc_score(labels[test], probability),
                     "accuracy": accuracy_score(labels[test], probability >= 0.5),
@@ -66,7 +66,7 @@ def main() -> None:
     data = ClinicalTable(options.table, drop=["sex"])
     data.load(ClinicalEnsembles().inputs, Purpose.FIT)
     runs = Parallel(options.jobs)(
-        delayed(one_split)(data, seed, leak, shuffled, options.candidates * (seed < options.tuned_splits))
+        delayed(one_split)(data, seed, leak, shuffled, options.candidates if seed < options.tuned_splits else 0)
         for seed in range(options.splits)
         for leak in (True, False)
         for shuffled in (False, True)

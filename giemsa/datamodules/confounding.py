@@ -41,11 +41,14 @@ def find_confounders(samples: pd.DataFrame, extras: pd.DataFrame, named: Collect
         counts = labels.value_counts()
         told = counts.index[counts.between(_FEWEST_IN_A_CLASS, len(labels) - _FEWEST_IN_A_CLASS)]
         # Of two classes, the rarer is the one to name.
-        scores = {label: _auc(levels, labels == label, groups[rows]) for label in told[len(counts) == 2 :]}
+        told = told[1:] if len(counts) == 2 else told
+        scores = {label: _auc(levels, labels == label, groups[rows]) for label in told}
         if scores and scores[label := max(scores, key=scores.__getitem__)] >= DECIDING_AUC:
-            found.append(f"'{name}' tells “{label}” from the rest with a ROC AUC of {scores[label]:.2f}")
             shares = (labels == label).groupby(levels).mean()
-            found[-1] += f" (it is commonest in {format_list(shares.index[shares >= shares.max() / 2], 3)})"
+            found.append(
+                f"'{name}' tells “{label}” from the rest with a ROC AUC of {scores[label]:.2f} "
+                f"(it is commonest in {format_list(shares.index[shares >= shares.max() / 2], 3)})"
+            )
     if not found:
         return []
     return [

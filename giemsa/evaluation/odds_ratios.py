@@ -154,11 +154,9 @@ def _caveats_on(table: pd.DataFrame) -> list[str]:
 
 def _describe_method(units: np.ndarray, n_classes: int) -> str:
     n_patients = units.max() + 1
+    contrast = ", for each class against the rest" if n_classes > 2 else ""
+    errors = f" from errors clustered within the {n_patients:,} patients" if n_patients < len(units) else ""
     return (
-        f"Odds ratios came from an unpenalised logistic regression on {len(units):,} complete training rows, "
-        "without balancing"
-        + ", for each class against the rest" * (n_classes > 2)
-        + ". Each was adjusted for all the other terms, with a 95% Wald interval"
-        + f" from errors clustered within the {n_patients:,} patients" * int(n_patients < len(units))
-        + "."
+        f"Odds ratios came from an unpenalised logistic regression on {len(units):,} complete training rows, without "
+        f"balancing{contrast}. Each was adjusted for all the other terms, with a 95% Wald interval{errors}."
     )

@@ -1,7 +1,6 @@
 """The methods paragraph of the clinical ensembles."""
 
 from lightning import Trainer
-from sklearn.model_selection import ParameterGrid
 
 from giemsa.datamodules.tables.clinical_table import ClinicalTable
 from giemsa.datamodules.tables.target import merged_classes
@@ -10,16 +9,23 @@ from giemsa.jobs import methods as shared
 from giemsa.jobs.clinical import journal
 from giemsa.jobs.methods import Course
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
-from giemsa.lightning_modules.tables.models import SEARCH_SPACES, TITLES, ModelName
+from giemsa.lightning_modules.tables.models import TITLES, Balancing, ModelName, count_candidates
 from giemsa.report.methods import Methods, installed_versions, known_references
 from giemsa.report.wording import format_count, format_series
 from giemsa.runs.files import RunFiles, csv_if_there, json_if_there
 
-_BALANCING = {
-    "none": "The classes were not balanced.",
-    "oversample": "The classes were balanced by random oversampling, within each training fold.",
-    "smote": "The classes were balanced by SMOTE [@smote], within each training fold.",
-    "class_weights": "The classes were balanced by weighting the rows, within each training fold.",
+# Each policy's sentence, and the libraries that carry it out.
+_BALANCING: dict[Balancing, tuple[str, list[str]]] = {
+    "none": ("The classes were not balanced.", []),
+    "oversample": ("The classes were balanced by random oversampling, within each training fold.", ["imblearn"]),
+    "smote": ("The classes were balanced by SMOTE [@smote], within each training fold.", ["imblearn"]),
+    "class_weights": ("The classes were balanced by weighting the rows, within each training fold.", []),
+}
+# By how their columns in importance.csv begin.
+_EXPLANATIONS = {
+    "permutation": "permutation importance [@random_forest] on held-out rows",
+    "shap": "SHAP values [@shap] estimated from random orders of the columns",
+    "lime": "LIME [@lime] for single rows",
 }
 _MOST_NAMED_COLUMNS = 30
 
@@ -35,70 +41,73 @@ def describe_clinical(
         **shared.describe_split(data.samples, data.unit, data, summary, course, model.provenance),
         "features": _describe_columns(model, summary.get("target")),
     }
+    libraries = ["sklearn"]
     if learns:
-        topics |= _describe_search(model, len(data.rows("train")))
+        topics["preparation"] = _describe_preparation(model)
+        topics["balancing"], balancers = _BALANCING[model.balancing]
+        libraries += balancers
+        topics["search"] = _describe_search(model, len(data.rows("train")))
+        topics["refit"] = "The best by that measure was then fitted to the whole training set."
+        chosen = ", ".join(f"{name} = {value}" for name, value in model.search[model.winner]["parameters"].items())
+        topics["model"] = f"That was {_name(model.winner)} ({chosen})."
     else:
-        topics["model"] = f"The model ({_name(model.winner)}) had been fitted in an earlier run, and was not changed."
+        topics["model"] = f"The model ({_cited(model.winner)}) had been fitted in an earlier run, and was not changed."
     on = "the out-of-fold predictions" if learns else "the validation set"
     settings = course.decision if "val" in metrics else None
     topics |= shared.describe_decision(summary["decision"], len(model.classes), settings, on)
     if "test" in metrics:
         topics["intervals"] = shared.describe_intervals(data.samples, data.unit, summary, metrics)
         topics |= journal.describe_methods(files)
-    topics["explanations"], explainers = _describe_explanations(files)
-    resampled = learns and model.balancing in ("oversample", "smote")
     scored = model.search if course.purpose.needs_labels else [model.winner]
-    libraries = ["sklearn", *["imblearn"] * resampled, *(name for name in scored if name in ("xgboost", "catboost"))]
+    libraries += [name for name in scored if name in ("xgboost", "catboost")]
+    if topics.get("odds ratios"):
+        libraries.append("statsmodels")
+    topics["explanations"], explainers = _describe_explanations(files)
     topics |= shared.describe_computing(trainer, data, course)
     return Methods(topics, installed_versions(*libraries, *explainers))
 
 
-def _name(name: ModelName, is_cited: bool = True) -> str:
-    title = TITLES[name] if "Boost" in TITLES[name] else TITLES[name].lower()
-    return title + f" [@{name}]" * (is_cited and name in known_references())
+def _name(name: ModelName) -> str:
+    return TITLES[name] if "Boost" in TITLES[name] else TITLES[name].lower()
+
+
+def _cited(name: ModelName) -> str:
+    return f"{_name(name)} [@{name}]" if name in known_references() else _name(name)
 
 
 def _describe_columns(model: ClinicalEnsembles, target: str | None) -> str:
     names = [column.name for column in model.columns]
-    listed = f" ({format_series(names)})" * (len(names) <= _MOST_NAMED_COLUMNS)
+    listed = f" ({format_series(names)})" if len(names) <= _MOST_NAMED_COLUMNS else ""
     outcome = f"The outcome, “{target}”," if target else "The outcome"
     return f"{outcome} was predicted from {format_count(len(names), 'column')}{listed}."
 
 
-def _describe_search(model: ClinicalEnsembles, n_rows: int) -> dict[str, str]:
-    assert model.winner is not None
-    has_categories = any(column.kind == "category" for column in model.columns)
-    steps = ["missing values were given the median", *["categories were one-hot encoded"] * has_categories]
+def _describe_preparation(model: ClinicalEnsembles) -> str:
+    steps = ["missing values were given the median"]
+    if any(column.kind == "category" for column in model.columns):
+        steps.append("categories were one-hot encoded")
     if model.spearman_threshold:
         steps.append(f"features with a Spearman correlation below {model.spearman_threshold:g} were dropped")
-    steps.append("features were standardised")
-    tried = sorted({min(model.candidates, len(ParameterGrid(SEARCH_SPACES[name]))) for name in model.search})
-    rows = f"at most {model.search_rows:,} rows of " * (n_rows > model.search_rows) + "the training set"
-    of_each = " of each class against the rest" * (len(model.classes) > 2)
-    many = len(model.search) > 1
-    found = model.search[model.winner]
-    settings = ", ".join(f"{name} = {value}" for name, value in found["parameters"].items())
-    models = format_series(map(_name, model.search))
-    return {
-        "preparation": f"Using each model's training rows alone, {format_series(steps)}.",
-        "balancing": _BALANCING[model.balancing],
-        "search": f"The {'models were' if many else 'model was'} {models}. {'Each' if many else 'It'} was tuned by a "
-        f"random search [@random_search] over {'up to ' * (len(tried) > 1)}{format_count(tried[-1], 'setting')}, for "
-        f"the mean ROC AUC{of_each} in {model.cv_folds}-fold cross-validation on {rows}.",
-        "refit": "The best by that measure was then fitted to the whole training set.",
-        "model": f"That was {_name(model.winner, is_cited=False)} ({settings}).",
-    }
+    return f"Using each model's training rows alone, {format_series([*steps, 'features were standardised'])}."
+
+
+def _describe_search(model: ClinicalEnsembles, n_rows: int) -> str:
+    models = format_series(map(_cited, model.search))
+    opening = f"The models were {models}. Each" if len(model.search) > 1 else f"The model was {models}. It"
+    counts = {count_candidates(name, model.candidates) for name in model.search}
+    tried = f"up to {max(counts):,} settings" if len(counts) > 1 else format_count(max(counts), "setting")
+    auc = "ROC AUC of each class against the rest" if len(model.classes) > 2 else "ROC AUC"
+    rows = f"at most {model.search_rows:,} rows of " if n_rows > model.search_rows else ""
+    return (
+        f"{opening} was tuned by a random search [@random_search] over {tried}, for the mean {auc} in "
+        f"{model.cv_folds}-fold cross-validation on {rows}the training set."
+    )
 
 
 def _describe_explanations(files: RunFiles) -> tuple[str, list[str]]:
     """With the libraries that made them."""
-    columns = csv_if_there(files.importance).columns
-    used = {
-        "permutation": "permutation importance [@random_forest] on held-out rows",
-        "shap": "SHAP values [@shap] estimated from random orders of the columns",
-        "lime": "LIME [@lime] for single rows",
-    }
-    used = {name: text for name, text in used.items() if any(column.startswith(name) for column in columns)}
+    measured = {column.partition("_")[0] for column in csv_if_there(files.importance)}
+    used = {name: words for name, words in _EXPLANATIONS.items() if name in measured}
     sentence = f"The model was explained by {format_series(used.values())}." if used else ""
     return sentence, [name for name in used if name != "permutation"]
 
