@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import islice, zip_longest
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 import openpyxl
@@ -128,16 +129,7 @@ def _workbook_rows(path: Path) -> Iterator[Row]:
     try:
         for sheet in workbook.worksheets:
             sheet.reset_dimensions()  # Other programs write wrong ones, which would cut the table short.
-        tables = [
-            sheet
-            for sheet in workbook.worksheets
-            if sheet.sheet_state == "visible"
-            and sum(
-                sum(value is not None for value in values) > 1
-                for values in islice(sheet.iter_rows(values_only=True), HEAD_ROWS)
-            )
-            > 1
-        ]
+        tables = [sheet for sheet in workbook.worksheets if sheet.sheet_state == "visible" and _holds_table(sheet)]
         if len(tables) > 1:
             raise UserError(
                 f"{path.name} has tables on several sheets ({format_list(sheet.title for sheet in tables)}). "
@@ -148,6 +140,12 @@ def _workbook_rows(path: Path) -> Iterator[Row]:
             yield number, [cell_text(cell) for cell in cells]
     finally:
         workbook.close()
+
+
+def _holds_table(sheet: Any) -> bool:
+    head = islice(sheet.iter_rows(values_only=True), HEAD_ROWS)
+    wide_rows = [row for row in head if sum(value is not None for value in row) > 1]
+    return len(wide_rows) > 1
 
 
 def _filled_rows(path: Path, rows: Iterable[Row]) -> list[Row]:

@@ -42,31 +42,18 @@ def clinical_value(table: pd.DataFrame, classes: Sequence[str], prevalence: floa
     """For the second of two classes, or for each of more. Without a `prevalence`, that of the rows holds."""
     labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
     probabilities = probabilities_of(table, classes)
-    contrasts = {
-        classes[index]: _AgainstTheRest(labels == index, calls == index, probabilities[:, index], prevalence)
-        for index in contrasted_classes(classes)
-    }
-
-    def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
-        # SciPy would otherwise copy the weights into this order for each product.
-        weights = np.asfortranarray(weights)
-        return {
-            f"{name}/{label}": values
-            for label, contrast in contrasts.items()
-            for name, values in contrast.statistics(weights).items()
-        }
-
-    resamples = resample(statistics, units_of(table["patient"]))
-    measures, curves = [], []
-    for label, contrast in contrasts.items():
-        estimates = contrast.widen({name: percentile_interval(resamples[f"{name}/{label}"]) for name in MEASURES})
-        measures += [(label, name, *estimates[name]) for name in MEASURES]
-        benefit = np.array([percentile_interval(values) for values in resamples[f"net_benefit/{label}"].T])
+    units, measures, curves = units_of(table["patient"]), [], []
+    for index in contrasted_classes(classes):
+        contrast = _AgainstTheRest(labels == index, calls == index, probabilities[:, index], prevalence)
+        resamples = resample(contrast.statistics, units)
+        estimates = contrast.widen({name: percentile_interval(resamples[name]) for name in MEASURES})
+        measures += [(classes[index], name, *estimates[name]) for name in MEASURES]
+        benefit, low, high = np.transpose([percentile_interval(values) for values in resamples["net_benefit"].T])
         # Where all rows or none are treated, every resample may agree, which is no evidence of certainty.
-        benefit[np.isclose(benefit[:, 1], benefit[:, 2]), 1:] = np.nan
-        curve = {"class": label, "threshold": THRESHOLDS, "net_benefit": benefit[:, 0], "low": benefit[:, 1]}
+        low, high = np.where(np.isclose(low, high), np.nan, [low, high])
+        curve = {"class": classes[index], "threshold": THRESHOLDS, "net_benefit": benefit, "low": low, "high": high}
         share = estimates["prevalence"][0]
-        curves.append(curve | {"high": benefit[:, 2], "treat_all": _net_benefit(share, 1 - share), "treat_none": 0.0})
+        curves.append(curve | {"treat_all": _net_benefit(share, 1 - share), "treat_none": 0.0})
     return ClinicalValue(
         pd.DataFrame(measures, columns=["class", "measure", "value", "low", "high"]),
         pd.concat(map(pd.DataFrame, curves), ignore_index=True),

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 import pandas as pd
-from scipy.stats import betabinom, chi2, gamma, poisson
+from scipy.stats import betabinom, chi2_contingency, gamma, poisson
 
 from giemsa.datamodules.splits import linked_groups
 
@@ -125,8 +125,7 @@ def _counts_agree_too_well(hashes: np.ndarray, seen_counts: pd.Series) -> bool:
     table = pd.concat([pd.Series(hashes).value_counts(), seen_counts], axis=1).fillna(0).to_numpy()
     if len(table) < 3 or len(hashes) < 30:
         return False
-    expected = np.outer(table.sum(axis=1), table.sum(axis=0)) / table.sum()
-    return bool(chi2.cdf(((table - expected) ** 2 / expected).sum(), len(table) - 1) < _CHANCE / 10)
+    return bool(chi2_contingency(table).pvalue > 1 - _CHANCE / 10)
 
 
 def _has_excess_twins(values: np.ndarray, hashes: np.ndarray) -> bool:

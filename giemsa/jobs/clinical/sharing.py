@@ -12,12 +12,13 @@ from giemsa.spelling import normalise_name
 
 def prepare_to_share(model: ClinicalEnsembles) -> list[str]:
     tuned = model.chosen["tuned"]
+    assert model.winner is not None
     if model.background is not None:
         _refuse_rare_categories(model, rows := model.background.numpy())
         # Format 1 stored no ranges, and took them from the training rows that are about to go.
         model.columns = with_ranges(model.columns, rows)
     # The others never predict, and an untuned forest has a leaf for nearly every patient.
-    model.pipelines = {name: {"tuned": tuned} for name in model.pipelines if name == model.winner}
+    model.pipelines = {model.winner: {"tuned": tuned}}
     return [
         "The chosen model, and the settings and cross-validated scores of the others. Trees split at or between "
         "single training values, and a deep tree has leaves that few patients reach.",
