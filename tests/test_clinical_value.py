@@ -186,6 +186,15 @@ def test_a_rare_separating_term_gets_no_estimate_in_a_large_table():
     assert fit.coefficients == pytest.approx([0.02, np.nan], abs=0.002, nan_ok=True)
 
 
+def test_extreme_values_in_real_blood_counts_are_not_taken_for_separation(real_data):
+    frame = pd.read_csv(real_data / "ghana/blood_counts.csv").query("location != 'Accra'")
+    columns = [Column(name, "number") for name in frame.columns[-17:]]
+    ill = frame["Clinical_Diagnosis"].eq("Uncomplicated Malaria").to_numpy(dtype=int)
+    found = ratios(columns, frame.iloc[:, -17:].to_numpy(), ill)
+    # A fit that diverges gives none.
+    assert np.isfinite(numbers(found)).all(axis=1).sum() == 13
+
+
 def test_missing_values_are_named_and_rare_categories_are_not():
     values, labels, patients = cohort()
     values[:9, 2], values[-60:, 0], values[labels == 1, 1] = 3, np.nan, np.nan

@@ -4,10 +4,14 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
-# A fit under separation never converges. By then, the separated rows hold next to no information.
-_MOST_STEPS = 50
-# For standardised terms, information below this is that of rows which the fit predicts perfectly.
+# Plain Newton's method and reweighted least squares diverge on real blood counts, where a few values are extreme.
+_OPTIMISER = {"method": "minimize", "min_method": "trust-exact", "gtol": 0, "max_trust_radius": 1e12}
+_MOST_STEPS = 200
+# Under separation, the fit stops only where rounding hides its gains. The separated rows' variance is then below this.
+_CERTAIN = 1e-8
+# For standardised terms, the rows do not determine a direction that has less information.
 _NO_INFORMATION = 1e-6
 
 
@@ -22,19 +26,17 @@ class LogisticFit:
 def fit_logistic(terms: np.ndarray, positive: np.ndarray, units: np.ndarray) -> LogisticFit:
     """`terms` are linearly independent, and hold no intercept. `units` numbers each row's patient."""
     # Imported here, since it takes a second and only a run's own training rows need it.
-    from statsmodels.genmod.families import Binomial
-    from statsmodels.genmod.generalized_linear_model import GLM
+    from statsmodels.discrete.discrete_model import Logit
     from statsmodels.stats.sandwich_covariance import S_crosssection
 
     spread = terms.std(axis=0)
     design = np.column_stack([np.ones(len(terms)), (terms - terms.mean(axis=0)) / spread])
-    model = GLM(positive.astype(float), design, Binomial())
-    # Its warnings of separation name no term, and its errors for those terms are large but finite.
+    model = Logit(positive.astype(float), design, check_rank=False)
+    # Its warnings of separation name no term, and its errors for those terms would be large but finite.
     with warnings.catch_warnings(action="ignore"):
-        # On a large table, the deviance would stop changing while a rare term is still on its way to infinity.
-        coefficients = model.fit(maxiter=_MOST_STEPS, tol_criterion="params").params
-        information, scores = -model.hessian(coefficients, observed=False), model.score_obs(coefficients)
-    strengths, directions = np.linalg.eigh(information)
+        fit = model.fit(**_OPTIMISER, maxiter=_MOST_STEPS, skip_hessian=True, disp=False)
+        scores = model.score_obs(fit.params)
+    strengths, directions = np.linalg.eigh(_information(design, expit(design @ fit.params)))
     known = strengths > _NO_INFORMATION
     covariance = directions[:, known] / strengths[known] @ directions[:, known].T
     variances = np.diag(covariance)
@@ -43,7 +45,9 @@ def fit_logistic(terms: np.ndarray, positive: np.ndarray, units: np.ndarray) -> 
         # With few patients, the sandwich estimate alone can be far too small.
         variances = np.maximum(variances, np.diag(sandwich))
     separated = np.linalg.norm(directions[:, ~known], axis=1) > 1e-4
-    coefficients, errors = np.where(separated, np.nan, [coefficients, np.sqrt(variances)])[:, 1:] / spread
+    # A fit that is still gaining is on its way to infinity, and has settled no term.
+    separated |= fit.mle_retvals["iterations"] >= _MOST_STEPS
+    coefficients, errors = np.where(separated, np.nan, [fit.params, np.sqrt(variances)])[:, 1:] / spread
     return LogisticFit(coefficients, errors)
 
 
@@ -66,3 +70,9 @@ def variance_inflation(terms: np.ndarray) -> np.ndarray:
 def _correlations(terms: np.ndarray) -> np.ndarray:
     standardised = (terms - terms.mean(axis=0)) / terms.std(axis=0)
     return standardised.T @ standardised / len(terms)
+
+
+def _information(design: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Of the rows that the fit does not predict with certainty."""
+    variances = fitted * (1 - fitted)
+    return design.T * np.where(variances > _CERTAIN, variances, 0) @ design
