@@ -6,6 +6,8 @@ import pytest
 from imblearn.over_sampling import SMOTE
 
 from giemsa.datamodules import ClinicalTable
+from giemsa.datamodules.tables import readings
+from giemsa.datamodules.values import values_of
 from giemsa.errors import UserError
 from giemsa.evaluation.predictions import Reason
 from giemsa.inputs import Purpose
@@ -102,6 +104,17 @@ def test_names_in_remarks_and_in_one_hot_headers_are_not_stored():
     data = load(frame.drop(columns="who").assign(seen=np.resize(["Ama Owusu", "Kofi Eze"], len(frame))))
     assert data.columns[-2].levels == ["none"]
     assert "The texts of seen are stored in the shareable model" in " ".join(data.notes)
+    assert " again" not in " ".join(data.notes + data.caveats)
+
+
+def test_no_column_is_parsed_twice_beside_a_dropped_one(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(
+        readings, "values_of", lambda column, *rest: parsed.append(column.name) or values_of(column, *rest)
+    )
+    model = remembering(load(one_visit_each(0), drop="weight"))
+    load_for_test(model, one_visit_each(1))
+    assert parsed == ["age", "temperature", "platelets", "weight"] * 2
 
 
 @pytest.mark.parametrize(
