@@ -26,6 +26,7 @@ def fit(frame, *flags, run="run"):
     return giemsa("fit", *TINY_TABLE, "--data.path", "table.csv", "--run_dir", run, *flags)
 
 
+@pytest.mark.slow
 def test_it_finds_the_signal_in_the_breast_cancer_table():
     output = fit(load_breast_cancer(as_frame=True).frame, "--data.target", "target")
     assert read_json("run/metrics.json")["test"]["roc_auc"]["value"] > 0.97
@@ -59,6 +60,7 @@ def test_the_test_rows_play_no_part_in_the_model(table):
     assert predictions("run-calls").equals(predictions("other-calls"))
 
 
+@pytest.mark.slow
 def test_all_models_are_compared_and_cross_validation_picks_the_winner(table_run):
     rows = read_json(table_run, "models.json")
     assert [(row["model"], row["variant"]) for row in rows] == [
@@ -72,6 +74,7 @@ def test_all_models_are_compared_and_cross_validation_picks_the_winner(table_run
     assert winner["test"]["roc_auc"]["value"] == pytest.approx(roc_auc_score(test["label"] == "1", test["probability"]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TITLES)
 def test_shap_sums_to_the_probability(table_run, table, name):
     model, values = ClinicalEnsembles.load_from_checkpoint(best(table_run)), loaded_table(table).values
@@ -85,6 +88,7 @@ def test_shap_sums_to_the_probability(table_run, table, name):
     )
 
 
+@pytest.mark.slow
 def test_planted_features_rank_first_and_symptoms_read_yes_or_no(table_run):
     importance = pd.read_csv(table_run / "explanations/importance.csv", index_col="feature")
     winner = torch.load(best(table_run), weights_only=True)["giemsa"]["model"]["winner"]

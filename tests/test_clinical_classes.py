@@ -53,6 +53,7 @@ def patients(table, count=1):
     return frame.assign(haemoglobin=[6.0, 13.0][:count], convulsions=["yes", "no"][:count], temperature=38.0)
 
 
+@pytest.mark.slow
 def test_three_classes_are_learned_and_calibrated_to_their_shares(three_classes):
     calls = predictions(three_classes)
     test, validation = (calls[calls["split"] == split] for split in ("test", "val"))
@@ -63,6 +64,7 @@ def test_three_classes_are_learned_and_calibrated_to_their_shares(three_classes)
     assert validation[PROBABILITIES].mean().tolist() == pytest.approx(shares.tolist(), abs=0.01)
 
 
+@pytest.mark.slow
 def test_each_class_is_explained_by_its_own_column(three_classes):
     shap = pd.read_csv(three_classes / "explanations/shap-logistic_regression.csv", dtype={"id": str})
     calls = predictions(three_classes).set_index("id")
@@ -145,6 +147,7 @@ def test_one_patient_gets_their_risk_and_the_reasons(tiny_table_run, table, is_s
     assert "Do not rely" not in text
 
 
+@pytest.mark.slow
 def test_a_few_patients_each_get_their_class_and_any_referral(three_classes, table):
     predict(best(three_classes), patients(table, 2).assign(district=["Hills", "North"]))
     first, second = report_text("out").split("Row 2: called ")[1].split("Row 3: called ")

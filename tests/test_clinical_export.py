@@ -56,6 +56,7 @@ def six_models(table_run):
     return ClinicalEnsembles.load_from_checkpoint(best(table_run))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TITLES)
 def test_each_model_exports_with_its_calibration_and_without_a_row(six_models, name):
     six_models.winner, rows = name, six_models.background.numpy()

@@ -43,6 +43,7 @@ def test_a_prevalence_given_to_test_changes_the_predictive_values_and_no_call(ti
     assert "stated prevalence of 5%" in Path("out/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_ensemble_takes_a_prevalence_too(tiny_table_run, table_run):
     draw_table(60, seed=11).to_csv("new.csv", index=False)
     members = ("--ckpt_path", best(tiny_table_run), "--ckpt_path", best(table_run))

@@ -85,6 +85,7 @@ def test_no_more_cores_are_used_than_were_given(monkeypatch, variables, cores):
     assert usable_cores() == cores
 
 
+@pytest.mark.slow
 def test_workers_give_the_same_result_on_one_thread_each_without_torch(monkeypatch):
     folds, recipes = drawn_folds(3), [Recipe("random_forest", {"n_estimators": 3}, COLUMNS, "smote", 0, 5)]
     alone = folds.cross_validate(recipes)[0].out_of_fold

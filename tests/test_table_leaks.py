@@ -102,6 +102,7 @@ def test_later_visits_are_refused_as_a_test_set_and_new_patients_are_not(style):
     assert len(load_for_test(model, new[~new["who"].isin(frame["who"])] if style else new).samples) > 280
 
 
+@pytest.mark.slow
 def test_random_labels_of_returning_patients_stop_the_run_or_score_near_chance():
     scores = []
     for seed in range(24):
