@@ -1,7 +1,7 @@
 """Random search by cross-validation, on training rows alone.
 
-It chooses what scikit-learn's `RandomizedSearchCV` would. That keeps no out-of-fold predictions, which set the
-calibration, and its workers would not be ours, which survive SLURM's signals.
+It chooses what scikit-learn's `RandomizedSearchCV` would. That class keeps no out-of-fold predictions, which the
+calibration needs, and does not start its workers as `run_in_processes` does, so a stop signal would kill them.
 """
 
 from collections.abc import Callable, Sequence
