@@ -1,4 +1,4 @@
-"""Errors that the user can mend."""
+"""Errors that the user can mend, and the lists in their messages."""
 
 import difflib
 from collections.abc import Iterable
@@ -22,3 +22,9 @@ def similar_path(absent: Path) -> str:
     names = [path.name for path in first_absent.parent.glob("*")]
     close = difflib.get_close_matches(first_absent.name, names, n=1)
     return f" Did you mean {first_absent.with_name(close[0]) / absent.relative_to(first_absent)}?" if close else ""
+
+
+def format_series(parts: Iterable[str]) -> str:
+    """As in "a, b and c"."""
+    *first, last = list(parts) or [""]
+    return f"{', '.join(first)} and {last}" if first else last

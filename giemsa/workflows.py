@@ -12,8 +12,8 @@ from lightning.pytorch.utilities.model_helpers import is_overridden
 from giemsa.callbacks import Checkpoints, Evaluation
 from giemsa.callbacks.base import JobCallback, callbacks_of
 from giemsa.checkpoint import require_whole
-from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.ensemble import EnsembleData
+from giemsa.datamodules.samples import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, create_job

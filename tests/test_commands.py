@@ -211,7 +211,7 @@ def test_three_classes(cells):
 def test_checkpoints_need_no_pickle_and_their_public_part_names_nothing(tiny_run, cells):
     for name in ("best", "last"):
         content = torch.load(tiny_run / "checkpoints" / f"{name}.ckpt", weights_only=True)
-        assert content["giemsa"]["format_version"] == 2
+        assert content["giemsa"]["format_version"] == 3
         assert "S00" not in repr(content["giemsa"])
         assert str(cells) not in repr(checkpoint.public(content))
     assert ImageClassifier.load_from_checkpoint(best(tiny_run)).classes == ["Uninfected", "Parasitized"]
@@ -229,7 +229,7 @@ def test_a_shared_checkpoint_works_and_says_what_it_cannot_check(tiny_run, other
     ("flags", "message"),
     [
         (("--model.image_size", 64), "model.image_size was 32, and is now 64"),
-        (("--evaluation.threshold", 0.2), "evaluation.threshold was 0.5"),
+        (("--evaluation.threshold", 0.2), "evaluation.threshold was None, and is now 0.2"),
         (("--data.split_by", "image"), "data.split_by was patient"),
     ],
 )

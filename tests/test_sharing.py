@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -109,8 +110,9 @@ def test_a_shared_image_model_holds_no_image_and_gives_the_same_scores(kind, run
     assert_left_out(secrets_of(source), source)
     shared, images = kind.load_from_checkpoint("shared.ckpt").eval(), torch.rand(3, 3, 32, 32)
     assert torch.equal(shared(images), model(images))
-    assert (shared.decision, shared.domain) == (model.decision, model.domain)
-    for kept, whole in zip(getattr(shared, "laboratories", []), getattr(model, "laboratories", []), strict=True):
+    assert (shared.decision, getattr(shared, "domain", None)) == (model.decision, getattr(model, "domain", None))
+    assert replace(shared.operating_point, laboratories=[]) == replace(model.operating_point, laboratories=[])
+    for kept, whole in zip(shared.operating_point.laboratories, model.operating_point.laboratories, strict=True):
         assert kept.alarms == kept.cells == []
         assert not whole.cells or np.array_equal(kept.false_alarms().weights, whole.false_alarms().weights)
 

@@ -116,7 +116,7 @@ class StagedFinetuning(JobCallback):
         return flatten(self._shaping, "finetuning")
 
     def add_step(self, plan: FinishingPlan) -> None:
-        plan.training.stages = [asdict(stage) for stage in self.stages]
+        plan.training.stages = self.stages
         plan.training.freezes_batchnorm = self.freeze_batchnorm and bool(self.stages)
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:

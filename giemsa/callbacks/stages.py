@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Literal
@@ -10,10 +11,17 @@ from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, OneCycleLR, ReduceLROnPlateau
 
 from giemsa.callbacks.scores import Scores
+from giemsa.errors import format_series
 from giemsa.lightning_modules.base import Model
+from giemsa.report.wording import format_count
 
 SMALLEST_IMPROVEMENT = 1e-4
 _WARM_UP_SHARE = 0.15
+_SCHEDULES = {
+    "one_cycle": "a one-cycle schedule [@one_cycle] and a peak learning rate of {:.3g}",
+    "plateau": "an initial learning rate of {:.3g}",
+    "constant": "a learning rate of {:.3g}",
+}
 
 
 @dataclass
@@ -33,6 +41,17 @@ class Stage:
     unfreeze: Literal["all"] | list[str] = field(default_factory=list)
     schedule: Literal["plateau", "one_cycle", "constant"] = "plateau"
     patience: int | None = None
+
+    def describe(self, rates: Sequence[float], lr: float, scheduler: str) -> str:
+        """For a methods paragraph, given the rate of each epoch that ran, and any scheduler that replaced its own."""
+        schedule = _SCHEDULES[self.schedule].format(lr)
+        if scheduler:
+            schedule = f"an initial learning rate of {lr:.3g} under {scheduler}"
+        elif self.schedule == "plateau" and len(set(rates)) > 1:
+            schedule += f" that fell on plateaus to {rates[-1]:.3g}"
+        planned = f" (of {self.epochs} planned)" if len(rates) < self.epochs else ""
+        layers = "all layers" if self.unfreeze == "all" else format_series(["the head", *self.unfreeze])
+        return f"{format_count(len(rates), 'epoch')}{planned} of {layers}, with {schedule}"
 
     def is_out_of_patience(self, model: Model, epochs: list[Scores]) -> bool:
         if self.patience is None:

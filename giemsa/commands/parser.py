@@ -12,11 +12,11 @@ from lightning.pytorch.cli import LightningArgumentParser
 
 from giemsa.callbacks import Explanations
 from giemsa.commands import mistakes
-from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.base import DataModule
 from giemsa.errors import UserError
 from giemsa.lightning_modules.base import Model
 
-_BASE_CLASSES = {"data": SampleDataModule, "model": Model, "explanations": Explanations}
+_BASE_CLASSES = {"data": DataModule, "model": Model, "explanations": Explanations}
 # Not `--trainer.logger.help`, or the `--trainer.callbacks+` that appends.
 _PLAIN_FLAG = re.compile(r"\w+(\.(?!help$)\w+)?")
 

@@ -71,7 +71,7 @@ def open_session(options: Options, ensemble_key: str | None = None) -> Session:
         # Calibrated to a laboratory's low share of infected cells, 0.5 would miss many of them.
         base["evaluation"]["threshold"] = "balanced"
     session = Session(options, base)
-    recalibrates = bool(session.datamodule.local_patients)
+    recalibrates = bool(session.settings["data"]["init_args"].get("local_patients"))
     prevalences = [settings.get("evaluation", {}).get("prevalence") for settings in (stored, session.settings)]
     if options.command != "test" and prevalences[0] != prevalences[1]:
         raise UserError(f"--evaluation.prevalence has no effect on {options.command}. Give it to giemsa fit or test.")

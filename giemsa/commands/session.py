@@ -29,7 +29,8 @@ from giemsa.commands import presets
 from giemsa.commands.options import Options
 from giemsa.commands.parser import Parser, refuse_misplaced_nulls
 from giemsa.commands.trainer_hardware import as_list, hardware_settings
-from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.base import DataModule
+from giemsa.datamodules.samples import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.jobs.base import AnyJob, create_job
 from giemsa.lightning_modules.base import Model
@@ -77,7 +78,7 @@ class Session(LightningCLI):
         hardware.reuse_freed_memory()
         super().__init__(
             Model,
-            SampleDataModule,
+            DataModule,
             subclass_mode_model=True,
             subclass_mode_data=True,
             save_config_callback=None,

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from lightning.pytorch.accelerators import CUDAAccelerator
 
-from giemsa.datamodules.base import InputsT, SampleDataModule
 from giemsa.datamodules.loader import Position, RankShard, ResumableLoader, RowReader
+from giemsa.datamodules.samples import InputsT, SampleDataModule
 from giemsa.errors import UserError
 from giemsa.runtime.ranks import Place, place_of
 

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from giemsa.batches import Batch
-from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.loader import Loader
+from giemsa.datamodules.samples import SampleDataModule
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import EnsembleInputs, Inputs, Purpose
 from giemsa.runs.members import naming

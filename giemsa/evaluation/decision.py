@@ -42,6 +42,13 @@ class Decision:
     def refers(self, probabilities: np.ndarray) -> np.ndarray:
         return probabilities[np.arange(len(probabilities)), self.calls(probabilities)] < self.refer_below
 
+    def describe_calibration(self, n_classes: int, on: str) -> str:
+        if not self.calibrated:
+            return "Probabilities were not calibrated."
+        method = "Platt scaling [@platt]" if n_classes == 2 else "temperature scaling [@temperature]"
+        shifts = " with a shift for each class" if self.class_shifts else ""
+        return f"Probabilities were calibrated on {on} by {method}{shifts}."
+
 
 @dataclass(frozen=True)
 class DecisionSettings:
@@ -61,6 +68,12 @@ class DecisionSettings:
             raise UserError("The threshold, target_sensitivity and refer_below of --evaluation lie between 0 and 1.")
         if self.prevalence is not None and not 0 < self.prevalence < 1:
             raise UserError("--evaluation.prevalence is a share above 0 and below 1. For 15%, give 0.15.")
+
+    def describe_threshold(self, on: str) -> str:
+        """What follows the threshold's value, in a methods paragraph."""
+        if self.target_sensitivity is not None:
+            return f", the highest that reached a sensitivity of {100 * self.target_sensitivity:g}% on {on}"
+        return f", which maximised Youden's index [@youden] on {on}" if self.threshold == "balanced" else ""
 
 
 def require_finite(scores: ArrayLike) -> None:

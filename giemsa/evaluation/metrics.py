@@ -37,10 +37,6 @@ def measure(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     return {"n": len(table), "patients": patients, **estimates, "per_class": per_class, "confusion": confusion.tolist()}
 
 
-def measure_each(tables: Sequence[pd.DataFrame], classes: Sequence[str]) -> list[dict[str, Any]]:
-    return [measure(table, classes) for table in tables]
-
-
 def measure_splits(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     return {name: measure(part, classes) for name in ("test", "val") if len(part := table[table["split"] == name])}
 

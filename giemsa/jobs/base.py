@@ -10,20 +10,21 @@ from lightning import Trainer
 from torch import Tensor, nn
 
 from giemsa.batches import Outputs
-from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.base import DataModule
+from giemsa.datamodules.samples import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.evaluation.decision import DecisionSettings
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.lightning_modules.base import Model
 from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.runs.files import RunFiles
 
 M = TypeVar("M", bound=Model)
-D = TypeVar("D", bound=SampleDataModule)
+D = TypeVar("D", bound=DataModule)
 
 
 class Rows(NamedTuple):
@@ -74,7 +75,7 @@ class Job(ABC, Generic[M, D]):
     def results(self) -> Results:
         """Read the results from `files`, so that a new, a resumed and a finished run all show the same."""
 
-    def describe_methods(self, course: Course) -> Methods | None:
+    def describe_methods(self, procedure: Procedure) -> Methods | None:
         """What this run did, for a paper. It is called after `evaluate`, and again after `explain`."""
         return None
 
@@ -131,13 +132,13 @@ class Job(ABC, Generic[M, D]):
 AnyJob = Job[Model, SampleDataModule]
 
 
-def create_job(trainer: Trainer, model: Model, data: SampleDataModule) -> AnyJob:
+def create_job(trainer: Trainer, model: Model, data: DataModule) -> AnyJob:
     return pkgutil.resolve_name(model.job)(trainer, model, data)
 
 
 def job_of(trainer: Trainer) -> AnyJob:
     """The job of a trainer that is running."""
     model, data = trainer.lightning_module, trainer.datamodule  # type: ignore[attr-defined]
-    if not (isinstance(model, Model) and isinstance(data, SampleDataModule)):
+    if not (isinstance(model, Model) and isinstance(data, DataModule)):
         raise UserError("giemsa's callbacks need a giemsa model, and a giemsa data module given as `datamodule`.")
     return create_job(trainer, model, data)

@@ -20,7 +20,7 @@ from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, Job, Rows, create_job
 from giemsa.jobs.ensemble_methods import describe_ensemble
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.lightning_modules.ensemble import Ensemble
 from giemsa.report.methods import Methods
 from giemsa.report.results import Results
@@ -66,8 +66,8 @@ class EnsembleJob(Job[Ensemble, EnsembleData]):
             )
         return results
 
-    def describe_methods(self, course: Course) -> Methods | None:
-        return describe_ensemble(self._jobs, course)
+    def describe_methods(self, procedure: Procedure) -> Methods | None:
+        return describe_ensemble(self._jobs, procedure)
 
     def check_explanations(self, settings: ExplanationSettings) -> None:
         raise UserError("An ensemble has no explanations. Leave them out, and run giemsa explain on each member.")

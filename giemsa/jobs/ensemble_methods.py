@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from giemsa.errors import format_series
 from giemsa.files import read_json
 from giemsa.jobs.base import AnyJob
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.report.methods import Methods
-from giemsa.report.wording import format_series
 
 # The topics that are about the data and its scoring, and so hold for all members.
 _BEFORE, _AFTER = (
@@ -15,8 +15,8 @@ _BEFORE, _AFTER = (
 )
 
 
-def describe_ensemble(members: Sequence[AnyJob], course: Course) -> Methods | None:
-    records = [record for job in members if (record := job.describe_methods(course)) is not None]
+def describe_ensemble(members: Sequence[AnyJob], procedure: Procedure) -> Methods | None:
+    records = [record for job in members if (record := job.describe_methods(procedure)) is not None]
     if len(records) < len(members):
         return None
     summary, titles = read_json(members[0].files.summary), [job.model.title for job in members]

@@ -8,7 +8,7 @@ from giemsa.evaluation.decision import DecisionSettings
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, Rows
-from giemsa.jobs.methods import Course, Training
+from giemsa.jobs.methods import Procedure, Training
 from giemsa.report.methods import Methods
 from giemsa.report.page import render_report, save_tables
 from giemsa.report.results import Results
@@ -29,11 +29,11 @@ class FinishingPlan:
 
 def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, plan: FinishingPlan) -> Results:
     """Only the first rank calls this. `rows` is None for a run that was stopped after its evaluation."""
-    files, course = job.files, Course(purpose, plan.decision, plan.training)
+    files, procedure = job.files, Procedure(purpose, plan.decision, plan.training)
     if rows is not None:
         files.remove_results()
         job.evaluate(rows, purpose, plan.decision)
-        if (methods := _describe_methods(job, course)) is not None:
+        if (methods := _describe_methods(job, procedure)) is not None:
             methods.save(files)
         RunFolder(files).mark(evaluated=True)
     files.ledger.remove_own(files.explanations)
@@ -41,7 +41,7 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
     if plan.explanations is not None:
         _explain(job, plan.explanations)
     results = job.results()
-    results.methods = _with_explanations(job, course)
+    results.methods = _with_explanations(job, procedure)
     if files.explanation_error.exists():
         results.verdict.findings.append(
             "The explanations failed, so this report has none. The cause is in explanations/error.txt."
@@ -56,18 +56,18 @@ def finish_run(job: AnyJob, rows: Mapping[str, Rows] | None, purpose: Purpose, p
     return results
 
 
-def _describe_methods(job: AnyJob, course: Course) -> Methods | None:
+def _describe_methods(job: AnyJob, procedure: Procedure) -> Methods | None:
     """A user's subclass may lack what the paragraph reads, which must not cost the run its results."""
     try:
-        return job.describe_methods(course)
+        return job.describe_methods(procedure)
     except Exception as error:
         say(f"The methods paragraph could not be written ({type(error).__name__}: {error}).")
         return None
 
 
-def _with_explanations(job: AnyJob, course: Course) -> Methods | None:
+def _with_explanations(job: AnyJob, procedure: Procedure) -> Methods | None:
     """The rest stays as the evaluation left it: a later process may explain, with other libraries and hardware."""
-    if (methods := Methods.load(job.files)) is not None and (now := _describe_methods(job, course)) is not None:
+    if (methods := Methods.load(job.files)) is not None and (now := _describe_methods(job, procedure)) is not None:
         methods.topics["explanations"] = now.topics.get("explanations", "")
         methods.versions = {name: methods.versions.get(name, version) for name, version in now.versions.items()}
         methods.save(job.files)

@@ -2,28 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
 import pandas as pd
 import torch
 from lightning import Trainer
 
-from giemsa.datamodules.base import SampleDataModule
-from giemsa.evaluation.decision import DecisionSettings
+from giemsa.datamodules.samples import SampleDataModule
+from giemsa.errors import format_series
+from giemsa.evaluation.decision import Decision, DecisionSettings
 from giemsa.inputs import Purpose
-from giemsa.report.wording import INTERVALS_SENTENCE, describe_samples, format_count, format_series
+from giemsa.report.wording import INTERVALS_SENTENCE, describe_samples, format_count
 from giemsa.runs.provenance import UNUSED, Provenance
 from giemsa.runtime.ranks import device_of
 
 _SETS = {"train": "training", "val": "validation", "test": "test"}
 
 
+class DescribedStage(Protocol):
+    lr: float
+
+    def describe(self, rates: Sequence[float], lr: float, scheduler: str) -> str: ...
+
+
 @dataclass
 class Training:
     """What the callbacks know of the training that they ran."""
 
-    # Each with the fields of a `Stage`.
-    stages: Sequence[Mapping[str, Any]] = ()
+    stages: Sequence[DescribedStage] = ()
     # The class of a scheduler that replaced the stages' own.
     scheduler: str = ""
     freezes_batchnorm: bool = False
@@ -32,7 +38,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class Course:
+class Procedure:
     """How a run went, beyond what its files say."""
 
     purpose: Purpose
@@ -40,11 +46,11 @@ class Course:
     training: Training = field(default_factory=Training)
 
 
-def describe_data(samples: pd.DataFrame, unit: str, data: SampleDataModule, course: Course) -> str:
-    samples = used_samples(samples, data, course)
+def describe_data(samples: pd.DataFrame, unit: str, data: SampleDataModule, procedure: Procedure) -> str:
+    samples = used_samples(samples, data, procedure)
     kind = f"synthetic {unit}" if data.synthetic else unit
     corrected = f" A review gave the labels of {len(data.corrected):,}." if data.corrected else ""
-    return f"The data were {describe_samples(samples, kind, by_label=course.purpose.needs_labels)}.{corrected}"
+    return f"The data were {describe_samples(samples, kind, by_label=procedure.purpose.needs_labels)}.{corrected}"
 
 
 def describe_split(
@@ -52,12 +58,12 @@ def describe_split(
     unit: str,
     data: SampleDataModule,
     summary: Mapping[str, Any],
-    course: Course,
+    procedure: Procedure,
     provenance: Provenance | None,
 ) -> dict[str, str]:
-    if not course.purpose.learns:
-        return {"split": _describe_scored(samples, unit, data, course, provenance)}
-    unused, samples = int(samples["split"].eq(UNUSED).sum()), used_samples(samples, data, course)
+    if not procedure.purpose.learns:
+        return {"split": _describe_scored(samples, unit, data, procedure, provenance)}
+    unused, samples = int(samples["split"].eq(UNUSED).sum()), used_samples(samples, data, procedure)
     sets = [
         f"a {title} set ({describe_samples(part, unit)})"
         for split, title in _SETS.items()
@@ -77,20 +83,21 @@ def describe_split(
     return {"split": " ".join(sentences), "patients": _describe_patients(samples, unit)}
 
 
-def used_samples(samples: pd.DataFrame, data: SampleDataModule, course: Course) -> pd.DataFrame:
+def used_samples(samples: pd.DataFrame, data: SampleDataModule, procedure: Procedure) -> pd.DataFrame:
     """Those that this run learned from or scored."""
-    if data.own_split and not course.purpose.learns:
+    if data.own_split and not procedure.purpose.learns:
         return samples[samples["split"] == "test"]
-    return samples[samples["split"].isin(_SETS)] if course.purpose.needs_labels else samples
+    return samples[samples["split"].isin(_SETS)] if procedure.purpose.needs_labels else samples
 
 
 def _describe_patients(samples: pd.DataFrame, unit: str) -> str:
     """From the split itself, whatever setting made it."""
     known = samples[samples["patient"] != ""]
     if known.empty:
-        is_linked = samples["copies"].duplicated().any()
-        linked = f", with {unit}s that seemed to be copies or of one patient kept together" * bool(is_linked)
-        return f"No patient identifiers were given, so the division was by {unit}{linked}."
+        division = f"No patient identifiers were given, so the division was by {unit}"
+        if samples["copies"].is_unique:
+            return f"{division}."
+        return f"{division}, with {unit}s that seemed to be copies or of one patient kept together."
     if crossing := int((known.groupby("patient")["split"].nunique() > 1).sum()):
         return f"The division was not by patient: {format_count(crossing, 'patient')} had {unit}s in more than one set."
     unknown = len(samples) - len(known)
@@ -98,11 +105,11 @@ def _describe_patients(samples: pd.DataFrame, unit: str) -> str:
 
 
 def _describe_scored(
-    samples: pd.DataFrame, unit: str, data: SampleDataModule, course: Course, provenance: Provenance | None
+    samples: pd.DataFrame, unit: str, data: SampleDataModule, procedure: Procedure, provenance: Provenance | None
 ) -> str:
     if data.own_split:
         return "They were the test set of the run that trained the model."
-    if not course.purpose.needs_labels:
+    if not procedure.purpose.needs_labels:
         return ""
     checked_by = "content and by patient identifier" if samples["patient"].ne("").any() else "content"
     overlap = f"A check by {checked_by} found none of them in the model's training or validation data."
@@ -118,23 +125,16 @@ def describe_decision(
     decision: Mapping[str, Any], n_classes: int, settings: DecisionSettings | None, on: str = "the validation set"
 ) -> dict[str, str]:
     """`settings` is None where the decision came with the checkpoint, and was not fitted in this run."""
-    method = "Platt scaling [@platt]" if n_classes == 2 else "temperature scaling [@temperature]"
-    method += " with a shift for each class" * bool(decision.get("class_shifts"))
-    calibration = f"Probabilities were calibrated on {on} by {method}."
-    if not decision["calibrated"]:
-        calibration = "Probabilities were not calibrated."
-    elif settings is None:
+    fitted = Decision(**decision)
+    threshold = f"The decision threshold was {fitted.threshold:.3g}"
+    threshold += ", which was fixed before this run" if settings is None else settings.describe_threshold(on)
+    calibration = fitted.describe_calibration(n_classes, on)
+    if fitted.calibrated and settings is None:
         calibration = "The calibration was left as the model's training had set it."
-    threshold = f"The decision threshold was {decision['threshold']:.3g}"
-    if n_classes > 2:
-        threshold = "The most probable class was called"
-    elif settings is None:
-        threshold += ", which was fixed before this run"
-    elif settings.target_sensitivity is not None:
-        threshold += f", the highest that reached a sensitivity of {100 * settings.target_sensitivity:g}% on {on}"
-    elif settings.threshold == "balanced":
-        threshold += f", which maximised Youden's index [@youden] on {on}"
-    return {"calibration": calibration, "threshold": f"{threshold}."}
+    return {
+        "calibration": calibration,
+        "threshold": f"{threshold}." if n_classes == 2 else "The most probable class was called.",
+    }
 
 
 def describe_intervals(samples: pd.DataFrame, unit: str, summary: Mapping[str, Any], metrics: Mapping[str, Any]) -> str:
@@ -147,15 +147,19 @@ def describe_intervals(samples: pd.DataFrame, unit: str, summary: Mapping[str, A
     return INTERVALS_SENTENCE.format(units="patients" if has_patients else f"{unit}s") + by_subgroup
 
 
-def describe_computing(trainer: Trainer, data: SampleDataModule, course: Course) -> dict[str, str]:
+def describe_computing(trainer: Trainer, data: SampleDataModule, procedure: Procedure) -> dict[str, str]:
+    if not procedure.purpose.learns:
+        return {"hardware": name_hardware(trainer)}
+    division = "" if data.split_seed == data.seed else f", and that of the division {data.split_seed}"
+    precision = "" if trainer.precision == "32-true" else f", with training in {trainer.precision} precision"
+    return {"seed": f"The random seed was {data.seed}{division}.", "hardware": name_hardware(trainer, precision)}
+
+
+def name_hardware(trainer: Trainer, remark: str = "") -> str:
     device, count = device_of(trainer), trainer.num_devices * trainer.num_nodes
     if device.type == "cpu":
-        hardware = "the CPU" + f", in {count} processes" * (count > 1)
+        hardware = f"the CPU, in {count} processes" if count > 1 else "the CPU"
     else:
         name = f"{torch.cuda.get_device_name(device)} GPU" if device.type == "cuda" else f"{device.type.upper()} device"
         hardware = format_count(count, name)
-    is_mixed = course.purpose.learns and trainer.precision != "32-true"
-    seeds = f"The random seed was {data.seed}"
-    seeds += f", and that of the division {data.split_seed}" * (data.split_seed != data.seed)
-    hardware += f", with training in {trainer.precision} precision" * is_mixed
-    return {"seed": f"{seeds}." * course.purpose.learns, "hardware": f"The computation ran on {hardware}."}
+    return f"The computation ran on {hardware}{remark}."

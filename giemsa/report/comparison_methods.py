@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from giemsa.errors import format_series
 from giemsa.evaluation.pooling import Config, Pooled
 from giemsa.report.methods import Methods
-from giemsa.report.wording import describe_samples, format_count, format_series
+from giemsa.report.wording import describe_samples, format_count
 
 # Of these, a fold's own sentence is not repeated where the folds differ.
 _NOT_BY_FOLD = ("split", "explanations")

@@ -10,8 +10,8 @@ from typing import NamedTuple, Self
 
 import yaml
 
+from giemsa.errors import format_series
 from giemsa.files import read_json
-from giemsa.report.wording import format_series
 from giemsa.runs.files import RunFiles
 
 _CITATION = re.compile(r"\[@(\w+)\]")

@@ -1,9 +1,8 @@
 """Metrics and counts as the console and the report write them."""
 
-from collections.abc import Iterable
-
 import pandas as pd
 
+from giemsa.errors import format_series
 from giemsa.evaluation.intervals import RESAMPLES, Estimate
 
 METRIC_TITLES = {
@@ -75,12 +74,6 @@ def format_estimate(estimate: Estimate, metric: str = "") -> str:
 
 def format_count(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def format_series(parts: Iterable[str]) -> str:
-    """As in "a, b and c"."""
-    *first, last = list(parts) or [""]
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def describe_samples(samples: pd.DataFrame, unit: str, by_label: bool = False) -> str:

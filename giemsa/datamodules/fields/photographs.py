@@ -8,12 +8,13 @@ import numpy as np
 import pandas as pd
 
 from giemsa.class_names import means_infected
-from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.base import DataModule
 from giemsa.datamodules.corrections import Corrections, read_corrections, refuse_rows
 from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, Meaning, meaning_of
 from giemsa.datamodules.fields.photograph_files import PhotographLoader, prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import list_photographs
+from giemsa.datamodules.grouping import Grouping
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
 from giemsa.datamodules.images.sources import Source
@@ -30,7 +31,7 @@ def _is_infection(label: str) -> bool | None:
     return means_infected(label) if meaning is None or meaning.kind == IGNORED else meaning.kind == INFECTED
 
 
-class Photographs(SampleDataModule[Inputs]):
+class Photographs(DataModule):
     """Photographs of smears: a folder for each patient, a zip of that, a manifest, or one photograph.
 
     Args:
@@ -55,7 +56,9 @@ class Photographs(SampleDataModule[Inputs]):
         batch_size: int | None = None,
         num_workers: int | None = None,
     ) -> None:
-        super().__init__(path=path, corrections=corrections, subgroups=subgroups)
+        super().__init__(path)
+        self.grouping = Grouping(None, None, subgroups)
+        self.corrections_path = None if corrections is None else Path(corrections).expanduser()
         if (batch_size is not None and batch_size < 1) or (num_workers or 0) < 0:
             raise UserError("--data.batch_size must be 1 or more, and --data.num_workers 0 or more.")
         self.batch_size, self.num_workers = batch_size, num_workers
@@ -78,7 +81,7 @@ class Photographs(SampleDataModule[Inputs]):
         self._inputs = inputs
         if self.samples.empty:
             self.path, self.controls_path = self.locate()
-            samples = self.read(inputs, purpose)
+            samples = self._list_all()
             self.grouping.read(samples[~samples["is_control"]])
             self.samples = samples.drop(columns=extra_names(samples))
             if self.corrections_path is not None:
@@ -86,7 +89,7 @@ class Photographs(SampleDataModule[Inputs]):
             if self.synthetic:
                 self.caveats.append("These photographs are drawn. The results say nothing about real patients.")
 
-    def read(self, inputs: Inputs, purpose: Purpose) -> pd.DataFrame:
+    def _list_all(self) -> pd.DataFrame:
         parts = []
         for is_control, path in ((False, self.path), (True, self.controls_path)):
             if path is not None:
@@ -95,7 +98,7 @@ class Photographs(SampleDataModule[Inputs]):
                 parts.append(listing.photographs.assign(is_control=is_control))
                 if listing.left_out:
                     self.caveats.append(f"Left out, being hidden or not pictures: {format_list(listing.left_out, 20)}.")
-        samples = pd.concat(parts, ignore_index=True).assign(label="", split="", digest="")
+        samples = pd.concat(parts, ignore_index=True)
         if len(ill := samples["id"][samples["is_control"] & (samples["known_infected"] == 1)]):
             raise UserError(
                 f"--data.controls takes people without malaria, and {format_list(ill, 3)} are known to have it."
@@ -124,7 +127,7 @@ class Photographs(SampleDataModule[Inputs]):
         """It names the record of a photograph with this content."""
         return key_of(self._inputs.scorer_key, hashlib.sha256(content).digest())
 
-    def loader(self, rows: np.ndarray) -> PhotographLoader:
+    def scoring_loader(self, rows: np.ndarray) -> PhotographLoader:
         """A photograph that has a record in the run folder is not decoded, and its record comes instead."""
         assert self.trainer is not None
         records = FieldRecords(self.trainer.default_root_dir)

@@ -10,8 +10,8 @@ import pandas as pd
 import torch
 
 from giemsa.batches import TableBatch
-from giemsa.datamodules.base import SampleDataModule
 from giemsa.datamodules.extras import as_extras
+from giemsa.datamodules.samples import SampleDataModule
 from giemsa.datamodules.sheets import find_column, read_sheet
 from giemsa.datamodules.split_names import named_splits
 from giemsa.datamodules.splits import linked_groups, stratified_group_split

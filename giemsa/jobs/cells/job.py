@@ -25,7 +25,7 @@ from giemsa.jobs.cells import details, explanations, feature_cache, label_review
 from giemsa.jobs.cells.methods import describe_cells
 from giemsa.jobs.cells.results import extend_results
 from giemsa.jobs.classification.job import ClassificationJob, Evaluated
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.lightning_modules.images.classifier import ImageClassifier
 from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.report.methods import Methods
@@ -79,8 +79,8 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
     def extend_results(self, results: Results, summary: Summary) -> None:
         extend_results(results, summary, self.files)
 
-    def describe_methods(self, course: Course) -> Methods:
-        return describe_cells(self.trainer, self.model, self.data, self.files, course)
+    def describe_methods(self, procedure: Procedure) -> Methods:
+        return describe_cells(self.trainer, self.model, self.data, self.files, procedure)
 
     def needs_offline(self) -> list[str]:
         return self.model.needs_offline()

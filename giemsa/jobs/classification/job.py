@@ -11,7 +11,7 @@ import pandas as pd
 from torch import Tensor
 
 from giemsa.batches import Outputs
-from giemsa.datamodules.base import SampleDataModule
+from giemsa.datamodules.samples import SampleDataModule
 from giemsa.errors import UserError
 from giemsa.evaluation.decision import DecisionSettings, fit_decision, require_finite
 from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, measure_splits

@@ -23,7 +23,7 @@ from giemsa.jobs.classification.verdict import class_in_words
 from giemsa.jobs.clinical import details, explanations, journal, patient_pages
 from giemsa.jobs.clinical.methods import describe_clinical
 from giemsa.jobs.clinical.sharing import prepare_to_share
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES
 from giemsa.report.methods import Methods
@@ -139,8 +139,8 @@ class ClinicalJob(ClassificationJob[ClinicalEnsembles, ClinicalTable]):
     def prepare_to_share(cls, model: ClinicalEnsembles) -> list[str]:
         return prepare_to_share(model)
 
-    def describe_methods(self, course: Course) -> Methods:
-        return describe_clinical(self.trainer, self.model, self.data, self.files, course)
+    def describe_methods(self, procedure: Procedure) -> Methods:
+        return describe_clinical(self.trainer, self.model, self.data, self.files, procedure)
 
     def check_explanations(self, settings: ExplanationSettings) -> None:
         super().check_explanations(settings)

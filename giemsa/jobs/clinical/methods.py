@@ -4,14 +4,15 @@ from lightning import Trainer
 
 from giemsa.datamodules.tables.clinical_table import ClinicalTable
 from giemsa.datamodules.tables.target import merged_classes
+from giemsa.errors import format_series
 from giemsa.files import read_json
 from giemsa.jobs import methods as shared
 from giemsa.jobs.clinical import journal
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.lightning_modules.tables.ensembles import ClinicalEnsembles
 from giemsa.lightning_modules.tables.models import TITLES, Balancing, ModelName, count_candidates
 from giemsa.report.methods import Methods, installed_versions, known_references
-from giemsa.report.wording import format_count, format_series
+from giemsa.report.wording import format_count
 from giemsa.runs.files import RunFiles, csv_if_there, json_if_there
 
 # Each policy's sentence, and the libraries that carry it out.
@@ -31,14 +32,14 @@ _MOST_NAMED_COLUMNS = 30
 
 
 def describe_clinical(
-    trainer: Trainer, model: ClinicalEnsembles, data: ClinicalTable, files: RunFiles, course: Course
+    trainer: Trainer, model: ClinicalEnsembles, data: ClinicalTable, files: RunFiles, procedure: Procedure
 ) -> Methods:
-    summary, metrics, learns = read_json(files.summary), json_if_there(files.metrics), course.purpose.learns
+    summary, metrics, learns = read_json(files.summary), json_if_there(files.metrics), procedure.purpose.learns
     assert model.winner is not None
     topics = {
-        "data": shared.describe_data(data.samples, data.unit, data, course),
+        "data": shared.describe_data(data.samples, data.unit, data, procedure),
         "classes": _describe_choice_of_classes(data),
-        **shared.describe_split(data.samples, data.unit, data, summary, course, model.provenance),
+        **shared.describe_split(data.samples, data.unit, data, summary, procedure, model.provenance),
         "features": _describe_columns(model, summary.get("target")),
     }
     libraries = ["sklearn"]
@@ -53,17 +54,17 @@ def describe_clinical(
     else:
         topics["model"] = f"The model ({_cited(model.winner)}) had been fitted in an earlier run, and was not changed."
     on = "the out-of-fold predictions" if learns else "the validation set"
-    settings = course.decision if "val" in metrics else None
+    settings = procedure.decision if "val" in metrics else None
     topics |= shared.describe_decision(summary["decision"], len(model.classes), settings, on)
     if "test" in metrics:
         topics["intervals"] = shared.describe_intervals(data.samples, data.unit, summary, metrics)
         topics |= journal.describe_methods(files)
-    scored = model.search if course.purpose.needs_labels else [model.winner]
+    scored = model.search if procedure.purpose.needs_labels else [model.winner]
     libraries += [name for name in scored if name in ("xgboost", "catboost")]
     if topics.get("odds ratios"):
         libraries.append("statsmodels")
     topics["explanations"], explainers = _describe_explanations(files)
-    topics |= shared.describe_computing(trainer, data, course)
+    topics |= shared.describe_computing(trainer, data, procedure)
     return Methods(topics, installed_versions(*libraries, *explainers))
 
 

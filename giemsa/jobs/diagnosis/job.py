@@ -16,7 +16,7 @@ from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.diagnosis.methods import describe_diagnosis
 from giemsa.jobs.diagnosis.pictures import ReportPictures, choose_suspects
 from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary, read_results
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.jobs.subgroups import Extras, extras_beside
 from giemsa.lightning_modules.fields.field_reader import FieldReader
 from giemsa.report.methods import Methods
@@ -70,8 +70,8 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
     def results(self) -> Results:
         return read_results(self.files, self.model.inputs.film)
 
-    def describe_methods(self, course: Course) -> Methods:
-        return describe_diagnosis(self.trainer, self.model.classifier, self.data, self.files, course)
+    def describe_methods(self, procedure: Procedure) -> Methods:
+        return describe_diagnosis(self.trainer, self.model.classifier, self.data, self.files)
 
     def _score(self, diagnosis: Diagnosis, extras: Extras) -> list[str]:
         """Write the scores of the new patients whose result is known. Returns a caveat if subgroups go without."""

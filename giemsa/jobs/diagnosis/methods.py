@@ -5,21 +5,20 @@ from lightning import Trainer
 
 from giemsa.datamodules.fields.photographs import Photographs
 from giemsa.diagnosis.counts import CONFIRMED, REJECTED
+from giemsa.errors import format_series
 from giemsa.evaluation.parasitaemia import POWER, TAIL
 from giemsa.fields.film import Film
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.cells.methods import name_network
 from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary
-from giemsa.jobs.methods import Course, describe_computing
+from giemsa.jobs.methods import name_hardware
 from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.report.methods import Methods, installed_versions
-from giemsa.report.wording import format_count, format_series
+from giemsa.report.wording import format_count
 from giemsa.runs.files import read_own_columns
 
 
-def describe_diagnosis(
-    trainer: Trainer, model: ImageModel, data: Photographs, files: DiagnosisFiles, course: Course
-) -> Methods:
+def describe_diagnosis(trainer: Trainer, model: ImageModel, data: Photographs, files: DiagnosisFiles) -> Methods:
     summary: DiagnosisSummary = read_json(files.summary)
     patients, film = read_own_columns(files, files.patients), model.field_scorer().film
     cells = f"{film.denominator_a_microlitre:,} {film.denominator.replace('_', ' ')}"
@@ -32,7 +31,7 @@ def describe_diagnosis(
         "review": _describe_review(read_csv(files.suspects)),
         "density": f"Densities assume {cells} a microlitre, unless the patient's own count was given.",
         "scores": _describe_scores(patients) if files.metrics.exists() else "",
-        **describe_computing(trainer, data, course),
+        "hardware": name_hardware(trainer),
     }
     return Methods(topics, installed_versions("torch", "lightning", "timm", "scipy"))
 

@@ -1,53 +1,51 @@
 """The methods paragraph of a model for whole fields, trained anew or adapted."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 import pandas as pd
 
 from giemsa.datamodules.fields.sources import Origin
+from giemsa.errors import format_series
 from giemsa.files import read_json
 from giemsa.jobs import methods as shared
-from giemsa.jobs.cells.methods import describe_augmentation, describe_network, with_explanations_and_software
+from giemsa.jobs.cells.methods import describe_network, with_explanations_and_software
 from giemsa.jobs.fields.job import FieldsJob
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.lightning_modules.fields.field_model import FieldModel
 from giemsa.report.methods import Methods
-from giemsa.report.wording import format_count, format_series
+from giemsa.report.wording import format_count
 from giemsa.runs.files import json_if_there
 
 
 def describe_fields(
     job: FieldsJob,
-    course: Course,
+    procedure: Procedure,
     counted: Callable[[pd.DataFrame], pd.DataFrame],
     unit: str,
     additions: Mapping[str, str],
 ) -> Methods:
     """The film's job says which of the samples are `counted` as a `unit`, and what it adds to each topic."""
     trainer, model, data, files = job.trainer, job.model, job.data, job.files
-    summary, learns = read_json(files.summary), course.purpose.learns
+    summary, learns = read_json(files.summary), procedure.purpose.learns
     samples, drawn, remembered = (counted(data.samples[data.samples["origin"] == origin]) for origin in Origin)
     topics = {
-        "data": shared.describe_data(samples, unit, data, course),
+        "data": shared.describe_data(samples, unit, data, procedure),
         "source": "",
         "added": _describe_added(drawn["picture"].nunique(), len(remembered), unit) if learns else "",
-        **shared.describe_split(samples, unit, data, summary, course, model.provenance),
+        **shared.describe_split(samples, unit, data, summary, procedure, model.provenance),
         "finder": model.film.finder_sentence,
-        **describe_network(trainer, model, data, files, course),
-        **shared.describe_decision(summary["decision"], 2, course.decision if learns else None),
+        **describe_network(trainer, model, data, files, procedure),
+        **shared.describe_decision(summary["decision"], 2, procedure.decision if learns else None),
     }
     if learns:
-        # Its augmenter borrows that setting to mottle the stain.
-        topics["augmentation"] = describe_augmentation(replace(model.augmenter.settings, shading=0))
         topics["optimiser"] += _describe_sampling(model)
-        topics["threshold"] = job.threshold_rule.describe(model.decision, course.decision) or topics["threshold"]
+        topics["threshold"] = job.threshold_rule.describe(model.decision, procedure.decision) or topics["threshold"]
     topics |= {name: f"{topics.get(name, '')} {sentence}".strip() for name, sentence in additions.items()}
     if metrics := json_if_there(files.metrics):
         if "test" not in metrics:
             topics["scored"] = "There was no test set: the metrics are those of the validation set."
         topics["intervals"] = shared.describe_intervals(samples, unit, summary, metrics)
-    return with_explanations_and_software(topics, trainer, data, files, course)
+    return with_explanations_and_software(topics, trainer, data, files, procedure)
 
 
 def _describe_added(drawn_fields: int, remembered: int, unit: str) -> str:

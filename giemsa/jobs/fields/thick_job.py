@@ -27,7 +27,7 @@ from giemsa.jobs.fields import thick_measures, thick_results
 from giemsa.jobs.fields.job import NOT_FOUND, FieldsJob, of_split
 from giemsa.jobs.fields.methods import describe_fields
 from giemsa.jobs.fields.thresholds import UnbiasedCount, break_even
-from giemsa.jobs.methods import Course
+from giemsa.jobs.methods import Procedure
 from giemsa.jobs.subgroups import extras_beside
 from giemsa.lightning_modules.fields.thick_classifier import ThickClassifier
 from giemsa.report.methods import Methods
@@ -149,12 +149,12 @@ class ThickJob(FieldsJob[ThickClassifier]):
             self, calls, ThickCrops(known, places.sort_index(), self.model.image_size), calls["digest"], settings
         )
 
-    def describe_methods(self, course: Course) -> Methods:
+    def describe_methods(self, procedure: Procedure) -> Methods:
         additions = {"finder": "A parasite counted as found if a called centre lay in its box."}
         # Its samples are places to learn from, and it is scored on whole fields.
         return describe_fields(
             self,
-            course,
+            procedure,
             lambda places: places.drop_duplicates("picture").assign(label=""),
             "thick-smear field",
             additions,

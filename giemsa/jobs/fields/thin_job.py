@@ -11,6 +11,7 @@ from giemsa.class_names import SUBTYPES
 from giemsa.datamodules.fields.annotated_fields import CLASSES
 from giemsa.datamodules.fields.annotations.meanings import INFECTED
 from giemsa.datamodules.fields.sources import Origin
+from giemsa.errors import format_series
 from giemsa.evaluation.decision import to_logits
 from giemsa.evaluation.ensemble import AGREEING, SPREAD
 from giemsa.evaluation.image_content import CELLS
@@ -32,12 +33,12 @@ from giemsa.jobs.fields import thin_measures, thin_results
 from giemsa.jobs.fields.job import NOT_FOUND, FieldsJob
 from giemsa.jobs.fields.methods import describe_fields
 from giemsa.jobs.fields.thresholds import LeastSensitivity
-from giemsa.jobs.methods import Course, used_samples
+from giemsa.jobs.methods import Procedure, used_samples
 from giemsa.jobs.subgroups import extras_beside
 from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
 from giemsa.report.methods import Methods
 from giemsa.report.results import Results
-from giemsa.report.wording import format_count, format_series
+from giemsa.report.wording import format_count
 
 _NAMES = [f"{kind}_called" for kind in SUBTYPES]
 _SCORES = ["screened", "is_top", "first_view", "log_odds", *_NAMES]
@@ -133,9 +134,9 @@ class ThinJob(FieldsJob[FieldClassifier]):
     def export(self, int8: bool) -> Export:
         return export_network(self.model, self.data, int8, _EXPORT_NOTE)
 
-    def describe_methods(self, course: Course) -> Methods:
+    def describe_methods(self, procedure: Procedure) -> Methods:
         samples = self.data.samples[self.data.samples["origin"] == Origin.GIVEN]
-        used = used_samples(samples, self.data, course)
+        used = used_samples(samples, self.data, procedure)
         kinds = {"whole field": used["picture"][used["in_field"]].nunique(), "cut-out image": (~used["in_field"]).sum()}
         listed = format_series(format_count(count, kind) for kind, count in kinds.items() if count)
         additions = {
@@ -143,7 +144,7 @@ class ThinJob(FieldsJob[FieldClassifier]):
             "finder": "They were cut out in a standard stain. A labelled infected cell that the finder missed "
             "counted as missed.",
         }
-        if course.purpose.learns:
+        if procedure.purpose.learns:
             additions["optimiser"] = "Some training cells of either class were grafted onto other healthy cells."
             additions["screening"] = (
                 "A small screening network spared the classifier plainly healthy cells, also in scoring."
@@ -156,7 +157,7 @@ class ThinJob(FieldsJob[FieldClassifier]):
             additions["cut-outs"] = (
                 "Cut-outs counted in the metrics only for a class that the whole fields nearly lacked."
             )
-        return describe_fields(self, course, lambda samples: samples, "cell", additions)
+        return describe_fields(self, procedure, lambda samples: samples, "cell", additions)
 
     def _write_measures(self, calls: pd.DataFrame, summary: Summary, purpose: Purpose) -> dict[str, Any]:
         files, cells = self.files, calls[calls["is_sample"]]

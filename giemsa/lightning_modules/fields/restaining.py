@@ -1,7 +1,6 @@
 """Augmentation of cells in the standard stain, for all that standardising leaves of a laboratory's look."""
 
 import math
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -19,7 +18,7 @@ class Restainer(Augmenter):
         if settings.background or settings.shading:
             raise UserError("Cells of whole fields have their own surround. Set background and shading to 0.")
         # The blotches that shade a cut-out mottle a cell here.
-        super().__init__(replace(settings, shading=settings.stain), size)
+        super().__init__(settings, size, has_blotches=bool(settings.stain))
 
     def _varied(self, images: Tensor, draws: Tensor) -> Tensor:
         uniform, density = Draws(draws), to_density(images)

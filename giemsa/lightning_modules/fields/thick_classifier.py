@@ -34,7 +34,7 @@ class ThickClassifier(FieldModel):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.tile_augmenter = Restainer(replace(self.augmenter.settings, flips=False, zoom=0, shading=0), TILE_SIDE)
+        self.tile_augmenter = Restainer(replace(self.augmenter.settings, flips=False, zoom=0), TILE_SIDE)
 
     @property
     def title(self) -> str:

@@ -15,11 +15,20 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from giemsa.batches import VIEWS, drawn_view
-from giemsa.errors import UserError
+from giemsa.errors import UserError, format_series
 
 _NOISE_FIELDS = 64
 _SHADING_GRID = 12
 _BLACK = 0.04
+_PHRASES = {
+    "flips": "flips and quarter turns",
+    "zoom": "rotation with scaling and shifts of up to {:.0%}",
+    "stain": "changes of stain colour and contrast (strength {:g})",
+    "background": "a drawn background for {:.0%} of the cut-out cells",
+    "shading": "shading for {:.0%} of the cut-out cells",
+    "blur": "blur of up to {:.1%} of the side",
+    "noise": "noise with a standard deviation of up to {:g}",
+}
 
 
 @dataclass
@@ -87,10 +96,10 @@ class _Constants(NamedTuple):
     axis: Tensor
 
 
-def _create_constants(settings: Augmentation, size: int) -> _Constants:
+def _create_constants(settings: Augmentation, size: int, has_blotches: bool) -> _Constants:
     random = torch.Generator().manual_seed(0)
     noise = torch.randn(_NOISE_FIELDS if settings.noise else 0, 3, size, size, generator=random)
-    blotches = torch.randn(_NOISE_FIELDS if settings.shading else 0, 1, 8, 8, generator=random)
+    blotches = torch.randn(_NOISE_FIELDS if has_blotches else 0, 1, 8, 8, generator=random)
     positions = torch.arange(size * size).view(1, 1, size, size)
     return _Constants(
         noise_fields=noise,
@@ -103,11 +112,22 @@ def _create_constants(settings: Augmentation, size: int) -> _Constants:
 class Augmenter(nn.Module):
     """Applies an `Augmentation` to images (N x 3 x S x S, 0..1)."""
 
-    def __init__(self, settings: Augmentation, size: int) -> None:
+    def __init__(self, settings: Augmentation, size: int, has_blotches: bool = False) -> None:
         super().__init__()
         self.settings = settings
         # Not buffers, which DDP would broadcast at every step and weight averaging would average.
-        self._on_cpu = self._constants = _create_constants(settings, size)
+        self._on_cpu = self._constants = _create_constants(settings, size, has_blotches or bool(settings.shading))
+
+    def describe(self) -> str:
+        """For a methods paragraph."""
+        settings = self.settings
+        if not (used := [text.format(value) for name, text in _PHRASES.items() if (value := getattr(settings, name))]):
+            return "Training images were not augmented."
+        sentence = f"Training images were augmented by {format_series(used)}"
+        if not settings.spared or settings.views is not None:
+            return f"{sentence}."
+        spared = "only flipped" if settings.flips else "left as they were"
+        return f"{sentence}; {settings.spared:.0%} of them were {spared}."
 
     def forward(self, images: Tensor, draws: Tensor) -> Tensor:
         if self._constants.axis.device != images.device:

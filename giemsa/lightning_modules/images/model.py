@@ -122,7 +122,8 @@ class ImageModel(Model):
             logger=False,
         )
         self.network: Network
-        self._backbone_config: BackboneConfig | None = None
+        # What rebuilds a backbone that timm does not know by its name alone.
+        self.backbone_config: BackboneConfig | None = None
         # One for each class, or None if they count alike. As a buffer it would be averaged and broadcast.
         self.loss_weights: Tensor | None = None
         self.sample_loss = SampleLoss(loss)
@@ -162,7 +163,7 @@ class ImageModel(Model):
         self._create_network(n_classes, weights)
         if is_new:
             create = partial(
-                create_backbone, self.backbone_name, None, drop_layers=self.drop_layers, config=self._backbone_config
+                create_backbone, self.backbone_name, None, drop_layers=self.drop_layers, config=self.backbone_config
             )
             require_full_coverage(self.network.backbone, self.image_size, create)
 
@@ -248,13 +249,13 @@ class ImageModel(Model):
         return {
             "scorer_class": f"{scorer_class.__module__}.{scorer_class.__name__}",
             "operating_point": self.operating_point.to_stored(),
-            "backbone": self._backbone_config,
+            "backbone": self.backbone_config,
             "loss_weights": None if self.loss_weights is None else self.loss_weights.cpu(),
         }
 
     def restore_own_state(self, state: dict[str, Any]) -> None:
         self.operating_point = OperatingPoint.from_stored(state["operating_point"])
-        self._backbone_config = state.get("backbone")
+        self.backbone_config = state.get("backbone")
         self.loss_weights = state.get("loss_weights", self.loss_weights)
         self.sample_loss.prepare(len(self.classes))
         # Without the check of the image size, which a trained model can no longer change.
@@ -262,7 +263,7 @@ class ImageModel(Model):
 
     def _create_network(self, n_classes: int, weights: str | None) -> None:
         if not hasattr(self, "network"):
-            self._backbone_config = config = self._backbone_config or config_of(self.backbone_name)
+            self.backbone_config = config = self.backbone_config or config_of(self.backbone_name)
             backbone = create_backbone(self.backbone_name, weights, self.image_size, self.drop_layers, config)
             self.backbone_name = self.hparams["backbone"] = name_without_path(self.backbone_name, config)
         elif self.network.head[-1].out_features != (1 if n_classes == 2 else n_classes):
