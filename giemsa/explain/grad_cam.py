@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from contextlib import ExitStack
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -16,6 +17,8 @@ from giemsa.runtime.modes import evaluating
 
 # A ring is about a sixth of a cell across.
 FINE_GRID = 6
+# Finding a layer costs a forward pass, and a subject's network does not change.
+_found_layers: WeakKeyDictionary[Subject, dict[tuple[str, int], nn.Module]] = WeakKeyDictionary()
 
 
 class GradCam(Method):
@@ -39,7 +42,10 @@ class GradCam(Method):
     def attribute(self, subject: Subject, image: Tensor, target: int, seed: int) -> Attribution:
         from captum.attr import LayerActivation, LayerGradientXActivation
 
-        layer = find_layer(subject.network, self.layer, image.shape[-1])
+        found, choice = _found_layers.setdefault(subject, {}), (self.layer, image.shape[-1])
+        if choice not in found:
+            found[choice] = find_layer(subject.network, *choice)
+        layer = found[choice]
         inputs = image[None].clone().requires_grad_()
         activations = LayerActivation(subject.log_odds, layer).attribute(inputs, additional_forward_args=target)
         gradients = LayerGradientXActivation(subject.log_odds, layer, multiply_by_inputs=False).attribute(
