@@ -24,7 +24,7 @@ PARTS = {
     "finding": ["thin.py:find_red_cells"],
     "cropping": ["stain.py:__init__"],
     "calling": ["classifier.py:classify"],
-    "drawing": ["pictures.py:draw"],
+    "drawing": ["pictures.py:draw_pictures"],
 }
 # It holds all the parts, and few of the imports, whose time varies by more than many fields take.
 WHOLE = "trainer.py:predict"

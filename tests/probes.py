@@ -1,6 +1,7 @@
 """Callbacks and methods that tests add through the config, as a user would add their own."""
 
 import os
+import resource
 import signal
 import time
 from datetime import timedelta
@@ -123,3 +124,14 @@ class WaitToPredict(Callback):
         if batch_idx == 2 and not waiting.exists():
             waiting.touch()
             time.sleep(120)
+
+
+class CapMemory(Callback):
+    """As `ulimit -v` does, at so much more than the process has when it starts to score."""
+
+    def __init__(self, megabytes: int):
+        self.megabytes = megabytes
+
+    def on_predict_start(self, trainer, module):
+        pages = int(Path("/proc/self/statm").read_text().split()[0])
+        resource.setrlimit(resource.RLIMIT_AS, (pages * resource.getpagesize() + self.megabytes * 2**20,) * 2)

@@ -4,6 +4,7 @@ import os
 import pkgutil
 import shutil
 import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -18,7 +19,7 @@ from giemsa.fields.drawing.fields import draw_photograph
 from giemsa.fields.objects import match_objects
 from giemsa.jobs import review
 from giemsa.jobs.diagnosis import pictures
-from tests.helpers import FORMAT_2, TINY, best, giemsa, read_json, refusal
+from tests.helpers import FORMAT_2, TINY, best, callback, giemsa, read_json, refusal, spawn
 from tests.test_report import HOSTILE, browser, opened  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -221,6 +222,18 @@ def test_a_photograph_that_overflows_the_memory_is_set_aside_and_tried_again(
     assert patients("run")[["red_cells", "infected"]].equals(expected[["red_cells", "infected"]])
     giemsa(*flags)
     assert table("fields", "run")["used"].all()
+    assert {max(Image.open(Path("run", name)).size) for name in table("fields", "run")["picture"]} == {1000}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_under_a_cap_on_the_memory_a_huge_photograph_costs_the_others_nothing(photos):
+    shutil.copytree(photos / "patients/ill", "photos/ill")
+    Path("photos/a").mkdir()
+    Image.fromarray(np.tile(np.asarray(Image.open("photos/ill/field-1.jpg")), (18, 20, 1))).save("photos/a/huge.jpg")
+    flags = ("--ckpt_path", best(FORMAT_2 / "fields"), "--data.path", "photos", "--run_dir", "out")
+    assert "a/huge.jpg (it is too large" in spawn("diagnose", *flags, *callback("CapMemory", megabytes=800)).stdout
+    assert patients()["fields"].to_dict() == {"a": 0, "ill": 3}
 
 
 def test_workers_and_batches_change_no_score_even_in_a_zip(command, diagnosed, photos):

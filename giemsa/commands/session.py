@@ -40,7 +40,7 @@ from giemsa.runs.files import RunFiles
 from giemsa.runs.folder import FORMAT_VERSION, RunFolder
 from giemsa.runs.migration import migrate_config
 from giemsa.runs.settings import Settings
-from giemsa.runtime import console, hardware
+from giemsa.runtime import console, memory
 
 _TRAINER_DEFAULTS = {
     "devices": 1,
@@ -75,7 +75,7 @@ class Session(LightningCLI):
         flags = [f"--ckpt_path={path}" for path in options.ckpt_path]
         flags += ["--help" if flag == "--help_all" else flag for flag in options.flags]
         console.mute(not slurm.is_first_process())
-        hardware.reuse_freed_memory()
+        memory.reuse_freed_memory()
         super().__init__(
             Model,
             DataModule,

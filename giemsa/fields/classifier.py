@@ -17,7 +17,7 @@ from giemsa.fields.screening import Screening
 
 # In each field, so many objects reach the large network whatever the screening says.
 _ALWAYS_SCORED = 3
-_CROPS_AT_ONCE = 64
+_CROPS_AT_ONCE, _SCREENED_AT_ONCE = 64, 1024
 
 
 class Crops(Protocol):
@@ -108,7 +108,9 @@ class CropClassifier:
         if (screen := self.screen) is None:
             return np.zeros(count)
         pixels = cast(ScreenedCrops, crops).small_crops()
-        return run_batch(lambda batch: [screen(to_images(batch))], pixels, self.device)[0].double().numpy()
+        parts = np.split(pixels, range(_SCREENED_AT_ONCE, count, _SCREENED_AT_ONCE))
+        scores = [run_batch(lambda batch: [screen(to_images(batch))], part, self.device)[0] for part in parts]
+        return torch.cat(scores).double().numpy()
 
     def _scores(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
         logits, *subtypes = run_batch(lambda batch: self.network(to_images(batch)), pixels, self.device)

@@ -2,16 +2,16 @@
 
 import zipfile
 import zlib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import torch
 
 from giemsa.fields.scorer import COLUMNS, FieldScorer, ScoredField
+from giemsa.runtime.memory import within_memory
 
 TOO_LARGE = "it is too large for the memory that this run has"
 
@@ -36,7 +36,7 @@ class Photograph:
 
 @dataclass(frozen=True)
 class FieldRecord:
-    """A `Photograph` with scores in place of its pixels."""
+    """A `Photograph` with scores in place of its pixels. One without a `key` is never saved."""
 
     scored: ScoredField
     size: tuple[int, int]
@@ -48,29 +48,23 @@ def record_all(scorer: FieldScorer, photographs: Sequence[Photograph | FieldReco
     """Score those that have no record yet."""
     readable = [one.prepared for one in photographs if isinstance(one, Photograph) and not one.problem]
     scored = iter(_scored_within_memory(scorer, readable))
-    return [
-        FieldRecord(ScoredField(one.problem) if one.problem else next(scored), one.size, one.signature, one.key)
-        if isinstance(one, Photograph)
-        else one
-        for one in photographs
-    ]
+    return [one if isinstance(one, FieldRecord) else _record_of(one, scored) for one in photographs]
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    # torch has no error of its own for the CPU's memory.
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+def _record_of(photograph: Photograph, each_scored: Iterator[ScoredField]) -> FieldRecord:
+    scored = ScoredField(photograph.problem) if photograph.problem else next(each_scored)
+    # Another run may have more memory, so this is not kept.
+    known = Photograph() if scored.problem == TOO_LARGE else photograph
+    return FieldRecord(scored, known.size, known.signature, known.key)
 
 
 def _scored_within_memory(scorer: FieldScorer, fields: Sequence[Any]) -> list[ScoredField]:
     """A photograph that does not fit must not cost the others their scores."""
-    try:
-        return scorer.score(fields)
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
+    if (scored := within_memory(lambda: scorer.score(fields))) is not None:
+        return scored
     if len(fields) == 1:
         return [ScoredField(TOO_LARGE)]
-    return [scored for one in fields for scored in _scored_within_memory(scorer, [one])]
+    return [_scored_within_memory(scorer, [one])[0] for one in fields]
 
 
 class FieldRecords:
@@ -92,10 +86,9 @@ class FieldRecords:
 
     def save(self, record: FieldRecord) -> None:
         """In place: a kill leaves a file that fails its checksums, and two ranks would write the same bytes."""
-        scored = record.scored
-        # Another run may have more memory, or be allowed to open the file.
-        if scored.problem == TOO_LARGE or not record.key:
+        if not record.key:
             return
+        scored = record.scored
         arrays = {name: scored.objects[name].to_numpy(dtype=type(empty)) for name, empty in COLUMNS.items()}
         described = {"problem": scored.problem, "look": scored.look, "unlike": scored.unlike, "size": record.size}
         arrays |= {name: np.asarray(value) for name, value in described.items()} | {"signature": record.signature}

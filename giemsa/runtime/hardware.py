@@ -1,8 +1,6 @@
 """Settings that follow from the hardware at hand."""
 
-import ctypes
 import logging
-import platform
 import re
 import warnings
 from typing import Literal
@@ -10,8 +8,6 @@ from typing import Literal
 import torch
 
 from giemsa.errors import UserError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def require_usable(device: torch.device) -> None:
@@ -83,11 +79,3 @@ def run_pending_work(device: torch.device) -> None:
         import torch_xla
 
         torch_xla.sync()
-
-
-def reuse_freed_memory() -> None:
-    """Keep glibc from handing each step's tensors back to the kernel, which must then zero them again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 2**28)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**30)

@@ -12,7 +12,8 @@ from giemsa.datamodules.images.formats import UnreadableImage
 from giemsa.datamodules.images.near_copies import signature_of
 from giemsa.datamodules.loader import RankShard
 from giemsa.fields.film import Film
-from giemsa.fields.records import TOO_LARGE, FieldRecord, Photograph, is_out_of_memory
+from giemsa.fields.records import TOO_LARGE, FieldRecord, Photograph
+from giemsa.runtime.memory import within_memory
 from giemsa.runtime.ranks import ALONE, Place
 from giemsa.runtime.threads import map_ahead, spare_threads
 
@@ -21,15 +22,15 @@ _PHOTOGRAPHS_AT_ONCE = 4
 
 def prepare_photograph(picture: Callable[[], Image.Image], film: Film) -> Photograph:
     """One that cannot be read, or is too large for the memory, says so in its `problem`."""
-    try:
+
+    def prepared() -> Photograph:
         upright = picture()
         return Photograph(film.prepare(np.asarray(upright)), upright.size, signature_of(upright))
+
+    try:
+        return within_memory(prepared) or Photograph(problem=TOO_LARGE)
     except UnreadableImage as error:
         return Photograph.unreadable(error)
-    except (MemoryError, RuntimeError) as error:
-        if not is_out_of_memory(error):
-            raise
-        return Photograph(problem=TOO_LARGE)
 
 
 class PhotographLoader:

@@ -14,7 +14,7 @@ from giemsa.fields.records import FieldRecords
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.diagnosis.methods import describe_diagnosis
-from giemsa.jobs.diagnosis.pictures import ReportPictures, choose_suspects
+from giemsa.jobs.diagnosis.pictures import choose_suspects, draw_pictures
 from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary, read_results
 from giemsa.jobs.methods import Procedure
 from giemsa.jobs.subgroups import Extras, extras_beside
@@ -43,7 +43,8 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         FieldRecords(files.root).keep_only({record.key for record in records})
         diagnosis = reader.diagnose_records(data.samples, records, data.corrections, data.synthetic)
         suspects, threads = choose_suspects(diagnosis.objects), spare_threads(device_of(self.trainer))
-        of_fields, of_suspects = ReportPictures(reader, data, records, files, threads).draw(diagnosis, suspects)
+        shown = {row: records[row] for row in diagnosis.fields.index}
+        of_fields, of_suspects = draw_pictures(reader, data, shown, suspects.index, files, threads)
         files.write(files.objects, diagnosis.objects)
         files.write(files.suspects, suspects.assign(picture=of_suspects))
         if len(diagnosis.controls):

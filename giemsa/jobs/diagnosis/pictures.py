@@ -1,7 +1,7 @@
 """The pictures that the report shows: each patient's fields, and the cells to review."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,7 +13,7 @@ from giemsa.datamodules.fields.photographs import Photographs
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
 from giemsa.diagnosis.counts import call_objects
-from giemsa.diagnosis.reader import Diagnosis, Reader
+from giemsa.diagnosis.reader import Reader
 from giemsa.fields.crops import close_up
 from giemsa.fields.objects import BOX, PARASITE, centres, diameters
 from giemsa.fields.overlay import draw_overlay
@@ -22,6 +22,7 @@ from giemsa.fields.view import find_view
 from giemsa.jobs.diagnosis.results import DiagnosisFiles
 from giemsa.jobs.review import SIDE, ReviewPictures
 from giemsa.runtime.console import track
+from giemsa.runtime.memory import within_memory
 from giemsa.runtime.threads import map_ahead
 
 # Of each patient, those that are not yet reviewed.
@@ -30,10 +31,10 @@ _OVERLAY_SIDE, _THUMBNAIL_SIDE = 1000, 400
 
 
 class _Drawn(NamedTuple):
-    """Of one field. Each suspect's picture needs its close-up and the classifier's crop."""
+    """Of one field: a JPEG, and each suspect's close-up with the crop that the classifier saw."""
 
     overlay: bytes
-    suspects: dict[str, tuple[Image.Image, np.ndarray]]
+    suspects: Iterable[tuple[Image.Image, np.ndarray]] = ()
 
 
 def choose_suspects(objects: pd.DataFrame) -> pd.DataFrame:
@@ -45,64 +46,64 @@ def choose_suspects(objects: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([shown, objects[objects["review"] != ""]])
 
 
-class ReportPictures:
-    """A picture is named by its photograph's record, so a repeat of the command draws only those that are new."""
+def draw_pictures(
+    reader: Reader,
+    data: Photographs,
+    records: Mapping[int, FieldRecord],
+    suspects: pd.MultiIndex,
+    files: DiagnosisFiles,
+    threads: int,
+) -> tuple[list[str], list[str]]:
+    """For each of the `records` and each of the `suspects`, its picture's path within the run folder, or "".
 
-    def __init__(
-        self, reader: Reader, data: Photographs, records: Sequence[FieldRecord], files: DiagnosisFiles, threads: int
-    ) -> None:
-        self._threads = threads
-        self._reader, self._data, self._records, self._files = reader, data, records, files
+    A picture is named by its photograph's record, so a repeat of the command draws only those that are new.
+    """
+    of_fields = {row: f"pictures/field-{record.key[:16]}.jpg" for row, record in records.items()}
+    of_suspects = {(row, place): f"pictures/cell-{records[row].key[:16]}-{place + 1}.jpg" for row, place in suspects}
+    files.ledger.remove_own(
+        files.pictures, {files.root / name for name in (*of_fields.values(), *of_suspects.values())}
+    )
 
-    def draw(self, diagnosis: Diagnosis, suspects: pd.DataFrame) -> tuple[list[str], list[str]]:
-        """The path within the run folder of each field's and each suspect's picture, or "" where there is none."""
-        files, records = self._files, self._records
-        of_fields = {row: f"pictures/field-{records[row].key[:16]}.jpg" for row in diagnosis.fields.index}
-        of_suspects = [f"pictures/cell-{records[row].key[:16]}-{place + 1}.jpg" for row, place in suspects.index]
-        files.ledger.remove_own(files.pictures, {files.root / name for name in (*of_fields.values(), *of_suspects)})
-        missing = suspects.assign(picture=of_suspects)[[not self._exists(name) for name in of_suspects]]
-        places = {row: own["picture"].droplevel(0) for row, own in missing.groupby(level=0)}
-        rows = [
-            row
-            for row, name in of_fields.items()
-            if any(records[row].size) and (row in places or not self._exists(name))
-        ]
-        review = ReviewPictures(self._reader.model) if places else None
-        drawn = map_ahead(lambda row: self._draw(row, places.get(row, pd.Series())), rows, self._threads)
-        for row, (overlay, cells) in zip(rows, track(drawn, "Drawing the pictures", len(rows)), strict=True):
-            if overlay:
-                files.write(files.root / of_fields[row], overlay)
-            for name, (picture, crop) in cells.items():
-                assert review is not None
-                files.write(files.root / name, review.draw(picture, crop))
-        return [*map(self._exists, of_fields.values())], [*map(self._exists, of_suspects)]
+    def if_there(name: str) -> str:
+        return name if (files.root / name).exists() else ""
 
-    def _exists(self, name: str) -> str:
-        return name if (self._files.root / name).exists() else ""
+    undrawn: dict[int, list[int]] = {
+        row: [] for row in records if any(records[row].size) and not if_there(of_fields[row])
+    }
+    for (row, place), name in of_suspects.items():
+        if not if_there(name):
+            undrawn.setdefault(row, []).append(place)
 
-    def _draw(self, row: int, suspects: pd.Series) -> _Drawn:
-        """A photograph that has changed since it was scored, or no longer fits the memory, goes without pictures."""
-        record, scorer = self._records[row], self._reader.scorer
-        objects = call_objects(record.scored.objects, self._reader.point, scorer.classifier.names)
-        with suppress(UnreadableImage, MemoryError):
-            if self._data.key_of(content := self._data.content(row)) != record.key:
-                return _Drawn(b"", {})
-            side = _THUMBNAIL_SIDE if record.scored.problem else _OVERLAY_SIDE
-            extent = max(record.size) if objects.empty else np.ptp(centres(objects), axis=0).max()
-            picture = decode(content, 1 if len(suspects) else extent / side)
-            pixels = np.asarray(picture)
-            overlay = _overlay(pixels, objects, picture.width / record.size[0], side)
-            if suspects.empty:
-                return _Drawn(overlay, {})
-            chosen = objects.loc[suspects.index]
-            cropping = scorer.cropper(scorer.film.prepare(pixels), scorer.candidates(objects))
-            close_ups = [
-                close_up(picture, x, y, width, SIDE)
-                for (x, y), width in zip(centres(chosen), diameters(chosen), strict=True)
-            ]
-            crops = cropping.cut_out(chosen, scorer.classifier.size)
-            return _Drawn(overlay, dict(zip(suspects, zip(close_ups, crops, strict=True), strict=True)))
-        return _Drawn(b"", {})
+    def draw(row: int) -> _Drawn | None:
+        """A photograph that has changed since it was scored, or no longer fits the memory, goes without."""
+        with suppress(UnreadableImage):
+            if data.key_of(content := data.content(row)) == records[row].key:
+                return within_memory(lambda: _draw_field(reader, content, records[row], undrawn[row]))
+        return None
+
+    review, each = ReviewPictures(reader.model), map_ahead(draw, undrawn, threads)
+    for row, drawn in zip(undrawn, track(each, "Drawing the pictures", len(undrawn)), strict=True):
+        if drawn is not None:
+            files.write(files.root / of_fields[row], drawn.overlay)
+            for place, (picture, crop) in zip(undrawn[row], drawn.suspects, strict=True):
+                files.write(files.root / of_suspects[row, place], review.draw(picture, crop))
+    return [*map(if_there, of_fields.values())], [*map(if_there, of_suspects.values())]
+
+
+def _draw_field(reader: Reader, content: bytes, record: FieldRecord, places: list[int]) -> _Drawn:
+    scorer, side = reader.scorer, _THUMBNAIL_SIDE if record.scored.problem else _OVERLAY_SIDE
+    objects = call_objects(record.scored.objects, reader.point, scorer.classifier.names)
+    extent = max(record.size) if objects.empty else np.ptp(centres(objects), axis=0).max()
+    # Only suspects need every pixel.
+    pixels = np.asarray(picture := decode(content, 1 if places else extent / side))
+    overlay = _overlay(pixels, objects, picture.width / record.size[0], side)
+    if not places:
+        return _Drawn(overlay)
+    chosen, cropping = objects.loc[places], scorer.cropper(scorer.film.prepare(pixels), scorer.candidates(objects))
+    close_ups = [
+        close_up(picture, x, y, width, SIDE) for (x, y), width in zip(centres(chosen), diameters(chosen), strict=True)
+    ]
+    return _Drawn(overlay, zip(close_ups, cropping.cut_out(chosen, scorer.classifier.size), strict=True))
 
 
 def _overlay(pixels: np.ndarray, objects: pd.DataFrame, zoom: float, side: int) -> bytes:
