@@ -21,7 +21,7 @@ from giemsa.commands.options import parse_options
 from giemsa.commands.session import Session
 from giemsa.explain import Lime, Subject
 from giemsa.lightning_modules import ImageClassifier
-from giemsa.runtime import hardware
+from giemsa.runtime import hardware, memory
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 PRECISION = hardware.best_precision(DEVICE.type)
@@ -157,7 +157,7 @@ def beside_bare_steps(preset: str, data: str, out: str, *flags: str) -> dict:
 def lime(checkpoint: str, data: str) -> dict:
     from lime.lime_image import LimeImageExplainer
 
-    hardware.reuse_freed_memory()  # As every giemsa command does; stock lime gains from it too.
+    memory.reuse_freed_memory()  # As every giemsa command does; stock lime gains from it too.
     model = ImageClassifier.load_from_checkpoint(checkpoint, map_location=DEVICE)
     calibration = (model.decision.scale, model.decision.shift)
     exact, fast = (

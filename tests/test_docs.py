@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from giemsa.commands import presets
-from tests.helpers import CONFIGS, ROOT, giemsa, read_json
+from tests.helpers import CONFIGS, FORMAT_2, ROOT, giemsa, read_json
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -44,6 +44,15 @@ def test_the_examples_run(cells, other_cells, table, monkeypatch):
     shutil.copytree(other_cells.parent, "other_lab")
     shutil.copytree(other_cells.parent / "Parasitized", "new_cells")
     shutil.copy(table, "my_table.csv")
+    shutil.copytree(FORMAT_2 / "fields", "runs/fields")
+    for folder, photographs in (
+        ("photos/P01", "patients/*/*-0-?"),
+        ("healthy/H1", "controls/*/*-0-0"),
+        ("healthy/H2", "controls/*/*-1-0"),
+    ):
+        Path(folder).mkdir(parents=True)
+        for path in (FORMAT_2 / "data").glob(f"{photographs}.jpg"):
+            shutil.copy(path, folder)
     pages = [ROOT / "docs" / f"{name}.md" for name in READING_ORDER]
     assert [page for page in PAGES if page not in pages and blocks(page)] == []
     for language, text in (block for page in pages for block in blocks(page)):
