@@ -365,3 +365,9 @@ def test_a_cells_run_learns_from_the_review_of_its_labels_on_the_same_split(brow
     assert after["label"][after["label"] != before["label"]].to_dict() == chosen.set_index("id")["prediction"].to_dict()
     assert table("history", "first")["train_loss"][0] != table("history", "second")["train_loss"][0]
     assert "1 of the test labels have changed" in output
+
+
+def test_the_likeliest_cells_are_shown_even_where_their_probabilities_round_to_0():
+    objects = pd.DataFrame({"patient": "P", "probability": [0.0] * 5 + [np.nan], "infected": False, "review": ""})
+    log_odds = pd.Series([-20, -19, -14, -18, -13, np.nan])
+    assert pictures.choose_suspects(objects, log_odds).index.tolist() == [4, 2, 3]

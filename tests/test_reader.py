@@ -123,6 +123,8 @@ def test_a_photograph_that_the_model_learned_from_is_marked(reader):
         ("absent.jpg", {}, "absent.jpg"),
         (DATA / "patients", {}, "several patients"),
         (ILL, {"controls": ILL}, "by person"),
+        (ILL, {"controls": np.zeros((2, 64, 64, 3), np.uint8)}, "by person"),
+        (None, {}, "NoneType"),
         (ILL, {"rbc_count": 4.5}, "for each microlitre"),
     ],
 )
@@ -148,3 +150,22 @@ def test_a_callers_mixed_precision_changes_no_score(reader):
     with torch.autocast("cpu", torch.bfloat16):
         rounded = reader.read(ILL[0])
     pd.testing.assert_frame_equal(rounded, reader.read(ILL[0]), check_exact=True)
+
+
+def test_a_folders_manifest_counts_as_in_the_command(reader):
+    Path("P7").mkdir()
+    for path in ILL:
+        shutil.copy(path, "P7")
+    listed = {"path": [path.name for path in ILL], "patient": "Ama", "rbc_count": 2.5, "result": "positive"}
+    pd.DataFrame(listed).to_csv("P7/fields.csv", index=False)
+    patient = reader.diagnose("P7")
+    assert (patient.patient, patient.known_result) == ("Ama", "positive")
+    assert patient.per_microlitre == pytest.approx(patient.parasitaemia * 25_000, abs=5)
+    with pytest.raises(UserError, match="known to have it"):
+        reader.diagnose(ILL, controls={"H1": "P7"})
+
+
+@pytest.mark.parametrize("given", [np.zeros((2, 64, 64, 3), np.uint8), ILL, DATA / "patients"])
+def test_read_takes_one_photograph(reader, given):
+    with pytest.raises(UserError, match="photograph"):
+        reader.read(given)

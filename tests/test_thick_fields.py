@@ -194,3 +194,13 @@ def test_the_interval_of_a_density_allows_for_the_white_cells(parasites, white_c
         low, high = widened_by_white_cells(found / white, low, high, white)
         covered.append(low <= parasites / white_cells <= high)
     assert 0.94 <= np.mean(covered) <= 0.985
+
+
+@pytest.mark.slow
+def test_a_model_whose_run_never_finished_is_adapted_without_a_memory(thick):
+    stored = checkpoint.load(FORMAT_2 / "unfinished-thick/checkpoints/last.ckpt")
+    stored["giemsa"]["private"]["provenance"]["data_path"] = str(FORMAT_2 / "data/thick")
+    checkpoint.save(stored, Path("last.ckpt"))
+    assert "holds none of its training cells" in giemsa(
+        "check", "--config", "adapt", "--ckpt_path", "last.ckpt", "--data.path", thick / "east"
+    )

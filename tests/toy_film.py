@@ -1,10 +1,12 @@
 """A third kind of film, in a package of its own: a culture, with units and words of its own."""
 
+from dataclasses import replace
 from functools import partial
 
 from giemsa.fields.film import Film
 from giemsa.fields.objects import RED_CELL, match_objects
 from giemsa.fields.scorer import FieldScorer
+from giemsa.fields.screening import Screening
 from giemsa.fields.stain import FieldCrops
 from giemsa.fields.thin import find_red_cells
 from giemsa.lightning_modules.fields.field_model import FieldModel
@@ -46,4 +48,11 @@ class CultureModel(FieldModel):
     prevalence, least_sensitivity = 0.1, 0.85
 
     def field_scorer(self):
-        return FieldScorer(self.film, partial(find_red_cells, device=self.device), FieldCrops, self.crop_classifier())
+        return self._scorer(self.operating_point.screening)
+
+    def evaluation_scorer(self):
+        return self._scorer(Screening())
+
+    def _scorer(self, screening):
+        classifier = replace(self.crop_classifier(), screen=self.screen, screening=screening)
+        return FieldScorer(self.film, partial(find_red_cells, device=self.device), FieldCrops, classifier)

@@ -1,12 +1,14 @@
 """Photographs as they are given from Python: arrays, Pillow images, paths, or a person's folder."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from PIL import Image, ImageOps
 
 from giemsa.datamodules.fields.photograph_listing import list_photographs
@@ -18,39 +20,43 @@ from giemsa.paths import require_data
 Given = np.ndarray | Image.Image | str | os.PathLike
 
 
-class Photographs(NamedTuple):
-    """One person's. Each picture is decoded only when it is called for."""
+class Person(NamedTuple):
+    """`photographs` has the `id` of each, and what a manifest says. Its picture is decoded only when called for."""
 
-    person: str
-    names: list[str]
+    photographs: pd.DataFrame
     pictures: list[Callable[[], Image.Image]]
 
 
-def photographs_of(given: Given | Iterable[Given], person: str | None = None) -> Photographs:
-    if isinstance(given, str | os.PathLike) and (folder := Path(given).expanduser()).is_dir():
-        listing = list_photographs(folder, None)
+def person_of(given: Given | Iterable[Given], name: str | None = None) -> Person:
+    if is_folder(given):
+        listing = list_photographs(folder := Path(given).expanduser(), None)  # type: ignore[arg-type]
         if len(patients := set(listing.photographs["patient"])) > 1:
             raise UserError(f"{folder} holds several patients ({format_list(sorted(patients))}). Give each by itself.")
-        names = listing.photographs["id"].tolist()
-        pictures = [partial(_decoded, listing.source, name) for name in names]
-        return Photographs(person or patients.pop() or folder.resolve().name, names, [*pictures])
+        if listing.left_out:
+            warnings.warn(f"Left out, being hidden or not pictures: {format_list(listing.left_out, 20)}.", stacklevel=3)
+        photographs = listing.photographs.assign(patient=name or patients.pop() or folder.resolve().name)
+        return Person(photographs, [partial(_decoded, listing.source, file) for file in photographs["id"]])
     is_stack = isinstance(given, np.ndarray) and given.ndim == 4
-    items = [given] if isinstance(given, Given) and not is_stack else list(given)  # type: ignore[arg-type]
+    items = list(given) if is_stack or (isinstance(given, Iterable) and not isinstance(given, Given)) else [given]  # type: ignore[arg-type]
     if not items:
-        raise UserError(f"No photograph is given for {person or 'the patient'}.")
-    names = [
+        raise UserError(f"No photograph is given for {name or 'the patient'}.")
+    ids = [
         str(item) if isinstance(item, str | os.PathLike) else f"photograph {number}"
         for number, item in enumerate(items, 1)
     ]
-    return Photographs(person or "the patient", names, [*map(_picture_of, items)])
+    return Person(pd.DataFrame({"id": ids, "patient": name or "the patient"}), [*map(_picture_of, items)])
 
 
-def require_count(name: str, count: float | None, lowest: float, highest: float) -> float:
+def is_folder(given: object) -> bool:
+    return isinstance(given, str | os.PathLike) and Path(given).expanduser().is_dir()
+
+
+def require_count(name: str, count: float | None, lowest: float, highest: float) -> float | None:
     if count is not None and not lowest <= count <= highest:
         raise UserError(
             f"{name} is a count for each microlitre, from {lowest:,.0f} to {highest:,.0f}, and not {count}."
         )
-    return np.nan if count is None else count
+    return count
 
 
 def _picture_of(item: object) -> Callable[[], Image.Image]:

@@ -32,16 +32,10 @@ def diagnose_patients(
         patient: "; ".join(f"{name}: {count}" for name, count in calls.value_counts().items())
         for patient, calls in named.groupby("patient")["prediction"]
     }
-
-    def listed(kind: str) -> list[str]:
-        """How many of each patient's parasites were given each name, from the commonest."""
-        if kind != names.predicted:
-            return [""] * len(patients)
-        return [tallies.get(patient, "") for patient in patients["patient"]]
-
-    patients.insert(len(patients.columns) - 1, "stages", listed("stage"))
+    listed = {names.predicted: [tallies.get(patient, "") for patient in patients["patient"]]}
+    patients.insert(len(patients.columns) - 1, "stages", listed.get("stage", ""))
     for kind in scorer.film.summarised:
-        patients[f"{kind}_counts"] = listed(kind)
+        patients[f"{kind}_counts"] = listed.get(kind, "")
         commonest = patients[f"{kind}_counts"].str.partition(":")[0]
         patients[kind] = commonest.where(patients["result"] == Outcome.DETECTED, "")
     return patients, judged_by_validation

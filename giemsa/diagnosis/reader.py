@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -14,9 +13,10 @@ from giemsa import checkpoint as checkpoints
 from giemsa.datamodules.corrections import Corrections
 from giemsa.datamodules.fields.photograph_files import PhotographLoader, prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS
+from giemsa.datamodules.fields.photographs import refuse_ill_controls
 from giemsa.diagnosis import counts
 from giemsa.diagnosis.false_alarms import FalseAlarms
-from giemsa.diagnosis.given import Given, Photographs, photographs_of, require_count
+from giemsa.diagnosis.given import Given, Person, is_folder, person_of, require_count
 from giemsa.diagnosis.patients import diagnose_patients
 from giemsa.diagnosis.wording import about_photographs
 from giemsa.errors import UserError, format_list
@@ -27,12 +27,17 @@ from giemsa.runtime import hardware
 
 
 class Diagnosis(NamedTuple):
-    """`objects` are those of the patients' `fields`. `control_shares` is what the model called of each control."""
+    """The tables that `giemsa diagnose` writes, and what its report needs besides.
+
+    `log_odds` ranks the objects, whose probabilities are rounded. `control_shares` is what the
+    model called of each control.
+    """
 
     patients: pd.DataFrame
     fields: pd.DataFrame
     controls: pd.DataFrame
     objects: pd.DataFrame
+    log_odds: pd.Series
     control_shares: pd.Series
     judged_by_validation: int
     caveats: list[str]
@@ -50,11 +55,9 @@ class Reader:
 
         A photograph that is set aside has none. A warning then gives the reason, and so does `attrs["problem"]`.
         """
-        if not isinstance(photograph, Given) or (
-            isinstance(photograph, str | os.PathLike) and Path(photograph).is_dir()
-        ):
-            raise UserError("read takes one photograph: an array, a Pillow image or a file's path.")
-        samples, records = self._recorded([photographs_of(photograph)])
+        if is_folder(photograph):
+            raise UserError(f"read takes one photograph, and {photograph} is a folder.")
+        samples, records = self._recorded([person_of([photograph])])
         fields, objects = counts.tabulate(samples, records, self.scorer.classifier.names, self.point, None)
         table = counts.objects_table(objects, fields).reset_index(drop=True)
         if problem := table.attrs.setdefault("problem", fields["reason"][0]):
@@ -76,15 +79,16 @@ class Reader:
             rbc_count: The patient's own red cells a microlitre, if they are known.
             wbc_count: The same for the white cells.
         """
-        if not isinstance(controls or {}, Mapping):
+        if not isinstance(controls, Mapping | None):
             raise UserError("Give the controls by person, as in controls={'H1': photographs, 'H2': photographs}.")
-        people = [photographs_of(photographs), *(photographs_of(own, name) for name, own in (controls or {}).items())]
-        densities = {
+        people = [person_of(photographs), *(person_of(own, str(name)) for name, own in (controls or {}).items())]
+        given = {
             "red_cells_per_microlitre": require_count("rbc_count", rbc_count, 5e5, 1e7),
             "white_cells_per_microlitre": require_count("wbc_count", wbc_count, 300, 3e5),
         }
         samples, records = self._recorded(people)
-        diagnosis = self.diagnose_records(samples.assign(**densities), records)
+        samples = samples.assign(**{name: count for name, count in given.items() if count is not None})
+        diagnosis = self.diagnose_records(samples, records)
         for caveat in diagnosis.caveats:
             warnings.warn(caveat, stacklevel=2)
         return diagnosis.patients.iloc[0].rename(None)
@@ -114,14 +118,16 @@ class Reader:
                 f"Far more cells were called infected in the controls {format_list(outliers)} than in the others, "
                 "which raises every limit of detection. Check that they are free of malaria."
             )
-        return Diagnosis(patients, fields, controls, table, false_alarms.shares, judged_by_validation, caveats)
-
-    def _recorded(self, people: Sequence[Photographs]) -> tuple[pd.DataFrame, list[FieldRecord]]:
-        """The first of the `people` is the patient, and the others are controls."""
-        rows = [(name, own.person, own is not people[0]) for own in people for name in own.names]
-        samples = pd.DataFrame(rows, columns=["id", "patient", "is_control"]).assign(
-            **dict.fromkeys(KNOWN_COLUMNS, np.nan)
+        return Diagnosis(
+            patients, fields, controls, table, objects["log_odds"], false_alarms.shares, judged_by_validation, caveats
         )
+
+    def _recorded(self, people: Sequence[Person]) -> tuple[pd.DataFrame, list[FieldRecord]]:
+        """The first of the `people` is the patient, and the others are controls."""
+        samples = pd.concat(
+            (own.photographs.assign(is_control=own is not people[0]) for own in people), ignore_index=True
+        )
+        refuse_ill_controls(samples := samples.reindex(columns=["id", "patient", "is_control", *KNOWN_COLUMNS]))
         pictures = [picture for own in people for picture in own.pictures]
         loader = PhotographLoader(
             lambda row: prepare_photograph(pictures[row], self.scorer.film), samples.index.to_numpy(), self.model.device

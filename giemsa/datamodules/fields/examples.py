@@ -19,6 +19,7 @@ from giemsa.errors import UserError, format_list
 from giemsa.fields.records import Photograph
 from giemsa.inputs import FieldInputs, Memory, Purpose
 from giemsa.paths import require_data
+from giemsa.runs.provenance import Provenance
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,10 @@ class Examples(ABC):
     @abstractmethod
     def recall(self, memory: Memory) -> CellSource:
         """The source that such a memory makes."""
+
+    def reread(self, provenance: Provenance, seed: int) -> CellSource | None:
+        """For a model without a memory: one made from its own data, if this film can use that."""
+        return None
 
     def drawn(self, count: int) -> list[CellSource]:
         """Fields of giemsa's own drawing, if it can draw this film."""

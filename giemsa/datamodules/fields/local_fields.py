@@ -1,20 +1,14 @@
 """The data module for adapting a trained model: a few local fields, beside cells that the model already knows."""
 
-from dataclasses import replace
-from pathlib import Path
-
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.fields.annotated_fields import CLASSES, IF_UNBOXED, AnnotatedFields
-from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
-from giemsa.datamodules.fields.joined_pixels import PixelFile
-from giemsa.datamodules.fields.memory import choose_memory, remembered_source
+from giemsa.datamodules.fields.annotated_fields import IF_UNBOXED, AnnotatedFields
+from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.sources import CellSource, Origin
 from giemsa.errors import UserError
 from giemsa.inputs import Inputs
-from giemsa.runs.provenance import Provenance
 
 _FEWEST_HEALTHY_CELLS = 50
 # Local cells take about half of each epoch.
@@ -41,24 +35,13 @@ class LocalFields(AnnotatedFields):
             raise UserError("adapt holds out local fields by itself, and takes no folds, hold_out or --data.splits.")
         if inputs.memory is not None:
             return [*sources, self.examples.recall(inputs.memory)]
-        if inputs.provenance is not None and (earlier := self._training_cells(inputs.provenance)):
+        if inputs.provenance is not None and (earlier := self.examples.reread(inputs.provenance, self.seed)):
             return [*sources, earlier]
         self.caveats.append(
             "This checkpoint holds none of its training cells, so what the model knew could be neither practised nor "
             "checked. Cells like those can be given as --data.also."
         )
         return sources
-
-    def _training_cells(self, provenance: Provenance) -> CellSource | None:
-        """A model of single cells remembers where its data was, and not the cells."""
-        if provenance.data_path is None or not Path(provenance.data_path).exists():
-            return None
-        names = dict(zip(self.examples.inputs.classes, CLASSES, strict=True))
-        source = replace(self.examples, class_names=names).read(Path(provenance.data_path), Origin.REMEMBERED.value)
-        cells = source.cells.assign(split=provenance.splits_of(source.cells), source=source.name)
-        assert isinstance(source.pixels, PixelFile)
-        pixels = source.pixels.open()
-        return remembered_source(choose_memory(cells[cells["label"] != IGNORED], pixels, [], self.seed))
 
     def _assign_splits(self, samples: pd.DataFrame, shares: dict[str, float], folds: int | None) -> np.ndarray:
         is_local = ((samples["origin"] == Origin.GIVEN) & ~samples["is_known"]).to_numpy()

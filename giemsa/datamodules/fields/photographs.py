@@ -25,6 +25,11 @@ from giemsa.runtime.cache import key_of
 from giemsa.runtime.ranks import device_of, place_of
 
 
+def refuse_ill_controls(samples: pd.DataFrame) -> None:
+    if len(ill := samples["id"][samples["is_control"] & (samples["known_infected"] == 1)]):
+        raise UserError(f"The controls are people without malaria, and {format_list(ill, 3)} are known to have it.")
+
+
 def _is_infection(label: str) -> bool | None:
     """A stage or a species confirms a parasite, and a platelet or an artefact rejects it."""
     meaning = meaning_of(label, {})
@@ -99,10 +104,7 @@ class Photographs(DataModule):
                 if listing.left_out:
                     self.caveats.append(f"Left out, being hidden or not pictures: {format_list(listing.left_out, 20)}.")
         samples = pd.concat(parts, ignore_index=True)
-        if len(ill := samples["id"][samples["is_control"] & (samples["known_infected"] == 1)]):
-            raise UserError(
-                f"--data.controls takes people without malaria, and {format_list(ill, 3)} are known to have it."
-            )
+        refuse_ill_controls(samples)
         return samples
 
     def _read_corrections(self, path: Path) -> Corrections:

@@ -20,10 +20,12 @@ from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, signature_of
 from giemsa.datamodules.images.pixel_cache import checksums_of
 from giemsa.fields.laboratories import LOOK
 from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, level_field, thick_crops
+from giemsa.fields.network import SHIPPED_WEIGHTS
 from giemsa.fields.objects import BOX, centres
 from giemsa.fields.thick import problems_of
 from giemsa.inputs import Memory
 from giemsa.runtime import cache
+from giemsa.runtime.checksums import checksum_of
 
 # Raise it when the same fields would give other pixels or spots.
 _VERSION = 4
@@ -96,7 +98,7 @@ def read_thick_fields(listing: AnnotatedListing) -> tuple[pd.DataFrame, np.ndarr
         )
         np.save(folder / "signatures.npy", signatures)
 
-    entry = cache.built_once("fields", cache.key_of("thick", _VERSION, checksums), build)
+    entry = cache.built_once("fields", cache.key_of("thick", _VERSION, checksums, checksum_of(SHIPPED_WEIGHTS)), build)
     pictures = listing.fields.reset_index(drop=True).join(
         pd.read_json(entry / "fields.json", orient="split", dtype=False)
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from giemsa.datamodules.fields.annotations import AnnotatedListing
-from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
 from giemsa.datamodules.fields.cell_sampling import CellBatches
 from giemsa.datamodules.fields.cut_out_source import cut_out_source, shows_single_cells
 from giemsa.datamodules.fields.drawn_source import drawn_folder
@@ -19,6 +19,7 @@ from giemsa.datamodules.fields.sources import CellSource, Origin, name_places
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.datamodules.loader import RowReader
 from giemsa.inputs import Memory
+from giemsa.runs.provenance import Provenance
 
 
 class ThinExamples(Examples):
@@ -67,6 +68,16 @@ class ThinExamples(Examples):
         self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, hard_rows: Sequence[int], seed: int
     ) -> Memory:
         return choose_memory(samples, pixels.array, hard_rows, seed)
+
+    def reread(self, provenance: Provenance, seed: int) -> CellSource | None:
+        """A model of single cells remembers where its data was, and not the cells."""
+        if provenance.data_path is None or not Path(provenance.data_path).exists():
+            return None
+        names = dict(zip(self.inputs.classes, (UNINFECTED, INFECTED), strict=True))
+        source = replace(self, class_names=names).read(Path(provenance.data_path), Origin.REMEMBERED.value)
+        cells = source.cells.assign(split=provenance.splits_of(source.cells), source=source.name)
+        assert isinstance(source.pixels, PixelFile)
+        return self.recall(choose_memory(cells[cells["label"] != IGNORED], source.pixels.open(), [], seed))
 
     def recall(self, memory: Memory) -> CellSource:
         return remembered_source(memory)

@@ -42,7 +42,10 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         files, data, reader, records = self.files, self.data, Reader(self.model.classifier), rows["records"].values
         FieldRecords(files.root).keep_only({record.key for record in records})
         diagnosis = reader.diagnose_records(data.samples, records, data.corrections, data.synthetic)
-        suspects, threads = choose_suspects(diagnosis.objects), spare_threads(device_of(self.trainer))
+        suspects, threads = (
+            choose_suspects(diagnosis.objects, diagnosis.log_odds),
+            spare_threads(device_of(self.trainer)),
+        )
         shown = {row: records[row] for row in diagnosis.fields.index}
         of_fields, of_suspects = draw_pictures(reader, data, shown, suspects.index, files, threads)
         files.write(files.objects, diagnosis.objects)
@@ -69,7 +72,7 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         files.write(files.summary, {**summary, **extras.names})
 
     def results(self) -> Results:
-        return read_results(self.files, self.model.inputs.film)
+        return read_results(self.files, self.model.classifier.field_scorer().film)
 
     def describe_methods(self, procedure: Procedure) -> Methods:
         return describe_diagnosis(self.trainer, self.model.classifier, self.data, self.files)

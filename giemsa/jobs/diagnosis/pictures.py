@@ -15,7 +15,7 @@ from giemsa.datamodules.images.formats import UnreadableImage
 from giemsa.diagnosis.counts import call_objects
 from giemsa.diagnosis.reader import Reader
 from giemsa.fields.crops import close_up
-from giemsa.fields.objects import BOX, PARASITE, centres, diameters
+from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
 from giemsa.fields.overlay import draw_overlay
 from giemsa.fields.records import FieldRecord
 from giemsa.fields.view import find_view
@@ -37,9 +37,9 @@ class _Drawn(NamedTuple):
     suspects: Iterable[tuple[Image.Image, np.ndarray]] = ()
 
 
-def choose_suspects(objects: pd.DataFrame) -> pd.DataFrame:
+def choose_suspects(objects: pd.DataFrame, log_odds: pd.Series) -> pd.DataFrame:
     """The likeliest of the objects that are not yet judged, and all that were."""
-    objects = objects.dropna(subset="probability").sort_values("probability", ascending=False, kind="stable")
+    objects = objects.loc[log_odds[objects.index].dropna().sort_values(ascending=False, kind="stable").index]
     unjudged = objects[objects["review"] == ""]
     rank = unjudged.groupby("patient").cumcount()
     shown = unjudged[(rank < _FEWEST_SUSPECTS) | (unjudged["infected"] & (rank < _MOST_SUSPECTS))]
@@ -112,6 +112,6 @@ def _overlay(pixels: np.ndarray, objects: pd.DataFrame, zoom: float, side: int) 
     objects = objects.assign(
         **{name: zoom * objects[name] - start for name, start in zip(BOX, (left, top, 0, 0), strict=True)}
     )
-    cells, called = objects[objects["kind"] != PARASITE], objects[objects["called"]]
+    cells, called = objects[objects["kind"].isin([RED_CELL, WHITE_CELL])], objects[objects["called"]]
     draw_overlay(pixels[top:bottom, left:right], cells, side, called).save(content := io.BytesIO(), "JPEG", quality=80)
     return content.getvalue()

@@ -46,7 +46,8 @@ class FieldReader(Model):
     @property
     def inputs(self) -> PhotographInputs:
         scorer = self.classifier.field_scorer()
-        key = key_of(_SCORES_VERSION, self.fingerprint, scorer.classifier.screening, checksum_of(SHIPPED_WEIGHTS))
+        effort = scorer.classifier.flips, scorer.classifier.screening
+        key = key_of(_SCORES_VERSION, self.fingerprint, effort, checksum_of(SHIPPED_WEIGHTS))
         return PhotographInputs((), self.classifier.provenance, scorer.film, key)
 
     def restore(self, checkpoint: Checkpoint) -> None:
