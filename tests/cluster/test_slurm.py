@@ -176,7 +176,7 @@ def test_diagnose_on_two_nodes_is_requeued_and_gives_the_released_scores(slurm):
 
 def test_whole_fields_are_trained_on_two_nodes_and_scored_as_by_one_process(slurm):
     flags = (*TINY_FIELDS, "--data.path", FORMAT_2 / "data/thin", "--data.cells_per_epoch", 128, "--run_dir", "run")
-    flags += ("--trainer.sync_batchnorm", "false")
+    flags += ("--trainer.accelerator", "cpu", "--trainer.sync_batchnorm", "false")
     slurm("sbatch", "--wait", *ON_CPUS, "--ntasks-per-node=1", ROOT / "slurm/multi_node.sbatch", *flags)
     assert "on 2 × cpu" in logs()
     giemsa("test", "--ckpt_path", best("run"), "--run_dir", "again")
