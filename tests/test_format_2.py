@@ -6,11 +6,14 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 from giemsa import checkpoint, load
 from giemsa.commands.fit import open_session
 from giemsa.commands.options import parse_options
 from giemsa.lightning_modules import FieldClassifier, ThickClassifier
+from giemsa.lightning_modules.fields.cell_finder import muon
+from giemsa.migration import migrate_checkpoint
 from giemsa.report.page import render_report
 from giemsa.runtime.cache import key_of
 from tests.helpers import FORMAT_2, best, giemsa, read_json
@@ -89,6 +92,22 @@ def test_an_unfinished_released_run_of_thick_smears_resumes():
     assert read_json("run/run.json")["finished"]
 
 
+def test_a_released_finder_keeps_its_momentum():
+    stored = checkpoint.load(FORMAT_2 / "unfinished-thick/checkpoints/last.ckpt")
+    (saved,) = stored["optimizer_states"]
+    momenta = {number: state["momentum"].clone() for number, state in saved["state"].items() if "momentum" in state}
+    kernels = {number: torch.zeros_like(momentum) for number, momentum in momenta.items()}
+    groups = [[kernels.get(number, torch.zeros(1)) for number in group["params"]] for group in saved["param_groups"]]
+    optimizer = muon([{"params": group} for group in groups], 1e-3, 0)
+    optimizer.load_state_dict(migrate_checkpoint(stored)["optimizer_states"][0])
+    for kernel in kernels.values():
+        kernel.grad = torch.zeros_like(kernel)
+    optimizer.step()
+    assert kernels
+    for number, kernel in kernels.items():
+        torch.testing.assert_close(optimizer.state[kernel]["momentum_buffer"], 0.9 * momenta[number], atol=0, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("kind", "photographs"), [("fields", "thin/nlm/C39"), ("thick_fields", "thick/lacuna/images")])
 def test_real_photographs_get_the_scores_that_the_release_gave(real_data, kind, photographs):
     reader = load(best(FORMAT_2 / kind))
@@ -104,6 +123,7 @@ def test_a_released_model_opens_from_python_and_is_saved_in_todays_format(kind, 
     assert opened.fingerprint == checkpoint.fingerprint_of(stored)
     (_, _), (missed, found) = stored["giemsa"]["card"]["metrics"]["val"]["confusion"]
     assert (opened.operating_point.found, opened.operating_point.infected) == (found, found + missed)
+    assert opened.operating_point.white_cell_floor == stored["giemsa"]["model"].get("white_cell_floor", 0)
     # As one that was trained from Python, which has no config to name its class.
     opened.run_config = {}
     checkpoint.save(opened.to_checkpoint(), Path("again.ckpt"))

@@ -1,6 +1,7 @@
 """`giemsa.load`: reading photographs from Python, with the numbers that the command gives."""
 
 import io
+import pickle
 import shutil
 from pathlib import Path
 
@@ -88,9 +89,41 @@ def test_a_list_a_stack_a_generator_and_a_folder_are_one_patient(reader):
     arrays = [np.asarray(Image.open(path)) for path in ILL]
     expected = reader.diagnose(ILL).drop("patient")
     assert expected["fields"] == 2
-    for given in (arrays, np.stack(arrays), Path("P7").glob("*.jpg"), "P7"):
+    shutil.make_archive("P7", "zip", "P7")
+    pd.DataFrame({"path": ILL}).to_csv("P7.csv", index=False)
+    for given in (arrays, np.stack(arrays), Path("P7").glob("*.jpg"), "P7", "P7.zip", "P7.csv"):
         pd.testing.assert_series_equal(reader.diagnose(given).drop("patient"), expected)
-    assert reader.diagnose("P7").patient == "P7"
+    assert [reader.diagnose(path).patient for path in ("P7", "P7.zip")] == ["P7", "P7"]
+
+
+def each_closed_after_use():
+    for path in ILL:
+        with Image.open(path) as picture:
+            yield picture
+
+
+def each_in_one_buffer():
+    frame = np.array(Image.open(ILL[0]))
+    for path in ILL:
+        frame[:] = Image.open(path)
+        yield frame
+
+
+@pytest.mark.parametrize("stream", [each_closed_after_use, each_in_one_buffer])
+def test_a_streams_photograph_is_read_before_it_is_asked_for_the_next(reader, stream):
+    expected = reader.diagnose(ILL)
+    pd.testing.assert_series_equal(reader.diagnose(stream()), expected)
+    with simulated_gpu():
+        on_device = load(best(FORMAT_2 / "fields"), device=DEVICE).diagnose(stream())
+    pd.testing.assert_series_equal(on_device, expected)
+
+
+def test_it_leaves_the_callers_random_numbers_and_can_be_sent_to_a_process():
+    before = torch.get_rng_state()
+    reader = load(best(FORMAT_2 / "fields"))
+    expected = reader.read(ILL[0])
+    assert torch.equal(torch.get_rng_state(), before)
+    pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(reader)).read(ILL[0]), expected)
 
 
 def test_what_cannot_be_counted_is_named_and_costs_no_result(reader):
@@ -103,6 +136,8 @@ def test_what_cannot_be_counted_is_named_and_costs_no_result(reader):
         patient = reader.diagnose([*ILL, blank, "broken.jpg", ILL[0]])
     assert patient[["fields", "fields_set_aside", "infected"]].tolist() == [2, 3, reader.diagnose(ILL).infected]
     assert reader.diagnose(blank).result == "inconclusive"
+    with Image.open("broken.jpg") as broken:
+        assert reader.diagnose([*ILL, broken])[["fields", "fields_set_aside"]].tolist() == [2, 1]
 
 
 def test_a_photograph_that_the_model_learned_from_is_marked(reader):
@@ -126,6 +161,9 @@ def test_a_photograph_that_the_model_learned_from_is_marked(reader):
         (ILL, {"controls": np.zeros((2, 64, 64, 3), np.uint8)}, "by person"),
         (None, {}, "NoneType"),
         (ILL, {"rbc_count": 4.5}, "for each microlitre"),
+        (ILL, {"rbc_count": "4500000"}, "for each microlitre"),
+        ([DATA / "patients"], {}, "not one photograph"),
+        (iter([]), {}, "No photograph"),
     ],
 )
 def test_what_is_no_photograph_is_refused(reader, given, settings, message):

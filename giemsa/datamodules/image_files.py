@@ -30,7 +30,7 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 def check_header(content: bytes) -> None:
     """Refuse what the header alone shows to be no picture, a stack or too large."""
-    with _naming_damage():
+    with naming_damage():
         if TIFF_START.match(content):
             TiffPicture(TiffFile(io.BytesIO(content)))
         else:
@@ -39,7 +39,7 @@ def check_header(content: bytes) -> None:
 
 def decode(content: bytes, reduction: float = 1) -> Image.Image:
     """The upright 8-bit RGB picture. A JPEG may come reduced by up to `reduction`, which is quicker."""
-    with _naming_damage():
+    with naming_damage():
         return to_rgb(_decode_tiff(content) if TIFF_START.match(content) else _decode_other(content, reduction))
 
 
@@ -56,7 +56,7 @@ def resized(image: Image.Image, size: int) -> np.ndarray:
 
 
 @contextmanager
-def _naming_damage() -> Iterator[None]:
+def naming_damage() -> Iterator[None]:
     try:
         yield
     except (UnreadableImage, MemoryError):

@@ -2,21 +2,24 @@
 
 import os
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 import torch
+from PIL import Image
 
 from giemsa import checkpoint as checkpoints
 from giemsa.datamodules.corrections import Corrections
-from giemsa.datamodules.fields.photograph_files import PhotographLoader, prepare_photograph
+from giemsa.datamodules.fields.photograph_files import photographs_at_once, prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS
 from giemsa.datamodules.fields.photographs import refuse_ill_controls
 from giemsa.diagnosis import counts
 from giemsa.diagnosis.false_alarms import FalseAlarms
-from giemsa.diagnosis.given import Given, Person, is_folder, person_of, require_count
+from giemsa.diagnosis.given import Given, Listed, photographs_of, require_count
 from giemsa.diagnosis.patients import diagnose_patients
 from giemsa.diagnosis.wording import about_photographs
 from giemsa.errors import UserError, format_list
@@ -24,6 +27,7 @@ from giemsa.fields.records import FieldRecord, record_all
 from giemsa.lightning_modules.fields.field_reader import open_classifier, require_validated
 from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.runtime import hardware
+from giemsa.runtime.threads import map_ahead, spare_threads
 
 
 class Diagnosis(NamedTuple):
@@ -50,14 +54,16 @@ class Reader:
         self.model = require_validated(model).eval()
         self.scorer, self.point = model.field_scorer(), model.operating_point
 
+    def __reduce__(self) -> tuple[type, tuple[ImageModel]]:
+        """For process pools. The scorer holds functions that cannot be pickled."""
+        return type(self), (self.model,)
+
     def read(self, photograph: Given) -> pd.DataFrame:
         """The objects in a photograph, with the columns of objects.csv.
 
         A photograph that is set aside has none. A warning then gives the reason, and so does `attrs["problem"]`.
         """
-        if is_folder(photograph):
-            raise UserError(f"read takes one photograph, and {photograph} is a folder.")
-        samples, records = self._recorded([person_of([photograph])])
+        samples, records = self._recorded([photographs_of([photograph])])
         fields, objects = counts.tabulate(samples, records, self.scorer.classifier.names, self.point, None)
         table = counts.objects_table(objects, fields).reset_index(drop=True)
         if problem := table.attrs.setdefault("problem", fields["reason"][0]):
@@ -74,14 +80,15 @@ class Reader:
         """One patient's row of patients.csv. What the report would open with comes as warnings.
 
         Args:
-            photographs: Arrays, Pillow images or paths; or the patient's folder.
+            photographs: Arrays, Pillow images or paths; or the patient's folder, zip or manifest.
             controls: The photographs of people without malaria from the same laboratory, by person.
             rbc_count: The patient's own red cells a microlitre, if they are known.
             wbc_count: The same for the white cells.
         """
         if not isinstance(controls, Mapping | None):
             raise UserError("Give the controls by person, as in controls={'H1': photographs, 'H2': photographs}.")
-        people = [person_of(photographs), *(person_of(own, str(name)) for name, own in (controls or {}).items())]
+        people = [photographs_of(photographs)]
+        people += [photographs_of(own, str(name)) for name, own in (controls or {}).items()]
         given = {
             "red_cells_per_microlitre": require_count("rbc_count", rbc_count, 5e5, 1e7),
             "white_cells_per_microlitre": require_count("wbc_count", wbc_count, 300, 3e5),
@@ -122,19 +129,24 @@ class Reader:
             patients, fields, controls, table, objects["log_odds"], false_alarms.shares, judged_by_validation, caveats
         )
 
-    def _recorded(self, people: Sequence[Person]) -> tuple[pd.DataFrame, list[FieldRecord]]:
+    def _recorded(self, people: Sequence[Iterable[Listed]]) -> tuple[pd.DataFrame, list[FieldRecord]]:
         """The first of the `people` is the patient, and the others are controls."""
-        samples = pd.concat(
-            (own.photographs.assign(is_control=own is not people[0]) for own in people), ignore_index=True
-        )
-        refuse_ill_controls(samples := samples.reindex(columns=["id", "patient", "is_control", *KNOWN_COLUMNS]))
-        pictures = [picture for own in people for picture in own.pictures]
-        loader = PhotographLoader(
-            lambda row: prepare_photograph(pictures[row], self.scorer.film), samples.index.to_numpy(), self.model.device
-        )
-        records = [record for batch in loader for record in record_all(self.scorer, batch["photographs"].tolist())]
-        # The last batch is filled up.
-        return samples, records[: len(samples)]
+        rows, records, device = [], [], self.model.device
+
+        def pictures() -> Iterator[Callable[[], Image.Image]]:
+            for number, own in enumerate(people):
+                for listed in own:
+                    rows.append(listed.row | {"is_control": number > 0})
+                    yield listed.picture
+
+        # A stream may close or overwrite each picture as soon as it is asked for the next.
+        threads = spare_threads(device) if all(isinstance(own, list) for own in people) else 0
+        prepared = map_ahead(partial(prepare_photograph, film=self.scorer.film), pictures(), threads)
+        while batch := list(islice(prepared, photographs_at_once(device))):
+            records += record_all(self.scorer, batch)
+        samples = pd.DataFrame(rows).reindex(columns=["id", "patient", "is_control", *KNOWN_COLUMNS])
+        refuse_ill_controls(samples)
+        return samples, records
 
     def _about_the_model(self, are_drawn: bool) -> list[str]:
         caveats, provenance = [], self.model.provenance
@@ -150,6 +162,8 @@ class Reader:
         return caveats
 
 
+# Building a network draws its first weights, which must not change the caller's random numbers.
+@torch.random.fork_rng(devices=[])
 def open_reader(checkpoint: str | os.PathLike[str], device: str | torch.device) -> Reader:
     model = open_classifier(checkpoints.load(Path(checkpoint).expanduser()))
     device = torch.device(device)

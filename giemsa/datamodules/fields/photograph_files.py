@@ -17,7 +17,9 @@ from giemsa.runtime.memory import within_memory
 from giemsa.runtime.ranks import ALONE, Place
 from giemsa.runtime.threads import map_ahead, spare_threads
 
-_PHOTOGRAPHS_AT_ONCE = 4
+
+def photographs_at_once(device: torch.device) -> int:
+    return 1 if device.type == "cpu" else 4
 
 
 def prepare_photograph(picture: Callable[[], Image.Image], film: Film) -> Photograph:
@@ -52,7 +54,7 @@ class PhotographLoader:
         def read_all(rows: np.ndarray, draws: object) -> dict[str, np.ndarray]:
             return {"photographs": to_object_array(map(read, rows))}
 
-        batch_size = batch_size or (1 if device.type == "cpu" else _PHOTOGRAPHS_AT_ONCE)
+        batch_size = batch_size or photographs_at_once(device)
         labels = np.full(rows.max(initial=0) + 1, -1)
         self._shard = RankShard(read_all, labels, rows, batch_size * place.world_size, *place)
         self.num_workers = spare_threads(device) if num_workers is None else num_workers
