@@ -16,14 +16,35 @@ PER_CLASS = ("precision", "recall", "f1")
 
 def measure(table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     """All metrics with intervals. With more than two classes, each is the mean of one class against the rest."""
-    estimates = resampled(statistics_of(table, classes), units_of(table["patient"]))
+    return measure_each([table], classes)[0]
+
+
+def measure_each(tables: Sequence[pd.DataFrame], classes: Sequence[str]) -> list[dict[str, Any]]:
+    """`measure` for several models' calls on the same samples. They share the resamples, which are slow to draw."""
+    each = [statistics_of(table, classes) for table in tables]
+
+    def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
+        return {f"{index}:{name}": values for index, one in enumerate(each) for name, values in one(weights).items()}
+
+    estimates: list[dict[str, Estimate]] = [{} for _ in tables]
+    for key, value in resampled(statistics, units_of(tables[0]["patient"])).items():
+        index, name = key.split(":")
+        estimates[int(index)][name] = value
+    return [_completed(own, table, classes) for own, table in zip(estimates, tables, strict=True)]
+
+
+def _completed(estimates: dict[str, Estimate], table: pd.DataFrame, classes: Sequence[str]) -> dict[str, Any]:
     labels, calls = indices_of(table["label"], classes), indices_of(table["prediction"], classes)
     confusion = np.bincount(labels * len(classes) + calls, minlength=len(classes) ** 2).reshape(len(classes), -1)
     shares = {"accuracy": len(table), "coverage": len(table), "accuracy_not_referred": int((~table["refer"]).sum())}
     for index in range(len(classes)):
         shares |= {f"recall/{index}": confusion[index].sum(), f"precision/{index}": confusion[:, index].sum()}
     if len(classes) == 2:
-        shares.update(sensitivity=shares["recall/1"], specificity=shares["recall/0"], precision=shares["precision/1"])
+        shares |= {
+            "sensitivity": shares["recall/1"],
+            "specificity": shares["recall/0"],
+            "precision": shares["precision/1"],
+        }
     for name, total in shares.items():
         estimates[name] = _no_narrower_than_wilson(estimates[name], total)
     for name, low in _lows_without_errors(confusion.sum(axis=1)).items():

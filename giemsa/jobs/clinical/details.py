@@ -6,7 +6,7 @@ import pandas as pd
 from giemsa.datamodules import ClinicalTable
 from giemsa.datamodules.tables.target import merged_classes
 from giemsa.evaluation.decision import Decision
-from giemsa.evaluation.metrics import measure
+from giemsa.evaluation.metrics import measure_each
 from giemsa.evaluation.predictions import Reason, probability_columns, refer
 from giemsa.jobs.classification.job import Evaluated
 from giemsa.jobs.clinical import plots as table_plots
@@ -39,8 +39,7 @@ def _compare_models(files: RunFiles, model: ClinicalEnsembles, data: ClinicalTab
         table[columns] = probabilities[:, -len(columns) :]
         calls[name, variant] = table
     rows = []
-    for (name, variant), table in calls.items():
-        metrics = measure(table, model.classes)
+    for (name, variant), metrics in zip(calls, measure_each([*calls.values()], model.classes), strict=True):
         search = model.search[name] if variant == "tuned" else {}
         is_winner = (name, variant) == (model.winner, "tuned")
         rows.append({"model": TITLES[name], "variant": variant, "winner": is_winner, **search, "test": metrics})
