@@ -18,11 +18,10 @@ import pandas as pd
 
 from giemsa.datamodules.image_files import decode
 
-# The functions of each part, by file and name. None of them may call another.
+# The functions of each part, by file and name. None of them may call another, and a film may lack some.
 PARTS = {
     "decoding": ["photograph_files.py:prepare_photograph"],
-    "finding": ["thin.py:find_red_cells"],
-    "cropping": ["stain.py:__init__"],
+    "finding": ["thin.py:find_red_cells", "thick.py:__call__"],
     "calling": ["classifier.py:classify"],
     "drawing": ["pictures.py:draw_pictures"],
 }
@@ -84,7 +83,7 @@ def profile_parts(checkpoint: Path, manifest: Path) -> pd.Series:
     stats = pstats.Stats(str(path))
     rows = [(f"{Path(file).name}:{name}", times[3]) for (file, _, name), times in stats.stats.items()]
     seconds = pd.DataFrame(rows, columns=["function", "seconds"]).groupby("function")["seconds"].sum()
-    if missing := [name for names in PARTS.values() for name in names if name not in seconds]:
+    if missing := [part for part, names in PARTS.items() if not seconds.index.isin(names).any()]:
         print(f"Never called, so PARTS may be out of date: {', '.join(missing)}")
     parts = pd.Series({part: seconds.reindex(names).sum() for part, names in PARTS.items()})
     parts["the rest"] = seconds[WHOLE] - parts.sum()

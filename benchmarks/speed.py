@@ -81,7 +81,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="keep the cells and runs here")
     options = parser.parse_args()
     samples = list_images(options.cells, labelled=True).samples
-    samples = samples.assign(patient=find_patients(samples, None), digest="")
+    samples = samples.assign(patient=find_patients(samples, None), copies=samples["id"])
     samples["split"] = assign_splits(samples, {"train": 0.7, "val": 0.15, "test": 0.15}, 42)
     with tempfile.TemporaryDirectory() as scratch:
         work = options.work or Path(scratch)

@@ -12,7 +12,7 @@ import torch
 from giemsa.datamodules.extras import PREFIX, extras_in
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
 from giemsa.datamodules.fields.cell_sampling import draw_epoch
-from giemsa.datamodules.fields.examples import Examples
+from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples
 from giemsa.datamodules.fields.joined_pixels import JoinedPixels
 from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
 from giemsa.datamodules.fields.photograph_files import PhotographLoader
@@ -33,7 +33,6 @@ from giemsa.runtime.ranks import Place, device_of, place_of
 from giemsa.spelling import patient_key
 
 CLASSES = [UNINFECTED, INFECTED]
-IF_UNBOXED = "If every parasite has a box, give --data.only_parasites_boxed true."
 # Cut-outs lack all that surrounds a cell in a field, so they teach less.
 _CUT_OUT_WEIGHT = 0.5
 

@@ -21,6 +21,8 @@ from giemsa.inputs import FieldInputs, Memory, Purpose
 from giemsa.paths import require_data
 from giemsa.runs.provenance import Provenance
 
+IF_UNBOXED = "If every parasite has a box, give --data.only_parasites_boxed true."
+
 
 @dataclass(frozen=True)
 class Examples(ABC):

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.fields.annotated_fields import IF_UNBOXED, AnnotatedFields
+from giemsa.datamodules.fields.annotated_fields import AnnotatedFields
 from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
+from giemsa.datamodules.fields.examples import IF_UNBOXED
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.sources import CellSource, Origin
 from giemsa.errors import UserError

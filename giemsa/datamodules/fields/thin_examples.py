@@ -11,7 +11,7 @@ from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UN
 from giemsa.datamodules.fields.cell_sampling import CellBatches
 from giemsa.datamodules.fields.cut_out_source import cut_out_source, shows_single_cells
 from giemsa.datamodules.fields.drawn_source import drawn_folder
-from giemsa.datamodules.fields.examples import Examples, require_usable
+from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples, require_usable
 from giemsa.datamodules.fields.field_cache import cached_fields
 from giemsa.datamodules.fields.joined_pixels import PixelFile
 from giemsa.datamodules.fields.memory import choose_memory, remembered_source
@@ -40,7 +40,7 @@ class ThinExamples(Examples):
             if boxes_healthy_cells:
                 source.notes.append(remark)
             else:
-                source.caveats.append(f"{remark} If every parasite has a box, give --data.only_parasites_boxed true.")
+                source.caveats.append(f"{remark} {IF_UNBOXED}")
         return source
 
     def from_plain_pictures(self, path: Path, name: str, pattern: str | None) -> CellSource:
