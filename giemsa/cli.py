@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 
-from giemsa.commands.options import COMMANDS, help_for, parse_options, require_paths
+from giemsa.commands.catalogue import COMMANDS, help_for
+from giemsa.commands.options import parse_options, require_paths
 from giemsa.errors import UserError
 from giemsa.runs import slurm
 from giemsa.runtime.signals import Interrupted, handle_stop_signals, stop_now

@@ -21,7 +21,7 @@ from giemsa.callbacks import (
     StagedFinetuning,
     Wandb,
 )
-from giemsa.commands.options import COMMANDS
+from giemsa.commands.catalogue import COMMANDS
 from giemsa.datamodules import CellImages
 from giemsa.errors import UserError
 from giemsa.explain import GradCam
