@@ -40,7 +40,7 @@ def test_each_fold_is_prepared_balanced_and_fitted_without_its_own_rows(name, n_
         pipeline, splitter = scikit_learn_pipeline(trial.recipe, folds), PredefinedSplit(folds.fold_of)
         expected = cross_val_predict(pipeline, folds.values, folds.labels, cv=splitter, method="predict_proba")
         # XGBoost works in float32.
-        np.testing.assert_allclose(trial.out_of_fold, expected, rtol=0, atol=1e-7 if name == "xgboost" else 1e-12)
+        np.testing.assert_allclose(trial.out_of_fold.astype(expected.dtype), expected, rtol=0, atol=1e-12)
 
 
 @pytest.mark.parametrize("n_classes", [2, 3])
