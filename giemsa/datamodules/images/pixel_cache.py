@@ -3,7 +3,6 @@
 import hashlib
 import os
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,13 +18,13 @@ from giemsa.datamodules.images.near_copies import signature_of
 from giemsa.datamodules.images.sources import Source
 from giemsa.errors import UserError, format_list
 from giemsa.runtime import cache
-from giemsa.runtime.console import Progress
+from giemsa.runtime.console import track
+from giemsa.runtime.threads import map_ahead
 
 T = TypeVar("T")
 
 # Raise it when `decode` or `resized` gives other pixels, or anything else in an entry changes.
 _DECODER_VERSION = 4
-_FILES_IN_FLIGHT = 256
 
 
 @dataclass(frozen=True)
@@ -89,16 +88,19 @@ def checksums_of(source: Source, files: Sequence[str]) -> list[bytes]:
 def _each_file(source: Source, files: Sequence[str], work: Callable[[bytes], T], step: str) -> Iterator[T]:
     """Apply `work` to each file's bytes in order, then name all the files for which it failed."""
     failures = []
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool, Progress(step, len(files)) as progress:
-        for start in range(0, len(files), _FILES_IN_FLIGHT):
-            names = files[start : start + _FILES_IN_FLIGHT]
-            tasks = [pool.submit(lambda name: work(source.read(name)), name) for name in names]
-            for name, task in zip(names, tasks, strict=True):
-                try:
-                    yield task.result()
-                except UnreadableImage as error:
-                    failures.append(f"{name} ({error})")
-                progress.advance()
+
+    def attempt(name: str) -> T | UnreadableImage:
+        try:
+            return work(source.read(name))
+        except UnreadableImage as error:
+            return error
+
+    results = map_ahead(attempt, files, min(8, os.cpu_count() or 1))
+    for name, result in zip(files, track(results, step, len(files)), strict=True):
+        if isinstance(result, UnreadableImage):
+            failures.append(f"{name} ({result})")
+        else:
+            yield result
     if failures:
         listed = format_list(sorted(failures), 20, "\n  ")
         raise UserError(f"{len(failures):,} of the images cannot be read. Replace or remove them:\n  {listed}")
