@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from giemsa.datamodules.fields.photograph_listing import list_photographs
+from giemsa.datamodules.fields.photograph_listing import about_left_out, list_photographs
 from giemsa.datamodules.image_files import decode, naming_damage, to_rgb
 from giemsa.datamodules.images.sources import Folder, Source
 from giemsa.datamodules.sheets import SHEET_SUFFIXES
@@ -57,7 +57,7 @@ def _listed_in(path: Path, name: str | None) -> list[Listed]:
     if len(patients := set(listing.photographs["patient"])) > 1:
         raise UserError(f"{path} holds several patients ({format_list(sorted(patients))}). Give each by itself.")
     if listing.left_out:
-        warnings.warn(f"Left out, being hidden or not pictures: {format_list(listing.left_out, 20)}.", stacklevel=4)
+        warnings.warn(about_left_out(listing.left_out), stacklevel=4)
     patient = name or patients.pop() or (path.resolve().name if path.is_dir() else path.stem)
     rows: list[Any] = listing.photographs.assign(patient=patient).to_dict("records")
     return [Listed(row, partial(_decoded, listing.source, row["id"])) for row in rows]

@@ -15,7 +15,7 @@ from PIL import Image
 from giemsa import checkpoint as checkpoints
 from giemsa.datamodules.corrections import Corrections
 from giemsa.datamodules.fields.photograph_files import photographs_at_once, prepare_photograph
-from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS
+from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS, RED_CELL_COUNTS, WHITE_CELL_COUNTS
 from giemsa.datamodules.fields.photographs import refuse_ill_controls
 from giemsa.diagnosis import counts
 from giemsa.diagnosis.false_alarms import FalseAlarms
@@ -90,8 +90,8 @@ class Reader:
         people = [photographs_of(photographs)]
         people += [photographs_of(own, str(name)) for name, own in (controls or {}).items()]
         given = {
-            "red_cells_per_microlitre": require_count("rbc_count", rbc_count, 5e5, 1e7),
-            "white_cells_per_microlitre": require_count("wbc_count", wbc_count, 300, 3e5),
+            "red_cells_per_microlitre": require_count("rbc_count", rbc_count, *RED_CELL_COUNTS),
+            "white_cells_per_microlitre": require_count("wbc_count", wbc_count, *WHITE_CELL_COUNTS),
         }
         samples, records = self._recorded(people)
         samples = samples.assign(**{name: count for name, count in given.items() if count is not None})

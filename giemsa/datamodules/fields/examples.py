@@ -10,6 +10,7 @@ import pandas as pd
 
 from giemsa.datamodules.fields.annotations import AnnotatedListing, list_annotated_fields, list_plain_fields
 from giemsa.datamodules.fields.photograph_files import prepare_photograph
+from giemsa.datamodules.fields.photograph_listing import about_left_out
 from giemsa.datamodules.fields.sources import CellSource
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.listing import find_patients
@@ -113,7 +114,7 @@ class Examples(ABC):
                 f"Set aside as diagnose would, {len(aside):,} of {len(fields):,}: {_with_reasons(aside)}."
             )
         if listing.left_out:
-            source.caveats.append(f"Left out, being hidden or not pictures: {format_list(listing.left_out, 20)}.")
+            source.caveats.append(about_left_out(listing.left_out))
         return source
 
 

@@ -28,6 +28,8 @@ KNOWN_COLUMNS = {
     "red_cells_per_microlitre": ("red_cells_per_microlitre", "red_cells_per_microliter", "rbc_count", "rbc"),
     "white_cells_per_microlitre": ("white_cells_per_microlitre", "white_cells_per_microliter", "wbc_count", "wbc"),
 }
+# The lowest and the highest blood counts that are believed.
+RED_CELL_COUNTS, WHITE_CELL_COUNTS = (5e5, 1e7), (300, 3e5)
 PATIENTS_FILE = "fields.csv"
 PATIENT_HEADERS = ("patient", "patient_id", "patientid")
 # Folders that cameras and tools make. They hold anyone's photographs.
@@ -68,6 +70,10 @@ def list_photographs(path: Path, pattern: str | None) -> PhotographListing:
     extras = extra_names(listing.photographs)
     listing.photographs = listing.photographs.reindex(columns=["id", "patient", *KNOWN_COLUMNS, *extras])
     return listing
+
+
+def about_left_out(files: list[str]) -> str:
+    return f"Left out, being hidden or not pictures: {format_list(files, 20)}."
 
 
 def files_in(source: Source) -> list[str]:
@@ -190,8 +196,8 @@ def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.S
         low, high, expected = {
             "known_parasitaemia": (0, 100, "a percentage"),
             "known_per_microlitre": (0, 1e7, "a count for each microlitre"),
-            "red_cells_per_microlitre": (5e5, 1e7, "a count such as 4.5 (million) or 4,500,000"),
-            "white_cells_per_microlitre": (300, 3e5, "a count such as 7.5 (thousand) or 7,500"),
+            "red_cells_per_microlitre": (*RED_CELL_COUNTS, "a count such as 4.5 (million) or 4,500,000"),
+            "white_cells_per_microlitre": (*WHITE_CELL_COUNTS, "a count such as 7.5 (thousand) or 7,500"),
         }[name]
         if name == "red_cells_per_microlitre":
             values = values * np.where(values < 20, 1e6, 1)

@@ -13,7 +13,7 @@ from giemsa.datamodules.corrections import Corrections, read_corrections, refuse
 from giemsa.datamodules.extras import extra_names
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, Meaning, meaning_of
 from giemsa.datamodules.fields.photograph_files import PhotographLoader, prepare_photograph
-from giemsa.datamodules.fields.photograph_listing import list_photographs
+from giemsa.datamodules.fields.photograph_listing import about_left_out, list_photographs
 from giemsa.datamodules.grouping import Grouping
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
@@ -102,7 +102,7 @@ class Photographs(DataModule):
                 self._sources[is_control] = listing.source
                 parts.append(listing.photographs.assign(is_control=is_control))
                 if listing.left_out:
-                    self.caveats.append(f"Left out, being hidden or not pictures: {format_list(listing.left_out, 20)}.")
+                    self.caveats.append(about_left_out(listing.left_out))
         samples = pd.concat(parts, ignore_index=True)
         refuse_ill_controls(samples)
         return samples

@@ -94,6 +94,11 @@ class FieldsJob(Job[F, AnnotatedFields]):
         """The share of infected objects that probabilities hold for, if it is not that of the validation fields."""
         return None
 
+    @property
+    def subtype_columns(self) -> list[str]:
+        """Of predictions.csv: the labelled and the called name of each kind that was learned."""
+        return [name for kind in self.model.learned_subtypes for name in (kind, f"{kind}_called")]
+
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         return {name: Rows(samples, values) for name, values in outputs.items()}
 

@@ -107,8 +107,8 @@ class ThickJob(FieldsJob[ThickClassifier]):
 
     def write(self, calls: pd.DataFrame, fields: pd.DataFrame, summary: Summary, purpose: Purpose) -> dict[str, Any]:
         files, parasites = self.files, calls[calls["kind"] == PARASITE]
-        subtypes = [name for kind in self.model.learned_subtypes for name in (kind, f"{kind}_called")]
-        predictions = parasites[[*PREDICTED, "source", *BOX, *subtypes, "found"]].round(dict.fromkeys(BOX, 1))
+        columns = [*PREDICTED, "source", *BOX, *self.subtype_columns, "found"]
+        predictions = parasites[columns].round(dict.fromkeys(BOX, 1))
         extras = extras_beside(predictions, self.data.grouping, fields.index)
         files.write(
             files.predictions, predictions.join(extras.columns.loc[parasites["sample"]].set_axis(parasites.index))

@@ -162,8 +162,7 @@ class ThinJob(FieldsJob[FieldClassifier]):
     def _write_measures(self, calls: pd.DataFrame, summary: Summary, purpose: Purpose) -> dict[str, Any]:
         files, cells = self.files, calls[calls["is_sample"]]
         scored = {split: thin_measures.representative(part) for split, part in cells.groupby("split")}
-        subtypes = [name for kind in self.model.learned_subtypes for name in (kind, f"{kind}_called")]
-        predictions = cells.filter([*PREDICTED, SPREAD, AGREEING, "source", *subtypes, "found"])
+        predictions = cells.filter([*PREDICTED, SPREAD, AGREEING, "source", *self.subtype_columns, "found"])
         predictions["in_metrics"] = cells.index.isin(pd.concat(scored.values()).index)
         extras = extras_beside(predictions, self.data.grouping)
         files.write(files.predictions, predictions.join(extras.columns))
