@@ -21,7 +21,7 @@ from giemsa.datamodules.image_files import decode
 # The functions of each part, by file and name. None of them may call another, and a film may lack some.
 PARTS = {
     "decoding": ["photograph_files.py:prepare_photograph"],
-    "finding": ["thin.py:find_red_cells", "thick.py:__call__"],
+    "finding": ["thin.py:find_thin_objects", "thick.py:__call__"],
     "calling": ["classifier.py:classify"],
     "drawing": ["pictures.py:draw_pictures"],
 }

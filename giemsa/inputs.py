@@ -52,10 +52,14 @@ class Memory(TypedDict):
 
 @dataclass(frozen=True)
 class FieldInputs(ImageInputs):
-    """`examples` is the import path of its `giemsa.datamodules.fields.examples.Examples`."""
+    """`examples` is the import path of its `giemsa.datamodules.fields.examples.Examples`.
+
+    `kinds` are the kinds of object that it may learn to score.
+    """
 
     film: Film
     examples: str
+    kinds: tuple[str, ...]
     memory: Memory | None
 
 

@@ -12,6 +12,7 @@ from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.image_domain import ImageDomain
 from giemsa.fields.classifier import healthy_class
 from giemsa.fields.laboratories import Laboratory
+from giemsa.fields.objects import RED_CELL
 from giemsa.fields.operating_point import OperatingPoint
 from giemsa.fields.screening import Screening
 from giemsa.runs.migration import UNREAD_BY_THICK_MODELS, migrate_config
@@ -67,6 +68,7 @@ def _from_format_2(checkpoint: Checkpoint) -> None:
             memory["cells"]["annotated"] = memory["cells"].pop("teaches")
     elif "shortcut" in model:
         model |= {"film": "thin", "scorer_class": "giemsa.lightning_modules.FieldClassifier"}
+        model["scored_kinds"] = [RED_CELL]
     elif "domain" in model:
         model["scorer_class"] = "giemsa.lightning_modules.ImageClassifier"
     else:

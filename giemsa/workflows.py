@@ -171,7 +171,7 @@ def load_for_training(job: AnyJob, config: Settings | None) -> Settings:
     }
     # As run.json will give it back.
     identity = json.loads(json.dumps(identity, default=repr))
-    RunFolder(job.files).require_same(identity)
+    RunFolder(job.files).require_same(identity, data.samples)
     return identity
 
 

@@ -150,11 +150,11 @@ def test_controls_count_only_for_other_patients_with_a_like_stain(command, photo
 def test_a_stopped_run_reads_only_the_rest(command, diagnosed, monkeypatch):
     seen, find_cells = [], thin.find_cells_in_all
 
-    def stop_at_the_second(photographs, finder):
+    def stop_at_the_second(photographs, *settings):
         seen.extend(photographs)
         if photographs and len(seen) == 2:
             os.kill(os.getpid(), signal.SIGTERM)
-        return find_cells(photographs, finder)
+        return find_cells(photographs, *settings)
 
     monkeypatch.setattr(thin, "find_cells_in_all", stop_at_the_second)
     first, second, damaged, *_ = sorted(Path(shutil.copytree(diagnosed / "records", "run/records")).iterdir())
@@ -193,7 +193,7 @@ def test_nothing_stays_of_a_patient_who_is_removed(command, diagnosed, photos):
 def test_a_repeat_decodes_only_the_photographs_of_new_suspects(command, diagnosed, monkeypatch):
     decoded, decode = [], pictures.decode
     monkeypatch.setattr(pictures, "decode", lambda *given: decoded.append(1) or decode(*given))
-    monkeypatch.setattr(thin, "find_cells_in_all", lambda photographs, _: [pytest.fail("scored") for _ in photographs])
+    monkeypatch.setattr(thin, "find_cells_in_all", lambda photographs, *_: [pytest.fail("scored") for _ in photographs])
     before = table("suspects")
     giemsa(*command, "--run_dir", diagnosed)
     assert (decoded, table("suspects").equals(before)) == ([], True)

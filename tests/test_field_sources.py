@@ -172,7 +172,7 @@ def test_what_cannot_be_trained_on_is_refused(copy, laboratory):
     assert "--data.patient_pattern" in refusal(*command, copy)
     (copy / "boxes.csv").unlink()
     assert "a folder named uninfected" in refusal(*command, copy)
-    assert "--ckpt_path" in refusal("fit", "--config", "adapt", "--data.path", laboratory)
+    assert "--ckpt_path" in refusal("fit", *TINY_FIELDS, "--data", "LocalFields", "--data.path", laboratory)
 
 
 def test_the_standard_stain_undoes_the_light_and_the_depth_of_the_stain():

@@ -239,7 +239,7 @@ def test_the_screening_loses_at_most_a_hundredth_in_any_source(seed):
 def test_calls_on_cells_without_a_box_count_as_false_beyond_the_true_share():
     def cells(**counts):
         rows = [name.split("_as_") for name, count in counts.items() for _ in range(count)]
-        return pd.DataFrame(rows, columns=["label", "prediction"]).assign(unit="P")
+        return pd.DataFrame(rows, columns=["label", "prediction"]).assign(unit="P", kind="red_cell")
 
     boxed = cells(infected_as_infected=10, uninfected_as_infected=1, uninfected_as_uninfected=89)
     unboxed = cells(_as_infected=9, _as_uninfected=41)
@@ -247,6 +247,9 @@ def test_calls_on_cells_without_a_box_count_as_false_beyond_the_true_share():
         "alarms": 1 + 9 - 5,
         "chances": 90 + 50,
     }
+    spots = cells(uninfected_as_infected=2, uninfected_as_uninfected=30).assign(kind="parasite")
+    counts = false_alarms_by_unit(pd.concat([boxed, spots], ignore_index=True))
+    assert counts.loc["P"].to_dict() == {"alarms": 1 + 2, "chances": 90}
 
 
 @pytest.mark.slow

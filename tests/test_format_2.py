@@ -16,7 +16,7 @@ from giemsa.lightning_modules.fields.cell_finder import muon
 from giemsa.migration import migrate_checkpoint
 from giemsa.report.page import render_report
 from giemsa.runtime.cache import key_of
-from tests.helpers import FORMAT_2, best, giemsa, read_json
+from tests.helpers import FORMAT_2, best, giemsa, read_json, refusal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 DATA, EXPECTED = FORMAT_2 / "data", FORMAT_2 / "expected"
@@ -90,6 +90,20 @@ def test_an_unfinished_released_run_of_thick_smears_resumes():
     losses = ["train_loss", "val_loss"]
     pd.testing.assert_frame_equal(found[losses], expected[losses], rtol=2e-3)
     assert read_json("run/run.json")["finished"]
+
+
+@pytest.mark.slow
+def test_an_unfinished_released_run_with_drawn_fields_resumes_but_only_on_its_own_data():
+    shutil.copytree(FORMAT_2 / "unfinished-thin", "run")
+    command = ("fit", "--config", "run/config.yaml", "--trainer.callbacks", "null", "--run_dir", "run")
+    boxes = shutil.copytree(DATA / "thin", Path("changed")) / "boxes.csv"
+    boxes.write_text(boxes.read_text().replace(",infected,", ",rbc,", 1))
+    assert "data differs" in refusal(*command, "--data.path", "changed")
+    before = pd.read_csv("run/splits.csv").dropna()
+    assert "Resuming" in giemsa(*command, "--data.path", DATA / "thin")
+    pd.testing.assert_frame_equal(pd.read_csv("run/splits.csv").dropna(), before)
+    assert len(pd.read_csv("run/history.csv")) == 6
+    assert read_json("run/metrics.json")["test"]["average_precision"]["value"] > 0.8
 
 
 def test_a_released_finder_keeps_its_momentum():

@@ -8,12 +8,12 @@ from giemsa.fields.objects import RED_CELL, match_objects
 from giemsa.fields.scorer import FieldScorer
 from giemsa.fields.screening import Screening
 from giemsa.fields.stain import FieldCrops
-from giemsa.fields.thin import find_red_cells
+from giemsa.fields.thin import find_thin_objects
 from giemsa.lightning_modules.fields.field_model import FieldModel
 
 
 class CultureFilm(Film):
-    name, scored_kind, decimals = "culture", RED_CELL, 1
+    name, decimals = "culture", 1
     denominator, denominator_a_microlitre = "red_cells", 1_000_000
     legend, finder_sentence = "a dot marks a cultured cell", "Cultured cells were found as in a thin smear."
 
@@ -42,7 +42,7 @@ class CultureFilm(Film):
 class CultureModel(FieldModel):
     """It borrows the thin film's samples and measures."""
 
-    film = CultureFilm()
+    film, kinds = CultureFilm(), (RED_CELL,)
     examples = "giemsa.datamodules.fields.thin_examples.ThinExamples"
     job = "giemsa.jobs.fields.thin_job.ThinJob"
     prevalence, least_sensitivity = 0.1, 0.85
@@ -55,4 +55,5 @@ class CultureModel(FieldModel):
 
     def _scorer(self, screening):
         classifier = replace(self.crop_classifier(), screen=self.screen, screening=screening)
-        return FieldScorer(self.film, partial(find_red_cells, device=self.device), FieldCrops, classifier)
+        finder = partial(find_thin_objects, device=self.device, spots=False)
+        return FieldScorer(self.film, self.kinds, finder, FieldCrops, classifier)

@@ -89,13 +89,13 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
 def apply_corrections(
     objects: pd.DataFrame, fields: pd.DataFrame, corrections: Corrections, subtype: str | None
 ) -> None:
-    """Set `infected` and `review` of the red cell or parasite that each correction points at.
+    """Set `infected` and `review` of the scored object that each correction points at.
 
     Where the model names a `subtype`, stage or species, one that the reader gave replaces its `prediction`.
     """
     path, patients = corrections.path, fields[~fields["is_control"]]
     row_of = pd.Series(patients.index, index=patients["id"])
-    judged = objects[objects["kind"] != WHITE_CELL]
+    judged = objects[objects["probability"].notna()]
     for name, marks in corrections.marks.groupby("id"):
         if not fields["used"][row_of[name]]:
             refuse_rows(path, marks, f"is set aside, since {fields['reason'][row_of[name]]}.")

@@ -71,6 +71,7 @@ class CropClassifier:
         size: The side of its images.
         flips: Take the mean of four orientations.
         screen: From images on 0..1 to the log-odds that `network` should see each.
+        prior: From a field's objects to the log-odds of infection that their crops do not show.
     """
 
     network: Callable[[Tensor], Sequence[Tensor]]
@@ -80,12 +81,14 @@ class CropClassifier:
     flips: bool
     screen: Callable[[Tensor], Tensor] | None = None
     screening: Screening = field(default_factory=Screening)
+    prior: Callable[[pd.DataFrame], np.ndarray] | None = None
 
     def classify(self, crops: Sequence[Crops], objects: Sequence[pd.DataFrame]) -> pd.DataFrame:
         """The objects of several fields, end to end: `log_odds`, the scores behind it, and each subtype's name."""
         owners = np.repeat(np.arange(len(objects)), [len(own) for own in objects])
         places = np.concatenate([np.arange(len(own)) for own in objects])
         screened = [self._screened(one, len(own)) for one, own in zip(crops, objects, strict=True)]
+        priors = np.concatenate([*map(self.prior, objects)]) if self.prior else np.zeros(len(owners))
         is_top = np.concatenate([np.argsort(np.argsort(-own)) < _ALWAYS_SCORED for own in screened])
         scores = {"screened": np.concatenate(screened), "is_top": is_top}
         scores |= {name: np.full(len(owners), np.nan) for name in ("first_view", "log_odds")}
@@ -97,7 +100,7 @@ class CropClassifier:
                 crops[owner].cut_out(objects[owner].iloc[places[rows[owners[rows] == owner]]], self.size)
                 for owner in np.unique(owners[rows])
             ]
-            for name, values in self._scores(np.concatenate(pixels)).items():
+            for name, values in self._scores(np.concatenate(pixels), priors[rows]).items():
                 scores[name][rows] = values
         table = pd.DataFrame(scores)
         table["log_odds"] = self.screening.log_odds(table)
@@ -112,14 +115,14 @@ class CropClassifier:
         scores = [run_batch(lambda batch: [screen(to_images(batch))], part, self.device)[0] for part in parts]
         return torch.cat(scores).double().numpy()
 
-    def _scores(self, pixels: np.ndarray) -> dict[str, np.ndarray]:
+    def _scores(self, pixels: np.ndarray, priors: np.ndarray) -> dict[str, np.ndarray]:
         logits, *subtypes = run_batch(lambda batch: self.network(to_images(batch)), pixels, self.device)
-        first_view = _log_odds(logits)
+        first_view = _log_odds(logits) + priors
         if self.flips and (doubtful := first_view >= self.screening.flips_floor).any():
             (others,) = run_batch(self._other_orientations, pixels[doubtful], self.device)
             rows = torch.from_numpy(doubtful)
             logits[rows] = (logits[rows] + others) / 4
-        scores = {"first_view": first_view, "log_odds": _log_odds(logits)}
+        scores = {"first_view": first_view, "log_odds": _log_odds(logits) + priors}
         for (kind, names), part in zip(self.names.subtypes.items(), subtypes, strict=True):
             scores[kind] = np.array(names)[part.argmax(dim=1).numpy()]
         if len(self.names.classes) > 2:

@@ -40,6 +40,7 @@ class Tile:
     density: np.ndarray  # the mean of the three colours
     lit: np.ndarray
     objects: pd.DataFrame
+    colours: np.ndarray  # the first three layers of the finder's input
 
 
 @dataclass(frozen=True)
@@ -75,21 +76,22 @@ def read_windows(windows: Sequence[Window], finder: FinderNetwork) -> Iterator[T
     def read(layers: Tensor) -> list[Tensor]:
         lit = layers[:, 3:] > 0
         density = optical_density(layers[:, :3], lit)
-        maps = finder(network_input(density, lit))
-        return [density.mean(dim=1), maps.logits, maps.log_sizes]
+        maps = finder(inputs := network_input(density, lit))
+        return [density.mean(dim=1), maps.logits, maps.log_sizes, inputs[:, :3]]
 
     at_once = pictures_at_once(finder.device)
     for batch in (windows[start : start + at_once] for start in range(0, len(windows), at_once)):
         parts = [_reduced(window) for window in batch]
         outputs = run_by_shape(read, [part.layers for part in parts], finder.device)
-        for window, part, (density, logits, log_sizes) in zip(batch, parts, outputs, strict=True):
+        for window, part, (density, logits, log_sizes, inputs) in zip(batch, parts, outputs, strict=True):
             ((boxes, kinds, scores),) = _find_peaks(
                 Maps(logits[None], log_sizes[None]), finder.kinds, finder.working_width
             )
             boxes = boxes * np.tile(part.reduction, 2) + [*part.origin, 0, 0]
             in_view, (height, width) = window.view.depth(boxes[:, :2]) > 0, part.lit.shape
             objects = _to_table(boxes[in_view], kinds[in_view], scores[in_view])
-            yield Tile(part.origin, part.reduction, density[:height, :width].numpy(), part.lit, objects)
+            grey, colours = (layers[..., :height, :width].numpy() for layers in (density, inputs))
+            yield Tile(part.origin, part.reduction, grey, part.lit, objects, colours)
 
 
 class _Reduced(NamedTuple):

@@ -17,8 +17,6 @@ class Film(ABC):
     """
 
     name: ClassVar[str]
-    # The kind of object that is scored for infection.
-    scored_kind: ClassVar[str]
     # The cells that parasites are counted against: their column, and how many a microlitre WHO assumes.
     denominator: ClassVar[str]
     denominator_a_microlitre: ClassVar[int]
@@ -57,6 +55,10 @@ class Film(ABC):
     @abstractmethod
     def describe_rates(self, lowest: float, median: float, highest: float) -> str:
         """What a model called, from the shares of the `chances` on several slides."""
+
+    def settle(self, objects: pd.DataFrame) -> pd.DataFrame:
+        """One field's objects, after each was scored alone. A film may weigh them against each other."""
+        return objects
 
     def shortfall(self, counts: pd.Series) -> str:
         """A sentence, if too few of the denominator's cells were counted."""

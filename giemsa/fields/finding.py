@@ -13,10 +13,13 @@ from giemsa.fields.detection import covering_windows, read_windows, without_repe
 from giemsa.fields.magnification import probe_magnifications, typical_width
 from giemsa.fields.network import FinderNetwork, folded_finder
 from giemsa.fields.objects import BOX
+from giemsa.fields.spots import spots_beside, stained_places
 from giemsa.fields.view import find_view
 
 # The photograph is read again when its cells prove this much wider or narrower than the probes said.
 _WIDTH_TOLERANCE = 1.2
+# In cell widths.
+_FRINGE = 0.5
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,11 @@ def find_cells(photograph: np.ndarray, finder: FinderNetwork | None = None) -> F
     return find_cells_in_all([photograph], folded_finder() if finder is None else finder)[0]
 
 
-def find_cells_in_all(photographs: Sequence[np.ndarray], finder: FinderNetwork) -> list[Finding]:
-    """The same for several photographs, whose tiles share batches on the finder's device."""
+def find_cells_in_all(photographs: Sequence[np.ndarray], finder: FinderNetwork, spots: bool = False) -> list[Finding]:
+    """The same for several photographs, whose tiles share batches on the finder's device.
+
+    With `spots`, the stained spots between the cells follow them, with the kind `parasite`.
+    """
     if finder.training:
         raise ValueError("The finder is in training mode, where a photograph would change it. Call its eval() first.")
     views = [find_view(photograph) for photograph in photographs]
@@ -61,13 +67,20 @@ def find_cells_in_all(photographs: Sequence[np.ndarray], finder: FinderNetwork) 
         windows = [covering_windows(photographs[row], views[row], widths[row] / finder.working_width) for row in widths]
         tiles, findings = read_windows([window for own in windows for window in own], finder), {}
         for row, own in zip(widths, windows, strict=True):
-            parts, evidence = [], quality.Evidence()
+            parts, places, evidence = [], [], quality.Evidence()
             for window, tile in zip(own, islice(tiles, len(own)), strict=True):
                 parts.append(window.own(tile.objects))
                 evidence += quality.gather_evidence(tile)
+                if spots:
+                    places.append(stained_places(tile.colours) * [*tile.reduction, 1] + [*tile.origin, 0])
             objects = without_repeats(pd.concat(parts))
             width = typical_width(objects, finder.kinds[0]) or widths[row]
             problem = quality.judge_field(objects, evidence, views[row].area)
+            if spots and not problem:
+                stained = np.concatenate(places)
+                # An eyepiece's rim has a coloured fringe.
+                stained = stained[views[row].inset(0, _FRINGE * width).depth(stained[:, :2]) > 0]
+                objects = pd.concat([objects, spots_beside(objects, stained, width)], ignore_index=True)
             findings[row] = (
                 Finding.set_aside(problem, width)
                 if problem

@@ -13,6 +13,8 @@ PARASITE = "parasite"
 BOX = ["x", "y", "width", "height"]
 # A found centre matches a true object within this share of the object's radius.
 MATCH_RADIUS = 0.7
+# Objects differ in size, so the one that holds a place need not have the nearest centre.
+_CANDIDATES = 6
 
 
 def numbers_in(objects: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
@@ -26,6 +28,14 @@ def centres(objects: pd.DataFrame) -> np.ndarray:
 
 def diameters(objects: pd.DataFrame) -> np.ndarray:
     return (objects["width"].to_numpy(dtype=float) + objects["height"].to_numpy(dtype=float)) / 2
+
+
+def nearest_objects(objects: pd.DataFrame, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each place, the position of the object that it lies deepest in, and its distance in that object's radii."""
+    distances, nearby = KDTree(centres(objects)).query(places, [*range(1, min(_CANDIDATES, len(objects)) + 1)])
+    depths, rows = 2 * distances / diameters(objects)[nearby], np.arange(len(places))
+    deepest = depths.argmin(axis=1)
+    return nearby[rows, deepest], depths[rows, deepest]
 
 
 def match_objects(truth: pd.DataFrame, found: pd.DataFrame) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The one way from photographs to scored objects: find, crop, classify."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -53,13 +53,15 @@ class FieldScorer:
 
     Args:
         film: The kind of smear. The scorer takes each photograph as `film.prepare` gives it.
+        kinds: The kinds of object that are scored for infection.
         finder: From such fields to the objects in each, or why it is set aside.
-        cropper: From a field and its objects of the kind that is scored, to their crops.
+        cropper: From a field and its objects of those kinds, to their crops.
         classifier: From crops to scores.
         finder_weight: How much of the finder's own log-odds is added to the classifier's.
     """
 
     film: Film
+    kinds: Collection[str]
     finder: Callable[[Sequence[Any]], list[Finding]]
     cropper: Callable[[Any, pd.DataFrame], Cropping]
     classifier: CropClassifier
@@ -79,16 +81,15 @@ class FieldScorer:
         for index, own, cropping in zip(usable, candidates, crops, strict=True):
             objects = findings[index].objects.join(scores[start : start + len(own)].set_axis(own.index))
             objects["log_odds"] += self.finder_weight * logit(objects["score"].clip(upper=_SUREST_FINDING))
-            objects = objects[list(COLUMNS)].fillna(COLUMNS).astype({"is_top": bool})
+            objects = self.film.settle(objects[list(COLUMNS)].fillna(COLUMNS).astype({"is_top": bool}))
             scored[index], start = ScoredField("", objects, cropping.look, cropping.unlike), start + len(own)
         return scored
 
     def score_cut_outs(self, pixels: np.ndarray) -> pd.DataFrame:
         """Crops that came without their field, in which none is more suspect than its neighbours."""
-        return self.classifier.classify([CutOuts(pixels)], [pd.DataFrame(index=range(len(pixels)))]).assign(
-            is_top=False
-        )
+        classifier, objects = replace(self.classifier, prior=None), pd.DataFrame(index=range(len(pixels)))
+        return classifier.classify([CutOuts(pixels)], [objects]).assign(is_top=False)
 
     def candidates(self, objects: pd.DataFrame) -> pd.DataFrame:
         """Those of a field's objects that may be infected."""
-        return objects[objects["kind"] == self.film.scored_kind]
+        return objects[objects["kind"].isin(self.kinds)]

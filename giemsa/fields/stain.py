@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from giemsa.fields.crops import cut_square
-from giemsa.fields.objects import BOX, diameters, numbers_in
+from giemsa.fields.objects import BOX, RED_CELL, diameters, numbers_in
 from giemsa.fields.resizing import resize_pixels
 from giemsa.fields.view import find_view
 
@@ -37,14 +37,16 @@ _BLACK = 12
 
 
 class FieldCrops:
-    """Cuts cells out of one field, whose stain it reads from all of its red `cells`."""
+    """Cuts the `objects` out of one field, whose stain it reads from all the red cells among them."""
 
     unlike = np.nan
 
-    def __init__(self, pixels: np.ndarray, cells: pd.DataFrame) -> None:
-        self._pixels, self._view, self._width = pixels, find_view(pixels), float(np.median(diameters(cells)))
-        places, sides = self._squares = self._squares_around(cells)
-        light = self._light = self._small_light(pixels, places, sides)
+    def __init__(self, pixels: np.ndarray, objects: pd.DataFrame) -> None:
+        is_red = objects["kind"].to_numpy() == RED_CELL
+        self._pixels, self._view, self._width = pixels, find_view(pixels), float(np.median(diameters(objects)[is_red]))
+        self._squares = self._squares_around(objects)
+        self._light = self._small_light(pixels, *self._squares)
+        places, light = self._squares[0][is_red], self._light[is_red]
         self._places = KDTree(places)
         self._brightest, body = _brightest(light), _body(light)
         glass = self._glass_at(places)
@@ -63,7 +65,7 @@ class FieldCrops:
         return self._standardised(places, sides, light)
 
     def small_crops(self) -> np.ndarray:
-        """All the cells at `SMALL_SIZE`, which were already cut out for the stain."""
+        """All the objects at `SMALL_SIZE`, which were already cut out for the stain."""
         return self._standardised(*self._squares, self._light)
 
     def _squares_around(self, cells: pd.DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -104,12 +106,16 @@ def cut_out_colours(pixels: np.ndarray) -> np.ndarray:
     return (_body(log_light(pixels)).exp() - _DARK_LEVEL).numpy()
 
 
+def lie_on_black(cut_outs: np.ndarray) -> np.ndarray:
+    return (cut_outs[:, [0, 0, -1, -1], [0, -1, 0, -1]].max(axis=2) < _BLACK).mean(axis=1) >= 0.5
+
+
 def standard_cut_outs(pixels: np.ndarray, typical: np.ndarray) -> np.ndarray:
     """The same for cells that were cut out beforehand, given the colour of the typical cell on each one's slide."""
     size, light = pixels.shape[1], log_light(pixels)
     body = torch.from_numpy(typical + _DARK_LEVEL).float().log()
     black = (light.amax(dim=1, keepdim=True) < np.log(_BLACK + _DARK_LEVEL)).float()
-    on_black = black[:, 0, [0, 0, -1, -1], [0, -1, 0, -1]].mean(dim=1) >= 0.5
+    on_black = torch.from_numpy(lie_on_black(pixels))
     # A cell on black shows no glass, so its stain is taken to be of the standard strength.
     glass = torch.where(on_black[:, None], body + torch.tensor(STANDARD_CELL), _brightest(light))
     density = _restained(glass[..., None, None] - light, glass - body)
@@ -129,6 +135,13 @@ def graft(donors: np.ndarray, hosts: np.ndarray) -> np.ndarray:
     standard = torch.tensor(STANDARD_CELL).view(1, 3, 1, 1)
     grafted = torch.addcmul((donated - standard).clamp_(min=0), own, (donated / standard).clamp_(0, 1))
     return to_pixels(own.lerp_(grafted, _window(hosts.shape[1], 1 / MARGIN, 1.15 / MARGIN)))
+
+
+def intensified(crops: np.ndarray, factors: Tensor) -> np.ndarray:
+    """Each cell with so many times the contrast within it, as if its slide had been paler than it was taken to be."""
+    density = to_density(torch.from_numpy(crops).permute(0, 3, 1, 2) / 255)
+    body = _body(density)[..., None, None]
+    return to_pixels(torch.addcmul(body, density - body, factors.view(-1, 1, 1, 1)).clamp_(min=0))
 
 
 def faded(crops: np.ndarray) -> np.ndarray:

@@ -33,7 +33,6 @@ _THIN_COVERAGE = 0.12
 
 class ThickFilm(Film):
     name = "thick"
-    scored_kind = PARASITE
     denominator, denominator_a_microlitre = "white_cells", 8000
     decimals = 6
     summarised = ("species",)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 
+import pandas as pd
 from filelock import FileLock, Timeout
 
 from giemsa.errors import UserError, format_list
-from giemsa.files import read_json, write_json
+from giemsa.files import read_csv, read_json, write_json
 from giemsa.runs.files import RunFiles
-from giemsa.runs.migration import migrate_identity
+from giemsa.runs.migration import migrate_identity, only_drawn_cells_differ
 from giemsa.runs.settings import Settings, differences
 from giemsa.runtime.cache import require_locking
 from giemsa.runtime.console import say
@@ -90,12 +91,15 @@ class RunFolder:
             names = format_list(path.name for path in present)
             raise UserError(f"{root} holds files that would be overwritten ({names}). Give another --run_dir.")
 
-    def require_same(self, identity: Settings) -> None:
+    def require_same(self, identity: Settings, samples: pd.DataFrame | None = None) -> None:
         # Until there is something to lose, a mistake can be put right in the same folder.
         state = self.state
         if state is None or not any(path.exists() for path in (self.files.last, self.files.best, self.files.report)):
             return
         before, now = (migrate_identity(settings, state.format_version) for settings in (state.identity, identity))
+        is_earlier = state.format_version < FORMAT_VERSION and self.files.splits.exists()
+        if samples is not None and is_earlier and only_drawn_cells_differ(read_csv(self.files.splits), samples):
+            del before["data"], before["split"]
         # A fingerprint's value tells a reader nothing.
         changed = [
             f"{name} differs" if name in _FINGERPRINTS else text for name, text in differences(before, now).items()

@@ -1,5 +1,7 @@
 """Bringing the settings that an earlier format stored up to date."""
 
+import pandas as pd
+
 from giemsa.runs.settings import Settings
 
 # Format 1 had no way to set these.
@@ -15,6 +17,7 @@ _LATER_SETTINGS = (
 UNREAD_BY_THICK_MODELS = ("prevalence", "least_sensitivity")
 # Up to format 2 this threshold also stood for none.
 _UNSET_THRESHOLD = 0.5
+_DRAWN_ID = r"(drawn by giemsa/)?\d+\.png#"
 
 
 def migrate_identity(identity: Settings, version: int) -> Settings:
@@ -23,6 +26,17 @@ def migrate_identity(identity: Settings, version: int) -> Settings:
     if version < 3 and identity.get("evaluation.threshold") == _UNSET_THRESHOLD:
         identity["evaluation.threshold"] = None
     return identity
+
+
+def only_drawn_cells_differ(stored: pd.DataFrame, samples: pd.DataFrame) -> bool:
+    """Format 3 draws other fields to train on. `stored` is the splits.csv of an earlier run, as text."""
+
+    def real(table: pd.DataFrame) -> list[list[str]]:
+        is_drawn = table["id"].str.match(_DRAWN_ID) & (table["patient"] == "") & (table["split"] == "train")
+        # They come last, so a user's own field with such a name is not among them.
+        return table[stored.columns][~is_drawn[::-1].cummin()[::-1]].to_numpy().tolist()
+
+    return real(stored) == real(samples)
 
 
 def migrate_config(config: Settings, version: int) -> Settings:

@@ -11,7 +11,7 @@ import torch
 
 from giemsa.datamodules.extras import PREFIX, extras_in
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
-from giemsa.datamodules.fields.cell_sampling import draw_epoch
+from giemsa.datamodules.fields.cell_sampling import Mix, draw_epoch
 from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples
 from giemsa.datamodules.fields.joined_pixels import JoinedPixels
 from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
@@ -45,6 +45,7 @@ class AnnotatedFields(PictureDataModule):
         class_names: What your own class names mean, such as `{Pf: infected, RBC_normal: uninfected}`.
         only_parasites_boxed: In a source that boxes no healthy cell, every cell without a box is healthy.
         drawn_fields: How many fields of giemsa's own drawing to train on as well. They are never scored.
+        drawn_share: The largest share of an epoch's infected cells, and of its plain healthy ones, that is drawn.
         cells_per_epoch: By default, twice the infected training cells, and at least 2,048.
     """
 
@@ -60,6 +61,7 @@ class AnnotatedFields(PictureDataModule):
         only_parasites_boxed: bool = False,
         drawn_fields: int = 0,
         cells_per_epoch: int | None = None,
+        drawn_share: float = 0.45,
         **kwargs: Any,
     ) -> None:
         super().__init__(path=path, **kwargs)
@@ -70,7 +72,9 @@ class AnnotatedFields(PictureDataModule):
             )
         if (cells_per_epoch is not None and cells_per_epoch < 4) or drawn_fields < 0:
             raise UserError("--data.cells_per_epoch must be 4 or more, and --data.drawn_fields 0 or more.")
-        self.drawn_fields = drawn_fields
+        if not 0 < drawn_share <= 1:
+            raise UserError("--data.drawn_share lies above 0 and up to 1. For none, give --data.drawn_fields 0.")
+        self.drawn_fields, self.drawn_share = drawn_fields, drawn_share
         self.also = [str(Path(other).expanduser().absolute()) for other in also or []]
         self.class_names = {str(name): meaning for name, meaning in (class_names or {}).items()}
         self.only_parasites_boxed, self.cells_per_epoch = only_parasites_boxed, cells_per_epoch
@@ -212,14 +216,17 @@ class AnnotatedFields(PictureDataModule):
         return replace(super().training_data(), settings={name: getattr(self, name) for name in names})
 
     def training_rows(self, epoch: int) -> np.ndarray:
-        return draw_epoch(self.samples, self.hard_rows, self.cells_per_epoch, [self.seed, epoch], self.source_weights())
+        return draw_epoch(self.samples, self.hard_rows, self.cells_per_epoch, [self.seed, epoch], self._mix())
 
     def source_weights(self) -> dict[str, float]:
         """What changes a source's share of each epoch from that of its size."""
         return {source.name: _CUT_OUT_WEIGHT for source in self.sources if source.cut_outs is not None}
 
+    def _mix(self) -> Mix:
+        return Mix(self.source_weights(), self.drawn_share)
+
     def training_reader(self) -> RowReader:
-        return self.examples.batches(self.sources, self.pixels, self.samples, self.source_weights())
+        return self.examples.batches(self.sources, self.pixels, self.samples, self._mix())
 
     def scoring_loader(self, rows: np.ndarray, place: Place | None = None) -> Loader:
         """The photograph of each field, under the row of its first sample; and then the cut-outs."""
@@ -252,4 +259,5 @@ class AnnotatedFields(PictureDataModule):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict({name: value for name, value in state_dict.items() if name != "hard_rows"})
-        self.hard_rows = state_dict["hard_rows"]
+        # A run of format 2 drew other cells, whose rows come last.
+        self.hard_rows = [row for row in state_dict["hard_rows"] if row < len(self.samples)]

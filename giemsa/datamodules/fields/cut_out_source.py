@@ -17,7 +17,7 @@ from giemsa.datamodules.images.pixel_cache import checksums_of
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.image_content import CELLS, judge_content
 from giemsa.fields.laboratories import CELL_COLOUR
-from giemsa.fields.stain import cut_out_colours, standard_cut_outs
+from giemsa.fields.stain import cut_out_colours, lie_on_black, standard_cut_outs
 from giemsa.runtime import cache
 
 # Raise it when the same cut-outs would give other pixels.
@@ -55,6 +55,7 @@ def cut_out_source(path: Path, name: str, examples: Examples, pattern: str | Non
         picture=pictures.index,
         in_field=False,
         can_host=True,
+        on_black=lie_on_black(pixels),
         found=True,
         label=pictures["label"].map(labels).fillna(""),
         stage=pictures["label"].map({name: meaning.stage for name, meaning in meanings.items()}).fillna(""),

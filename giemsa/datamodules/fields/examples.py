@@ -9,6 +9,7 @@ from typing import ClassVar
 import pandas as pd
 
 from giemsa.datamodules.fields.annotations import AnnotatedListing, list_annotated_fields, list_plain_fields
+from giemsa.datamodules.fields.cell_sampling import Mix
 from giemsa.datamodules.fields.photograph_files import prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import about_left_out
 from giemsa.datamodules.fields.sources import CellSource
@@ -51,9 +52,7 @@ class Examples(ABC):
         """The groups that share an epoch, each by the square root of its size."""
 
     @abstractmethod
-    def batches(
-        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]
-    ) -> RowReader:
+    def batches(self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, mix: Mix) -> RowReader:
         """What reads the batches of training."""
 
     @abstractmethod
@@ -66,8 +65,8 @@ class Examples(ABC):
     def recall(self, memory: Memory) -> CellSource:
         """The source that such a memory makes."""
 
-    def reread(self, provenance: Provenance, seed: int) -> CellSource | None:
-        """For a model without a memory: one made from its own data, if this film can use that."""
+    def stand_in_memory(self, provenance: Provenance | None, seed: int) -> CellSource | None:
+        """For a model without a memory, what it can practise on instead, if this film has anything."""
         return None
 
     def drawn(self, count: int) -> list[CellSource]:

@@ -18,15 +18,14 @@ from giemsa.datamodules.images.sources import Source
 from giemsa.errors import UserError, format_list
 from giemsa.fields.laboratories import LOOK
 from giemsa.fields.network import SHIPPED_WEIGHTS
-from giemsa.fields.objects import RED_CELL
 from giemsa.fields.stain import FieldCrops
-from giemsa.fields.thin import find_red_cells
+from giemsa.fields.thin import find_thin_objects
 from giemsa.runtime import cache
 from giemsa.runtime.checksums import checksum_of
 from giemsa.runtime.console import track
 
 # Raise it when the same fields would give other cells, labels or pixels.
-_VERSION = 4
+_VERSION = 5
 
 
 @dataclass(frozen=True)
@@ -55,7 +54,7 @@ def each_picture(source: Source, names: Sequence[str], step: str) -> Iterator[tu
         raise UserError(f"{len(failures):,} of the fields cannot be read. Replace or remove them:\n  {listed}")
 
 
-def cached_fields(listing: AnnotatedListing, size: int) -> CachedFields:
+def cached_fields(listing: AnnotatedListing, size: int, kinds: tuple[str, ...]) -> CachedFields:
     names = listing.fields["id"].tolist()
     checksums = checksums_of(listing.source, names)
     boxes_of = dict(list(listing.boxes.groupby("field")))
@@ -65,13 +64,13 @@ def cached_fields(listing: AnnotatedListing, size: int) -> CachedFields:
         with (folder / "pixels").open("wb") as output:
             for row, picture in each_picture(listing.source, names, "Finding the cells"):
                 pixels = np.asarray(picture)
-                (finding,) = find_red_cells([pixels])
-                red = finding.objects[finding.objects["kind"] == RED_CELL]
+                (finding,) = find_thin_objects([pixels])
                 signatures.append(signature_of(picture))
                 fields.append({"problem": finding.problem})
-                if len(red):
-                    crops = FieldCrops(pixels, red)
-                    cells = label_cells(red, boxes_of.get(names[row], listing.boxes[:0]))
+                if not finding.problem:
+                    objects = finding.objects[finding.objects["kind"].isin(kinds)]
+                    crops = FieldCrops(pixels, objects)
+                    cells = label_cells(objects, boxes_of.get(names[row], listing.boxes[:0]))
                     cache.require_room(3 * size**2 * len(cells), "The cache of cells")
                     output.write(crops.cut_out(cells, size).tobytes())
                     tables.append(cells.assign(field=row))
@@ -82,7 +81,7 @@ def cached_fields(listing: AnnotatedListing, size: int) -> CachedFields:
 
     boxes = listing.boxes.to_numpy().tolist()
     entry = cache.built_once(
-        "fields", cache.key_of(_VERSION, names, checksums, boxes, size, checksum_of(SHIPPED_WEIGHTS)), build
+        "fields", cache.key_of(_VERSION, names, checksums, boxes, size, kinds, checksum_of(SHIPPED_WEIGHTS)), build
     )
     fields, cells = (pd.read_json(entry / f"{name}.json", orient="split", dtype=False) for name in ("fields", "cells"))
     fields = listing.fields.reset_index(drop=True).join(fields).assign(digest=[part.hex() for part in checksums])

@@ -15,7 +15,7 @@ from giemsa.datamodules.images.near_copies import group_linked, group_near_copie
 from giemsa.datamodules.images.roboflow import source_name
 from giemsa.errors import UserError, format_list
 from giemsa.fields.laboratories import LOOK
-from giemsa.fields.objects import BOX
+from giemsa.fields.objects import BOX, RED_CELL
 from giemsa.spelling import patient_key
 
 # A shorter name, such as 12 or IMG_1, is given to unrelated pictures everywhere.
@@ -24,11 +24,13 @@ _CELL_COLUMNS = [
     "id",
     "in_field",
     "digest",
+    "kind",
     "label",
     "stage",
     "species",
     "found",
     "can_host",
+    "on_black",
     "picture",
     *BOX,
     "stands_alone",
@@ -65,6 +67,7 @@ def join_sources(sources: Sequence[CellSource]) -> JoinedSources:
     described = ["source", "origin", "patient", "split", "aliases", "other_patients", "copies"]
     described += [*LOOK, *extra_names(pictures)]
     cells = cells.join(pictures.reindex(columns=described).assign(picture_id=pictures["id"]), on="picture")
+    cells["kind"] = cells["kind"].astype("str").fillna(RED_CELL)
     cells["aliases"] = cells["aliases"].where(cells["in_field"], "")
     if sum(source.origin is not Origin.DRAWN for source in sources) > 1:
         for name in ("id", "picture_id"):

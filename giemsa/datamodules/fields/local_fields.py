@@ -36,7 +36,7 @@ class LocalFields(AnnotatedFields):
             raise UserError("adapt holds out local fields by itself, and takes no folds, hold_out or --data.splits.")
         if inputs.memory is not None:
             return [*sources, self.examples.recall(inputs.memory)]
-        if inputs.provenance is not None and (earlier := self.examples.reread(inputs.provenance, self.seed)):
+        if earlier := self.examples.stand_in_memory(inputs.provenance, self.seed):
             return [*sources, earlier]
         self.caveats.append(
             "This checkpoint holds none of its training cells, so what the model knew could be neither practised nor "

@@ -13,7 +13,7 @@ from giemsa.inputs import Memory
 
 # For each class.
 _KEPT = {"train": 300, "val": 150}
-_COLUMNS = ["label", "split", "stage", "species", "can_host"]
+_COLUMNS = ["label", "split", "stage", "species", "can_host", "on_black"]
 
 
 def choose_memory(cells: pd.DataFrame, pixels: np.ndarray, hard_rows: Sequence[int], seed: int) -> Memory:

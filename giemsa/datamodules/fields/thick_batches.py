@@ -1,6 +1,6 @@
 """The training batches of thick smears: crops for the classifier, and larger tiles for the finder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from giemsa.batches import VIEWS
 from giemsa.datamodules.fields.annotations.meanings import INFECTED, WHITE_CELL
-from giemsa.datamodules.fields.cell_sampling import CellBatches
+from giemsa.datamodules.fields.cell_sampling import CellBatches, Mix
 from giemsa.datamodules.fields.thick_fields import AnnotatedThickField
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.fields.crops import cut_square
@@ -30,11 +30,9 @@ _WHITE_TILES = 0.35
 
 
 class ThickBatches:
-    def __init__(
-        self, pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float], fields: Sequence[AnnotatedThickField]
-    ) -> None:
+    def __init__(self, pixels: Pixels, samples: pd.DataFrame, mix: Mix, fields: Sequence[AnnotatedThickField]) -> None:
         # Two backgrounds on top of each other hide a young parasite.
-        self._cells, self._size = CellBatches(pixels, samples, weights, always_grafts=False), pixels.array.shape[1]
+        self._cells, self._size = CellBatches(pixels, samples, mix, always_grafts=False), pixels.array.shape[1]
         self._fields, self._pictures = fields, samples["picture"].to_numpy()
         self._places = numbers_in(samples, ["x", "y", "width"])
         trained = np.unique(self._pictures[samples["split"] == "train"])

@@ -1,6 +1,6 @@
 """The samples of thick smears: the boxed parasites, and places in the same fields that hold none."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +8,7 @@ import pandas as pd
 
 from giemsa.datamodules.fields.annotations import AnnotatedListing
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
+from giemsa.datamodules.fields.cell_sampling import Mix
 from giemsa.datamodules.fields.examples import Examples, require_usable
 from giemsa.datamodules.fields.sources import CellSource, Origin, name_places
 from giemsa.datamodules.fields.thick_batches import ThickBatches
@@ -50,10 +51,8 @@ class ThickExamples(Examples):
         # One slide can hold a third of all the parasites.
         return samples["source"] + " " + samples["patient"]
 
-    def batches(
-        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]
-    ) -> RowReader:
-        return ThickBatches(pixels, samples, weights, thick_fields_of(sources))
+    def batches(self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, mix: Mix) -> RowReader:
+        return ThickBatches(pixels, samples, mix, thick_fields_of(sources))
 
     def choose_memory(
         self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, hard_rows: Sequence[int], seed: int

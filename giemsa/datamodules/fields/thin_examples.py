@@ -1,14 +1,15 @@
-"""The samples of thin smears: the red cells that the finder finds, and cells that were cut out beforehand."""
+"""The samples of thin smears: the cells and spots that the finder finds, and cells that were cut out beforehand."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from giemsa.datamodules.fields.annotations import AnnotatedListing
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
-from giemsa.datamodules.fields.cell_sampling import CellBatches
+from giemsa.datamodules.fields.cell_sampling import CellBatches, Mix
 from giemsa.datamodules.fields.cut_out_source import cut_out_source, shows_single_cells
 from giemsa.datamodules.fields.drawn_source import drawn_folder
 from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples, require_usable
@@ -18,21 +19,26 @@ from giemsa.datamodules.fields.memory import choose_memory, remembered_source
 from giemsa.datamodules.fields.sources import CellSource, Origin, name_places
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.datamodules.loader import RowReader
+from giemsa.fields.objects import RED_CELL
 from giemsa.inputs import Memory
 from giemsa.runs.provenance import Provenance
+
+# The seeds of drawn fields. Training takes those from 0 on.
+_NEVER_TRAINED_ON = range(10**9, 10**9 + 100)
 
 
 class ThinExamples(Examples):
     unit = "cell"
 
     def from_fields(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
-        cached = cached_fields(listing, self.inputs.image_size)
+        cached = cached_fields(listing, self.inputs.image_size, self.inputs.kinds)
         fields, cells = cached.fields, cached.cells.rename(columns={"field": "picture"})
         require_usable(name, fields)
         boxes_healthy_cells = (listing.boxes["kind"] == UNINFECTED).any()
         takes_rest = self.only_parasites_boxed and not boxes_healthy_cells
         is_healthy = (cells["label"] == "") & (fields["healthy"].to_numpy()[cells["picture"]] | takes_rest)
-        cells = cells.assign(label=cells["label"].mask(is_healthy, UNINFECTED), can_host=~cells["at_edge"])
+        can_host = ~cells["at_edge"] & (cells["kind"] == RED_CELL)
+        cells = cells.assign(label=cells["label"].mask(is_healthy, UNINFECTED), can_host=can_host, on_black=False)
         pixels = PixelFile(cached.pixels, len(cells), self.inputs.image_size)
         source = CellSource(name, kind, fields, cached.signatures, name_places(cells, fields), pixels)
         if unboxed := int((cells["label"] == "").sum()):
@@ -49,35 +55,43 @@ class ThinExamples(Examples):
         return super().from_plain_pictures(path, name, pattern)
 
     def drawn(self, count: int) -> list[CellSource]:
-        source = replace(self, patient_pattern=None, class_names={}).read(drawn_folder(count), Origin.DRAWN.value)
-        return [replace(source, kind="fields", notes=[], caveats=[], listing=None, origin=Origin.DRAWN)]
+        return [self._drawn(range(count))]
 
     def describe_counts(self, source: CellSource, samples: pd.DataFrame) -> str:
         infected = (samples["label"] == INFECTED).sum()
         return f"{infected:,} infected and {len(samples) - infected:,} healthy cells"
 
     def groups(self, samples: pd.DataFrame) -> pd.Series:
-        return samples["source"]
+        """White cells and spots are few, and would otherwise seldom be drawn."""
+        return samples["source"] + np.where(samples["kind"] == RED_CELL, "", " (other objects)")
 
-    def batches(
-        self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, weights: Mapping[str, float]
-    ) -> RowReader:
-        return CellBatches(pixels, samples, weights, always_grafts=True)
+    def batches(self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, mix: Mix) -> RowReader:
+        return CellBatches(pixels, samples, mix, always_grafts=True)
 
     def choose_memory(
         self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, hard_rows: Sequence[int], seed: int
     ) -> Memory:
         return choose_memory(samples, pixels.array, hard_rows, seed)
 
-    def reread(self, provenance: Provenance, seed: int) -> CellSource | None:
-        """A model of single cells remembers where its data was, and not the cells."""
-        if provenance.data_path is None or not Path(provenance.data_path).exists():
-            return None
-        names = dict(zip(self.inputs.classes, (UNINFECTED, INFECTED), strict=True))
-        source = replace(self, class_names=names).read(Path(provenance.data_path), Origin.REMEMBERED.value)
-        cells = source.cells.assign(split=provenance.splits_of(source.cells), source=source.name)
+    def stand_in_memory(self, provenance: Provenance | None, seed: int) -> CellSource:
+        """A model of single cells remembers where its data was. Any other gets drawn cells."""
+        if provenance is not None and provenance.data_path is not None and Path(provenance.data_path).exists():
+            names = dict(zip(self.inputs.classes, (UNINFECTED, INFECTED), strict=True))
+            source = replace(self, class_names=names).read(Path(provenance.data_path), Origin.REMEMBERED.value)
+            split, notes = provenance.splits_of(source.cells), []
+        else:
+            source = self._drawn(_NEVER_TRAINED_ON)
+            split = pd.Series(np.where(source.cells["picture"] % 3, "train", "val"))
+            notes = ["The checkpoint holds none of its training cells, so drawn ones stand in for them."]
+        cells = source.cells.assign(split=split, source=source.name)
         assert isinstance(source.pixels, PixelFile)
-        return self.recall(choose_memory(cells[cells["label"] != IGNORED], source.pixels.open(), [], seed))
+        memory = choose_memory(cells[cells["label"] != IGNORED], source.pixels.open(), [], seed)
+        return replace(self.recall(memory), notes=notes)
 
     def recall(self, memory: Memory) -> CellSource:
         return remembered_source(memory)
+
+    def _drawn(self, seeds: range) -> CellSource:
+        reading = replace(self, patient_pattern=None, class_names={}, only_parasites_boxed=True)
+        source = reading.read(drawn_folder(seeds), Origin.DRAWN.value)
+        return replace(source, kind="fields", notes=[], caveats=[], listing=None, origin=Origin.DRAWN)

@@ -20,6 +20,8 @@ class Canvas:
         self.random, self.look, self.cell_width = random, look, cell_width
         self.width, self.height = size
         self.amounts = np.zeros((len(look.densities), self.height, self.width), np.float32)
+        # The middle of each parasite of `parasites.FORMS`.
+        self.parasites: list[complex] = []
         self._textures: dict[float, np.ndarray] = {}
 
     def anywhere(self) -> complex:

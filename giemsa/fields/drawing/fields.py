@@ -10,7 +10,7 @@ from scipy.ndimage import uniform_filter
 
 from giemsa.fields.drawing.camera import Camera, photograph, random_camera
 from giemsa.fields.drawing.canvas import Canvas
-from giemsa.fields.drawing.look import log_uniform, random_look, tidy_look
+from giemsa.fields.drawing.look import log_uniform, random_look, tidy_look, with_any_parasite
 from giemsa.fields.drawing.smear import spread_smear
 from giemsa.fields.objects import centres
 from giemsa.fields.view import View
@@ -62,17 +62,21 @@ def draw_photograph(
 
 
 def draw_any_laboratory(seed: Seed, side: int, cell_width: float, infected_share: float) -> DrawnField:
-    """A square with the stain, the dirt and the camera of any laboratory."""
+    """A square with the stain, the dirt and the camera of any laboratory, and parasites of any species.
+
+    Its truth lists the middles of the parasites in place of the cells: `x`, `y`, and whether each `shows`.
+    """
     random = np.random.default_rng(seed)
-    canvas = Canvas(random, random_look(random), (side, side), cell_width)
-    truth = spread_smear(canvas, infected_share)
+    canvas = Canvas(random, with_any_parasite(random_look(random), random), (side, side), cell_width)
+    spread_smear(canvas, infected_share)
     camera = random_camera(canvas)
-    # Unlike a cell, a parasite cannot be seen through any blur.
-    pixels, lit, hidden = photograph(canvas, replace(camera, blur=min(camera.blur, 0.03)))
-    columns, rows = centres(truth).astype(int).clip(0, side - 1).T
-    is_covered = uniform_filter((hidden | ~lit).astype(float), round(cell_width))[rows, columns] > 0.1
-    truth["at_edge"] = View.around(lit).cuts(truth) | is_covered
-    return DrawnField(pixels, truth, lit)
+    # A parasite must show, and training adds the worse faults of a camera itself.
+    camera = replace(camera, blur=camera.blur / 3, flare=camera.flare / 3, eyepiece=None)
+    pixels, lit, _ = photograph(canvas, camera)
+    places = np.array(canvas.parasites, dtype=complex)
+    truth = pd.DataFrame({"x": places.real, "y": places.imag})
+    shows = (np.abs(centres(truth) - side / 2) < side / 2 - cell_width / 4).all(axis=1)
+    return DrawnField(pixels, truth.assign(shows=shows), lit)
 
 
 def draw_training_field(seed: Seed, side: int, cell_width: float) -> DrawnField:

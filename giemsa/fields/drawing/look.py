@@ -1,11 +1,13 @@
 """What differs from one laboratory or slide to the next: the stain, the spreading and the state of the cells."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 # A smear is drawn as amounts of these five absorbers, whose optical densities add up.
 HAEMOGLOBIN, CHROMATIN, CYTOPLASM, EOSIN, PIGMENT = range(5)
+# The density of a unit of each but the first.
+_BESIDE_A_NUCLEUS = np.array([1, 0.27, 0.25, 0.35])
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,10 @@ class Look:
     stain_spread: float = 0.04
     young_cells: float = 0.0  # the share that are larger, bluer and without pallor
     late_stages: float = 0.0  # the share of parasites that are older than rings
+    any_species: bool = False  # parasites take every form of `parasites.FORMS`, and not only those two
+    blue_cytoplasm: float = 1.0  # at 0, those parasites are all of their chromatin's hue
+    faintness: float = 1.0  # a factor on the chance that a grown one is paler than a red cell
+    mimics: float = 0.0  # the share of healthy cells that carry something like a parasite
     white_cells: float = 0.15  # these four are counts in an area of 40 square cell widths
     platelets: float = 0.5
     dirt: float = 0.0
@@ -94,6 +100,36 @@ def random_look(random: np.random.Generator) -> Look:
     )
 
 
+def with_any_parasite(look: Look, random: np.random.Generator) -> Look:
+    """For a classifier. Its stains are those of real slides, in which every parasite can be told from its mimics."""
+    between, is_acid = random.uniform, random.random() < 0.15
+    # An acid buffer gives deep red cells, beside which a grown parasite is pale.
+    red_cell = between(1, 2.2) if is_acid else log_uniform(random, 0.12, 1.3)
+    nucleus = between(1.3, 2.2) + (0 if is_acid else 0.8 * red_cell)
+    hues = [
+        [between(0.05, 0.4), 1, between(0.25, 0.55)] if is_acid else [between(0.25, 1.1), 1, between(0.45, 1)],
+        [between(0.25, 1), 1, between(0.2, 0.55)],
+        [between(0.8, 1.25), 1, between(0.15, 0.55)],
+        [between(0.2, 0.6), 1, between(0.4, 0.7)],
+        [between(0.6, 0.95), 1, between(1.1, 1.7)],
+    ]
+    return replace(
+        look,
+        densities=np.array(hues) * np.array([red_cell, *(nucleus * _BESIDE_A_NUCLEUS)])[:, None],
+        any_species=True,
+        blue_cytoplasm=between(0, 1.3),
+        faintness=2.5 if is_acid else 0.4,
+        mimics=0.25,
+        coverage=between(0.35, 0.7),
+        closest=max(look.closest, between(0.7, 1)),
+        odd_shapes=look.odd_shapes / 2,
+        mottling=look.mottling / 2,
+        stain_spread=look.stain_spread / 2,
+        haze=look.haze / 3,
+        dirt=look.dirt / 2,
+    )
+
+
 def _random_densities(random: np.random.Generator) -> np.ndarray:
     between = random.uniform
     red_cell = log_uniform(random, 0.1, 2.4)
@@ -106,4 +142,4 @@ def _random_densities(random: np.random.Generator) -> np.ndarray:
         [between(0.15, 0.7), 1, between(0.35, 0.8)],
         [between(0.7, 1), 1, between(1, 1.4)],
     ]
-    return np.array(hues) * np.array([red_cell, nucleus, 0.27 * nucleus, 0.25 * nucleus, 0.35 * nucleus])[:, None]
+    return np.array(hues) * np.array([red_cell, *(nucleus * _BESIDE_A_NUCLEUS)])[:, None]

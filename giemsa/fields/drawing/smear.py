@@ -7,17 +7,23 @@ import pandas as pd
 
 from giemsa.fields.drawing import other_objects, red_cells
 from giemsa.fields.drawing.canvas import Canvas, Patch
+from giemsa.fields.drawing.look import HAEMOGLOBIN
+from giemsa.fields.drawing.mimics import paint_dark_platelet, paint_mimic, paint_smudge
+from giemsa.fields.drawing.parasites import FORMS, Brush
 from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL
+
+_INFECTED = ("ring", "late_stage", *FORMS)
 
 
 @dataclass(frozen=True)
 class _Cell:
-    form: str  # healthy, young, ring, late_stage, or a type of white cell
+    form: str  # healthy, young, ring, late_stage, one of FORMS, or a type of white cell
     width: float  # in cell widths
+    is_stippled: bool = False
 
     @property
     def kind(self) -> str:
-        return RED_CELL if self.form in ("healthy", "young", "ring", "late_stage") else WHITE_CELL
+        return RED_CELL if self.form in ("healthy", "young", *_INFECTED) else WHITE_CELL
 
 
 def spread_smear(canvas: Canvas, infected_share: float) -> pd.DataFrame:
@@ -29,18 +35,24 @@ def spread_smear(canvas: Canvas, infected_share: float) -> pd.DataFrame:
         shapes = _press_together(canvas, shapes, look.gap)
     rows = []
     # The large cells were placed first, and are painted last, so that they stay in sight.
-    for (cell, _), (patch, depth) in zip(placed[::-1], shapes[::-1], strict=True):
+    for (cell, centre), (patch, depth) in zip(placed[::-1], shapes[::-1], strict=True):
         if cell.kind == WHITE_CELL:
             other_objects.paint_white_cell(patch, depth, cell.form)
+        elif cell.form in FORMS:
+            canvas.parasites += [centre + patch.radius * place for place in _paint_infected(patch, depth, cell)]
         else:
             red_cells.paint_red_cell(patch, depth, cell.form)
         if cell.form == "ring":
             red_cells.paint_ring(patch)
         elif cell.form == "late_stage":
             red_cells.paint_late_stage(patch, depth)
-        rows.append((*patch.box(patch.inside(depth)), cell.kind, cell.form in ("ring", "late_stage")))
+        elif cell.form == "healthy" and look.mimics and canvas.random.random() < look.mimics:
+            paint_mimic(patch, depth)
+        rows.append((*patch.box(patch.inside(depth)), cell.kind, cell.form in _INFECTED))
     for _ in range(canvas.how_many(look.platelets)):
         other_objects.paint_platelets(canvas)
+    for _ in range(canvas.how_many(4 * look.mimics) if look.mimics else 0):
+        (paint_smudge if canvas.random.random() < 0.35 else paint_dark_platelet)(canvas)
     for _ in range(canvas.how_many(look.dirt)):
         other_objects.paint_dirt(canvas)
     for _ in range(canvas.how_many(look.ghosts)):
@@ -49,6 +61,18 @@ def spread_smear(canvas: Canvas, infected_share: float) -> pd.DataFrame:
         other_objects.paint_haze(canvas)
     truth = pd.DataFrame(rows, columns=[*BOX, "kind", "infected"])
     return truth if rows else truth.astype(dict.fromkeys(BOX, float) | {"infected": bool})
+
+
+def _paint_infected(patch: Patch, depth: np.ndarray, cell: _Cell) -> list[complex]:
+    form, random = FORMS[cell.form], patch.canvas.random
+    if random.random() < form.burst:
+        patch.add(HAEMOGLOBIN, max(random.uniform(-0.3, 0.4), 0) * patch.inside(depth))
+    else:
+        red_cells.paint_red_cell(patch, depth, "late_stage" if cell.is_stippled else "healthy")
+    brush = Brush(patch, depth, is_faint=random.random() < form.faint * patch.canvas.look.faintness)
+    if cell.is_stippled:
+        brush.stipple()
+    return form.paint(brush)
 
 
 def _choose_cells(canvas: Canvas, infected_share: float) -> list[_Cell]:
@@ -60,6 +84,9 @@ def _choose_cells(canvas: Canvas, infected_share: float) -> list[_Cell]:
         if random.random() >= infected_share:
             young = random.random() < look.young_cells
             healthy.append(_Cell("young", width * random.uniform(1, 1.3)) if young else _Cell("healthy", width))
+        elif look.any_species:
+            name = str(random.choice(list(FORMS), p=[form.share for form in FORMS.values()]))
+            cells.append(_Cell(name, random.uniform(*FORMS[name].host_widths), random.random() < FORMS[name].stippled))
         elif random.random() < look.late_stages:
             cells.append(_Cell("late_stage", random.triangular(0.9, 1.25, 1.9)))
         else:
@@ -95,7 +122,7 @@ def _shape(canvas: Canvas, cell: _Cell, centre: complex) -> tuple[Patch, np.ndar
     radius = cell.width * canvas.cell_width / 2
     if cell.kind == WHITE_CELL:
         return other_objects.shape_white_cell(canvas, centre, radius, cell.form)
-    return red_cells.shape_red_cell(canvas, centre, radius, ragged=cell.form == "late_stage")
+    return red_cells.shape_red_cell(canvas, centre, radius, ragged=cell.form == "late_stage" or cell.is_stippled)
 
 
 def _press_together(

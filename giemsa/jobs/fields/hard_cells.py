@@ -12,7 +12,7 @@ from giemsa.runtime.modes import evaluating, forward_only
 from giemsa.runtime.ranks import objects_from_ranks
 
 # Of each source: the small network picks the first share, and the large one the second among those.
-_SUSPECT_SHARE, _HARD_SHARE = 0.2, 0.25
+_SUSPECT_SHARE, _HARD_SHARE = 0.12, 0.4
 _FEWEST = 24
 
 

@@ -55,7 +55,7 @@ def _describe_added(drawn_fields: int, remembered: int, unit: str) -> str:
         sentences.append(f"Cells of {fields} that giemsa drew were added to the training set, and were never scored.")
     if remembered:
         count = format_count(remembered, unit)
-        sentences.append(f"Another {count} from the starting model's own data served to practise and check on.")
+        sentences.append(f"Another {count} like those that the starting model knew served to practise and check on.")
     return " ".join(sentences)
 
 

@@ -1,4 +1,4 @@
-"""The job of a model for thin smears. It is scored on the red cells that the finder finds, and on cut-outs."""
+"""The job of a model for thin smears. It is scored on the objects that the finder finds, and on cut-outs."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -66,11 +66,13 @@ class ThinJob(FieldsJob[FieldClassifier]):
         for field, objects in self.each_field(rows):
             cells = known.iloc[of_picture[field["picture"]]]
             cells = cells[(cells["split"] == field["split"]) | cells.index.isin(data.unlabelled.index)]
-            red, findable = objects.dropna(subset="log_odds").reset_index(drop=True), cells[cells["found"]]
-            matches = self.model.film.match(findable, red, red["log_odds"].to_numpy())
-            scores.append(
-                red[_SCORES].reindex(matches).set_axis(findable.index).reindex(cells.index).assign(split=field["split"])
-            )
+            scored = objects.dropna(subset="log_odds").reset_index(drop=True)
+            findable = cells[cells["found"] & cells["kind"].isin(scored["kind"])]
+            matches = self.model.film.match(findable, scored, scored["log_odds"].to_numpy())
+            # An infected one of a kind that the model does not score is missed, and any other does not count.
+            counted = cells.index[cells.index.isin(findable.index) | (cells["label"] == INFECTED)]
+            matched = scored[_SCORES].reindex(matches).set_axis(findable.index)
+            scores.append(matched.reindex(counted).assign(split=field["split"]))
         if cut_outs := rows.get("cut_outs"):
             table = pd.DataFrame(cut_outs.values, index=cut_outs.samples.numpy())
             scores.append(table.rename(columns=dict(zip(SUBTYPES, _NAMES, strict=True))).assign(split=known["split"]))

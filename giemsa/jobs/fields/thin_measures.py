@@ -11,6 +11,7 @@ from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
 from giemsa.evaluation.intervals import Estimate, estimate
 from giemsa.evaluation.metrics import measure
 from giemsa.evaluation.parasitaemia import RED_CELLS_A_MICROLITRE, Controls, Counting, sensitivity_from
+from giemsa.fields.objects import RED_CELL
 from giemsa.jobs.fields.measures import at_compared_sensitivity, flat_estimates
 
 # The limit of detection is given for as many red cells as WHO has a microscopist read.
@@ -37,7 +38,7 @@ def measure_cells(cells: pd.DataFrame) -> dict[str, Any]:
 
 
 def false_alarms_by_unit(cells: pd.DataFrame) -> pd.DataFrame:
-    """The `alarms` in the healthy cells, or `chances`, of each patient's fields.
+    """The `alarms` on anything healthy in each patient's fields, and their red cells, which are the `chances`.
 
     Annotators skip clumps, which diagnose calls too. Calls on cells without a box count as false as far as they
     exceed the patient's share of true calls.
@@ -49,11 +50,11 @@ def false_alarms_by_unit(cells: pd.DataFrame) -> pd.DataFrame:
     )
     marks = {"healthy": is_healthy, "alarms": is_called & is_healthy, "hits": is_called & is_boxed & ~is_healthy}
     marks |= {"boxed": is_boxed, "unboxed": ~is_boxed, "unboxed_calls": is_called & ~is_boxed}
+    marks["chances"] = (is_healthy | ~is_boxed) & (cells["kind"] == RED_CELL)
     counts = pd.DataFrame(marks).groupby(cells["unit"]).sum().query("healthy > 0")
     unexplained = (counts["unboxed_calls"] - counts["unboxed"] * counts["hits"] / counts["boxed"]).clip(lower=0).round()
-    return pd.DataFrame(
-        {"alarms": counts["alarms"] + unexplained, "chances": counts["healthy"] + counts["unboxed"]}
-    ).astype(int)
+    alarms = counts["alarms"] + unexplained
+    return pd.DataFrame({"alarms": alarms, "chances": counts["chances"].clip(lower=alarms)}).astype(int)
 
 
 def detection_limit(cells: pd.DataFrame, units: pd.DataFrame) -> Estimate:

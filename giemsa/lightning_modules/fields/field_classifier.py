@@ -8,35 +8,62 @@ from giemsa.checkpoint import KEY, Checkpoint
 from giemsa.errors import UserError
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.image_domain import ImageDomain
+from giemsa.fields.objects import PARASITE, RED_CELL, WHITE_CELL
 from giemsa.fields.operating_point import OperatingPoint
 from giemsa.fields.scorer import FieldScorer
 from giemsa.fields.screening import Screening
 from giemsa.fields.stain import FieldCrops
-from giemsa.fields.thin import ThinFilm, find_red_cells
+from giemsa.fields.thin import ThinFilm, enlargement_odds, find_thin_objects
+from giemsa.inputs import ImageTrainingData
 from giemsa.lightning_modules.fields.field_model import FAST_RATE, FieldModel
 from giemsa.migration import migrate_checkpoint
 
+# A model that has seen fewer healthy white cells, or spots, would take every one for a parasite.
+_FEWEST_HEALTHY = 100
+
 
 class FieldClassifier(FieldModel):
-    """Calls the red cells that the shipped finder finds in a thin smear.
+    """Calls the objects that the shipped finder finds in a thin smear.
 
     Args:
         prevalence: The share of infected red cells that the probabilities are calibrated for.
         least_sensitivity: The threshold is lowered, if need be, to find this share of the infected validation cells.
+        every_object: Also learn to score white cells, which may be dark parasites, and stained spots between the cells.
+        enlargement: The log-odds that a red cell gains by being a quarter wider than is typical of its field.
     """
 
     film = ThinFilm()
     examples = "giemsa.datamodules.fields.thin_examples.ThinExamples"
     job = "giemsa.jobs.fields.thin_job.ThinJob"
     # A model of single cells can be adapted to whole fields, which changes its class.
-    training_settings = (*FieldModel.training_settings, "prevalence", "least_sensitivity", "class_path")
+    training_settings = (
+        *FieldModel.training_settings,
+        "prevalence",
+        "least_sensitivity",
+        "every_object",
+        "enlargement",
+        "class_path",
+    )
 
-    def __init__(self, prevalence: float = 0.01, least_sensitivity: float = 0.85, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        prevalence: float = 0.01,
+        least_sensitivity: float = 0.85,
+        every_object: bool = False,
+        enlargement: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
         if not (0 < prevalence < 1 and 0 <= least_sensitivity <= 1):
             raise UserError("--model.prevalence and least_sensitivity lie between 0 and 1.")
+        if not 0 <= enlargement <= 5:
+            raise UserError("--model.enlargement lies from 0 to 5.")
         self.prevalence = self.hparams["prevalence"] = float(prevalence)
         self.least_sensitivity = self.hparams["least_sensitivity"] = float(least_sensitivity)
+        self.enlargement = self.hparams["enlargement"] = float(enlargement)
+        self.hparams["every_object"] = every_object
+        self.kinds = (RED_CELL, WHITE_CELL, PARASITE) if every_object else (RED_CELL,)
+        self.scored_kinds = [RED_CELL]
 
     def field_scorer(self) -> FieldScorer:
         return self._scorer(self.operating_point.screening)
@@ -51,6 +78,21 @@ class FieldClassifier(FieldModel):
 
     def ensemble_task(self) -> dict[str, object]:
         return {"kind": "Fields", "classes": self.classes, "prevalence": self.prevalence}
+
+    def learn_about(self, training: ImageTrainingData) -> None:
+        super().learn_about(training)
+        healthy = training.train_rows[training.labels[training.train_rows] == 0]
+        counts = training.samples["kind"].iloc[healthy].value_counts()
+        self.scored_kinds = [
+            kind for kind in self.kinds if kind in self.scored_kinds or counts.get(kind, 0) >= _FEWEST_HEALTHY
+        ]
+
+    def own_state(self) -> dict[str, Any]:
+        return super().own_state() | {"scored_kinds": self.scored_kinds}
+
+    def restore_own_state(self, state: dict[str, Any]) -> None:
+        super().restore_own_state(state)
+        self.scored_kinds = list(state["scored_kinds"])
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         others = [weights for name, weights in self.named_parameters() if not name.startswith("screen.")]
@@ -73,5 +115,7 @@ class FieldClassifier(FieldModel):
         self.load_state_dict(self.state_dict() | checkpoint["state_dict"])
 
     def _scorer(self, screening: Screening) -> FieldScorer:
-        classifier = replace(self.crop_classifier("stage"), screen=self.screen, screening=screening)
-        return FieldScorer(self.film, partial(find_red_cells, device=self.device), FieldCrops, classifier)
+        prior = partial(enlargement_odds, most=self.enlargement)
+        classifier = replace(self.crop_classifier("stage"), screen=self.screen, screening=screening, prior=prior)
+        finder = partial(find_thin_objects, device=self.device, spots=PARASITE in self.scored_kinds)
+        return FieldScorer(self.film, self.scored_kinds, finder, FieldCrops, classifier)

@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -26,6 +27,7 @@ from giemsa.lightning_modules.images.network import HEAD_WIDTH
 _FEWEST_EXAMPLES = 3
 # A small network that starts from nothing learns at this many times the rate of the pretrained one.
 FAST_RATE = 4
+_LEAST_SUSPICION = 0.8
 _SUBTYPE_COUNTS = [len(names) for names in SUBTYPES.values()]
 
 
@@ -39,6 +41,8 @@ class FieldModel(ImageModel):
     film: ClassVar[Film]
     # The import path of the `Examples` that it learns from.
     examples: ClassVar[str]
+    # The kinds of object that it may learn to score.
+    kinds: tuple[str, ...]
     # The loss on a few infected validation cells is too noisy to choose an epoch by.
     monitor = None
     training_settings: ClassVar[tuple[str, ...]] = (*ImageModel.training_settings, "label_noise")
@@ -65,7 +69,9 @@ class FieldModel(ImageModel):
 
     @property
     def inputs(self) -> FieldInputs:
-        return FieldInputs(tuple(self.classes), self.provenance, self.image_size, self.film, self.examples, self.memory)
+        return FieldInputs(
+            tuple(self.classes), self.provenance, self.image_size, self.film, self.examples, self.kinds, self.memory
+        )
 
     @property
     def starting_model(self) -> "FieldModel | None":
@@ -98,8 +104,9 @@ class FieldModel(ImageModel):
         images = self._images(batch)
         with training_batch_norm(self.trainer):
             (logits, subtypes), screened = self._heads(images), self.screen(images)
-        # The small network learns from the large one, since it must pass on what that would call, rightly or not.
-        suspicion = logits.detach().softmax(dim=1)[:, 1]
+        # The small network must pass on every parasite, and whatever the large one so much as doubts.
+        doubt = (logits.detach()[:, 1] / 2 + 1).sigmoid()
+        suspicion = torch.maximum(doubt, _LEAST_SUSPICION * batch["label"])
         losses = self._reported_losses(logits, batch)
         losses = losses + functional.binary_cross_entropy_with_logits(screened, suspicion, reduction="none")
         for part, labels in zip(subtypes, batch["subtypes"].unbind(dim=1), strict=True):

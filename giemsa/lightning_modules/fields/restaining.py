@@ -41,7 +41,9 @@ class Restainer(Augmenter):
         red, blue = (torch.sub(density[:, part : part + 1], grey, alpha=cell[part]) for part in (0, 2))
         # A parasite stands out far more in a pale stain than in a dark one, both in density and in hue.
         contrast = factor(0.35, 1.7)
-        vividness, turn = contrast * factor(0.5, 1.5), uniform(-0.5, 0.5) * stain
+        vividness, turn = contrast * factor(0.5, 1.5), uniform(-1, 1)
+        # The hue mostly turns a little, and now and then from magenta as far as blue or brown.
+        turn = stain * turn * (0.5 + stain * turn**4)
         along, across = vividness * turn.cos(), vividness * turn.sin()
         red, blue = along * red - across * blue, along * blue + across * red
         body = grey.clamp(0, 1)

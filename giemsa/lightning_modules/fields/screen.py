@@ -27,7 +27,9 @@ class Screen(nn.Module):
         self.to(memory_format=torch.channels_last)
 
     def forward(self, images: Tensor) -> Tensor:
-        density = to_density(functional.adaptive_avg_pool2d(images, SMALL_SIZE))
+        # Pooling to the size that they have would take a quarter of the time.
+        is_small = images.shape[-1] == SMALL_SIZE
+        density = to_density(images if is_small else functional.adaptive_avg_pool2d(images, SMALL_SIZE))
         # A parasite differs from its cell mostly in hue, which is a small part of the density.
         grey = density.mean(dim=1, keepdim=True)
         inputs = torch.cat([3 * grey - 0.6, 12 * (density[:, ::2] - 0.82 * grey)], dim=1)

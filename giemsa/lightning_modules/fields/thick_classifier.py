@@ -9,6 +9,7 @@ from torch import Tensor
 from giemsa.batches import FieldBatch, to_images
 from giemsa.fields.levelling import TILE_SIDE, WORKING_WIDTH, LevelledCrops, finder_input
 from giemsa.fields.network import FinderNetwork
+from giemsa.fields.objects import PARASITE
 from giemsa.fields.scorer import FieldScorer
 from giemsa.fields.screening import Screening
 from giemsa.fields.targets import finder_loss
@@ -29,6 +30,7 @@ class ThickClassifier(FieldModel):
     """Finds parasites and white cells in thick smears, and names the parasites' species where its data did."""
 
     film = ThickFilm()
+    kinds = (PARASITE,)
     examples = "giemsa.datamodules.fields.thick_examples.ThickExamples"
     job = "giemsa.jobs.fields.thick_job.ThickJob"
 
@@ -45,7 +47,7 @@ class ThickClassifier(FieldModel):
             self.crop_classifier("species", "stage"), screening=Screening(flips_floor=_PLAINLY_NOTHING)
         )
         finder = ThickFinder(self.finder, self.test_time_flips)
-        return FieldScorer(self.film, finder, LevelledCrops, classifier, _FINDER_WEIGHT)
+        return FieldScorer(self.film, self.kinds, finder, LevelledCrops, classifier, _FINDER_WEIGHT)
 
     def training_step(self, batch: FieldBatch, batch_idx: int) -> Tensor:  # type: ignore[override]
         with hardware.autocast(self.device, None):

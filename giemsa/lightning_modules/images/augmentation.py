@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from giemsa.batches import VIEWS, drawn_view
 from giemsa.errors import UserError, format_series
+from giemsa.lightning_modules.images.camera_faults import CameraFaults
 
 _NOISE_FIELDS = 64
 _SHADING_GRID = 12
@@ -27,6 +28,7 @@ _PHRASES = {
     "background": "a drawn background for {:.0%} of the cut-out cells",
     "shading": "shading for {:.0%} of the cut-out cells",
     "blur": "blur of up to {:.1%} of the side",
+    "camera": "the soft focus, shake, coarse colour, overexposure and compression of cameras for {:.0%} of the images",
     "noise": "noise with a standard deviation of up to {:g}",
 }
 
@@ -42,6 +44,7 @@ class Augmentation:
         background: Share of cut-out cells that are set on a lit slide, with neighbours and debris.
         shading: Share of cut-out cells that fade towards the edge, wholly or in patches, as under a soft mask.
         blur: Largest blur, as a fraction of the image's side.
+        camera: Share of images that get some of a camera's faults: soft focus, shake, overexposure or JPEG.
         noise: Largest standard deviation of sensor noise, where white is 1.
         spared: Share of images that are only flipped, so that the model also sees the data as it is.
     """
@@ -54,6 +57,7 @@ class Augmentation:
     blur: float = 0.0
     noise: float = 0.0
     spared: float = 0.0
+    camera: float = 0.0
 
     @classmethod
     def from_dict(cls, settings: dict[str, Any]) -> Self:
@@ -65,7 +69,7 @@ class Augmentation:
     @property
     def views(self) -> int | None:
         """How many different forms an image can take, or None if there is no end to them."""
-        if self.zoom or self.stain or self.background or self.shading or self.blur or self.noise:
+        if self.zoom or self.stain or self.background or self.shading or self.blur or self.noise or self.camera:
             return None
         return VIEWS if self.flips else 1
 
@@ -117,6 +121,7 @@ class Augmenter(nn.Module):
         self.settings = settings
         # Not buffers, which DDP would broadcast at every step and weight averaging would average.
         self._on_cpu = self._constants = _create_constants(settings, size, has_blotches or bool(settings.shading))
+        self._camera_faults = CameraFaults(size) if settings.camera else None
 
     def describe(self) -> str:
         """For a methods paragraph."""
@@ -156,6 +161,9 @@ class Augmenter(nn.Module):
 
     def _photographed(self, images: Tensor, uniform: "Draws") -> Tensor:
         settings = self.settings
+        if self._camera_faults is not None:
+            spare = uniform.spare()
+            images = torch.where(spare(0, 1) < settings.camera, self._camera_faults(images, spare), images)
         if settings.blur:
             images = self._blurred(images, uniform(0, 1) ** 2 * settings.blur)
         if settings.noise:
@@ -284,7 +292,12 @@ class Draws:
     """Hands out the unused columns of `draws`, shaped to broadcast over images."""
 
     def __init__(self, draws: Tensor) -> None:
+        self._draws = draws
         self._columns: Iterator[Tensor] = iter(draws[:, 2:, None, None].split(1, dim=1))
+
+    def spare(self) -> "Draws":
+        """As many again, from the later digits of these, since the other changes can use up every column."""
+        return Draws((1024 * self._draws).frac())
 
     def __call__(self, low: float, high: float, channels: int = 1) -> Tensor:
         return low + (high - low) * torch.cat([next(self._columns) for _ in range(channels)], dim=1)

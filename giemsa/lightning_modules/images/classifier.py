@@ -16,9 +16,10 @@ from giemsa.errors import UserError, format_list
 from giemsa.evaluation.image_domain import ImageDomain, measure_images, sample_rows
 from giemsa.fields.classifier import ClassNames, CropClassifier, healthy_class
 from giemsa.fields.crops import PlainCrops
+from giemsa.fields.objects import RED_CELL
 from giemsa.fields.scorer import FieldScorer
 from giemsa.fields.screening import Screening
-from giemsa.fields.thin import ThinFilm, find_red_cells
+from giemsa.fields.thin import ThinFilm, find_thin_objects
 from giemsa.inputs import CellTrainingData, ImageInputs
 from giemsa.lightning_modules.base import Classifier
 from giemsa.lightning_modules.images.model import ImageModel
@@ -89,7 +90,8 @@ class ImageClassifier(ImageModel, Classifier):
         screening = Screening(flips_floor=logit(min(_PLAINLY_HEALTHY, self.operating_point.decision.threshold / 10)))
         return FieldScorer(
             ThinFilm(),
-            partial(find_red_cells, device=self.device),
+            [RED_CELL],
+            partial(find_thin_objects, device=self.device, spots=False),
             partial(PlainCrops, domain=self.domain, size=self.image_size),
             CropClassifier(calibrated, names, self.image_size, self.device, self.test_time_flips, screening=screening),
         )
