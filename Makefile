@@ -12,8 +12,8 @@ setup: $(UV)
 	$(UV) sync --frozen --extra export --compile-bytecode --quiet
 
 demo: setup
+	$(BIN)/giemsa diagnose --config demo_patients --run_dir runs/demo-patients
 	$(BIN)/giemsa fit --config demo --run_dir runs/demo
-	$(BIN)/giemsa diagnose --config demo_patients --ckpt_path runs/demo/checkpoints/best.ckpt --run_dir runs/demo-patients
 
 test: setup
 	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" --ignore tests/cluster --ignore tests/install

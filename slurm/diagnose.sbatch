@@ -1,6 +1,6 @@
 #!/bin/bash
 # giemsa diagnose on one GPU. Activate giemsa's environment, then:
-#   sbatch diagnose.sbatch --ckpt_path CKPT --data.path PHOTOS --run_dir RUN
+#   sbatch diagnose.sbatch [--ckpt_path CKPT] --data.path PHOTOS --run_dir RUN
 # For more GPUs, raise --ntasks-per-node and --gpus-per-node together, or --nodes. They share the photographs.
 #SBATCH --job-name=giemsa-diagnose
 #SBATCH --nodes=1

@@ -6,7 +6,9 @@ from torch.nn import functional
 from giemsa.batches import DRAWS
 from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter, gather_nearest
 
-EVERYTHING = Augmentation(flips=True, zoom=0.2, stain=1, background=0.6, shading=0.6, blur=0.015, noise=0.02)
+EVERYTHING = Augmentation(
+    flips=True, zoom=0.2, stain=1, background=0.6, shading=0.6, blur=0.015, noise=0.02, camera=0.5
+)
 
 
 def test_its_constants_are_not_buffers_and_follow_the_images():

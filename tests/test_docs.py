@@ -44,7 +44,6 @@ def test_the_examples_run(cells, other_cells, table, monkeypatch):
     shutil.copytree(other_cells.parent, "other_lab")
     shutil.copytree(other_cells.parent / "Parasitized", "new_cells")
     shutil.copy(table, "my_table.csv")
-    shutil.copytree(FORMAT_2 / "fields", "runs/fields")
     for folder, photographs in (
         ("photos/P01", "patients/*/*-0-?"),
         ("healthy/H1", "controls/*/*-0-0"),

@@ -10,12 +10,14 @@ import pytest
 import torch
 import yaml
 from PIL import Image
+from scipy.special import expit, logit
 from sklearn.metrics import average_precision_score
 
 from giemsa import checkpoint, load
 from giemsa.evaluation.decision import DecisionSettings, fit_decision
 from giemsa.fields.objects import match_objects
 from giemsa.fields.screening import Screening
+from giemsa.fields.thin import enlargement_odds
 from giemsa.jobs.fields.thin_measures import false_alarms_by_unit
 from giemsa.jobs.fields.thresholds import LeastSensitivity, UnbiasedCount
 from tests.drawn_laboratory import OTHER_STAIN, TINY_FIELDS, draw_laboratory, loaded_fields, write_boxes
@@ -25,7 +27,7 @@ from tests.test_resume import stopped
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 BRIEFLY = ("--data.cells_per_epoch", 96, "--finetuning.stages", "[{epochs: 2, lr: 1.0e-3, unfreeze: all}]")
-ADAPT = ("fit", "--config", "adapt", "--data.cells_per_epoch", 384, "--explanations.samples", 0)
+ADAPT = ("fit", "--config", "adapt", "--data.cells_per_epoch", 1024, "--explanations.samples", 0)
 
 
 @pytest.fixture
@@ -211,6 +213,11 @@ def test_export_agrees_and_a_shared_checkpoint_holds_no_cells(fields_run, labora
     data, cells = loaded_fields(laboratory), predictions(fields_run).query("source == 'north' and probability > 0.5")
     rows = pd.Index("north/" + data.samples["id"]).get_indexer(cells["id"])
     exported = onnxruntime.InferenceSession("model.onnx").run(None, {"images": data.pixels.array[rows]})[0][:, 1]
+    # The file sees only the crop, and not how large its cell is.
+    found = pd.concat([data.samples, data.unlabelled]).query("found").groupby("picture")
+    gains = pd.concat(pd.Series(enlargement_odds(own, 1.3), own.index) for _, own in found)[rows]
+    exported = expit(logit(exported) + read_json(fields_run, "summary.json")["decision"]["scale"] * gains.to_numpy())
+    assert gains.max() > 0.1
     assert exported == pytest.approx(cells["probability"].to_numpy(), abs=0.001)
     checkpoint.save(checkpoint.public(checkpoint.load(best(fields_run))), Path("public.ckpt"))
     assert Path("public.ckpt").stat().st_size < best(fields_run).stat().st_size - 300 * 32 * 32 * 3

@@ -61,7 +61,9 @@ def test_every_preset_passes(preset, mistake_in):
 
 @pytest.mark.parametrize("overlay", presets.overlays())
 def test_every_overlay_passes(overlay, mistake_in):
-    preset = {"clinical_study": "clinical", "demo_patients": str(presets.DIAGNOSIS)}.get(overlay, "cells")
+    preset = {"clinical_study": "clinical", "demo_patients": str(presets.DIAGNOSIS), "from_scratch": "fields"}.get(
+        overlay, "cells"
+    )
     assert mistake_in("--config", preset, "--config", overlay) is None
 
 
@@ -155,7 +157,7 @@ def test_each_of_the_parsers_forms_is_taken(line, mistake_in):
         (["fit", *TINY, "--data.path", "absent"], "The data is not there: {}/absent.\n"),
         (["fit", "--config", "clinical", "--data.path", "brokn.yaml"], "Did you mean {}/broken.yaml?"),
         (["predict"], "Give --ckpt_path: the checkpoints/best.ckpt of a run."),
-        (["diagnose"], "Give --ckpt_path: the checkpoints/best.ckpt of a fields, adapt or cells run."),
+        (["diagnose"], "Give --data.path: a folder for each patient"),
         (["test", "--ckpt_path", "absent.ckpt"], "There is no checkpoint at absent.ckpt."),
         (["predict", "--ckpt_path", CHECKPOINT, "--data.pth", "."], "Did you mean --data.path?"),
         (["test", "--ckpt_path", CHECKPOINT, "--data.batch_size", "many"], "takes a whole number, not many."),

@@ -91,7 +91,7 @@ def test_every_overlay_parses(overlay, capsys):
         giemsa(
             "fit",
             "--config",
-            "clinical" if "clinical" in overlay else "resnet18",
+            {"clinical_study": "clinical", "from_scratch": "fields"}.get(overlay, "resnet18"),
             "--config",
             overlay,
             "--print_config",

@@ -3,14 +3,19 @@
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 from scipy.special import expit
 
+from giemsa.datamodules import AnnotatedFields
 from giemsa.datamodules.fields.labelled_cells import label_cells
 from giemsa.fields.drawing import draw_photograph
 from giemsa.fields.finding import find_cells
 from giemsa.fields.objects import BOX, centres, diameters, nearest_objects
 from giemsa.fields.spots import without_double_calls
-from giemsa.fields.thin import find_thin_objects
+from giemsa.fields.thin import enlargement_odds, find_thin_objects
+from giemsa.inputs import Purpose
+from giemsa.lightning_modules import FieldClassifier
+from tests.drawn_laboratory import draw_laboratory
 
 
 def objects(*rows):
@@ -50,6 +55,38 @@ def test_a_dirty_field_keeps_its_strongest_spots():
     spots = finding.objects.query("kind == 'parasite'")
     assert len(spots) == 4 + (len(finding.objects) - len(spots)) // 10
     assert np.linalg.norm(places[:, None] - centres(spots), axis=2).min(axis=1).max() < 8
+
+
+@pytest.mark.parametrize("turns", [0, 1])
+@pytest.mark.parametrize("colour", ["blue", "black"])
+def test_a_caption_gives_no_spots_and_hides_none(colour, turns):
+    photograph, places = stained_between_the_cells(3, (800, 800), 50, 3)
+    picture = Image.fromarray(photograph).rotate(-90 * turns)
+    ImageDraw.Draw(picture).text((30, 30), "Patient 0231 2027-01-02 100x oil", colour, ImageFont.load_default(32))
+    (finding,) = find_thin_objects([np.asarray(picture.rotate(90 * turns))])
+    spots = finding.objects.query("kind == 'parasite'")
+    assert spots["yx"[turns]].between(25, 75).sum() <= 1
+    assert np.linalg.norm(places[:, None] - centres(spots), axis=2).min(axis=1).max() < 8
+
+
+def test_only_an_enlarged_red_cell_is_more_suspect():
+    widths = [40, 50, 50, 50, 50, 50 * 1.25**0.5, 62.5, 90]
+    table = objects(*((0, 0, width, "red_cell") for width in widths), *[(0, 0, 90, "white_cell")] * 9)
+    np.testing.assert_allclose(enlargement_odds(table, 2.0), [0, 0, 0, 0, 0, 1, 2, 2, *[0] * 9], atol=1e-9)
+
+
+@pytest.mark.parametrize(("white_cells", "is_scored"), [(0.2, False), (3, True)])
+def test_a_kind_is_scored_only_once_healthy_ones_were_learned(white_cells, is_scored):
+    settings = {"boxed": "parasites", "platelets": 0, "white_cells": white_cells}
+    draw_laboratory("fields", [f"P{number}" for number in range(8)], fields=6, **settings)
+    model = FieldClassifier(weights=None, backbone="resnet10t", image_size=32, every_object=True)
+    data = AnnotatedFields("fields", only_parasites_boxed=True)
+    data.load(model.inputs, Purpose.FIT)
+    assert "white_cell" in set(data.samples["kind"])
+    model.prepare_to_learn(data.training_data())
+    (field,) = model.eval().field_scorer().score([draw_photograph(1, 40, (384, 320), white_cells=2).photograph])
+    has_scores = field.objects["log_odds"].notna().groupby(field.objects["kind"]).mean()
+    assert has_scores[["red_cell", "white_cell"]].tolist() == [1, is_scored]
 
 
 @pytest.mark.parametrize("seed", range(5))

@@ -108,9 +108,10 @@ COMMANDS = {
     "diagnose": Command(
         "diagnose",
         "From photographs of smears to a result for each patient. Run again, it resumes.",
-        "--ckpt_path CKPT --data.path PHOTOS [--data.controls HEALTHY] [--run_dir OUT]",
+        "--data.path PHOTOS [--ckpt_path CKPT] [--data.controls HEALTHY] [--run_dir OUT]",
         [
-            *_SCORING,
+            _checkpoint("A run's checkpoints/best.ckpt (default: giemsa's own model for thin smears)."),
+            *_OUTPUT,
             Option("--data.path", "PHOTOS", "A folder for each patient, a zip of that, a manifest, or one photograph."),
             Option("--data.controls", "HEALTHY", "The same, of people without malaria from this laboratory."),
             Option("--data.corrections", "FILE", "Count again with the file that the report's review saved."),

@@ -6,21 +6,19 @@ from giemsa import workflows
 from giemsa.checkpoint import fingerprint_of
 from giemsa.commands import presets
 from giemsa.commands.closing import say_results
-from giemsa.commands.mistakes import no_checkpoint
 from giemsa.commands.options import Options
 from giemsa.commands.session import Session, checkpoint_in
 from giemsa.errors import UserError
 from giemsa.inputs import Purpose
+from giemsa.paths import SHIPPED
 from giemsa.runs.settings import shared_and_private
 from giemsa.runtime.cache import key_of
 
 
 def run(options: Options) -> None:
+    options.ckpt_path = options.checkpoint_paths() or [SHIPPED]
     checkpoint, base = checkpoint_in(options), yaml.safe_load(presets.DIAGNOSIS.read_text())
-    if checkpoint is None:
-        if options.asks_for_help:
-            Session(options, base)
-        raise no_checkpoint(options.command)
+    assert checkpoint is not None
     key = key_of(options.config, options.flags, fingerprint_of(checkpoint))
     session = Session(options, {**base, "run_dir": f"runs/diagnose-{key[:8]}"})
     if session.settings["evaluation"] != base["evaluation"]:

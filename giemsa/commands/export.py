@@ -8,11 +8,12 @@ from giemsa.commands.score import open_session
 from giemsa.errors import UserError
 from giemsa.export.output import require_replaceable, write_export
 from giemsa.export.shared_checkpoint import write_shared_checkpoint
+from giemsa.paths import checkpoint_file
 from giemsa.runtime.console import say
 
 
 def run(options: Options) -> None:
-    output, source = Path(options.output).expanduser(), Path(options.ckpt_path[0]).expanduser()
+    output, source = Path(options.output).expanduser(), checkpoint_file(options.ckpt_path[0])
     if output.suffix not in (".onnx", ".ckpt"):
         raise UserError("--output must end in .onnx, or in .ckpt for a checkpoint without patient data.")
     if output.exists() and source.exists() and output.samefile(source):

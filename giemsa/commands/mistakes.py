@@ -51,11 +51,6 @@ def from_parser(message: str, known_settings: Sequence[str]) -> UserError:
     return UserError(_about_wrong_type(lines) or about_stray_words(message) or " ".join(lines)[:600])
 
 
-def no_checkpoint(command: str) -> UserError:
-    run = "a fields, adapt or cells run" if command == "diagnose" else "a run"
-    return UserError(f"Give --ckpt_path: the checkpoints/best.ckpt of {run}.")
-
-
 def _about_unknown(name: str, known: Sequence[str]) -> str:
     by_spelling = {key.rpartition(".")[2]: key for key in known} | {key: key for key in known}
     matches = difflib.get_close_matches(name, by_spelling, n=1, cutoff=0.7)

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from giemsa.commands import presets
 from giemsa.commands.catalogue import COMMANDS
 from giemsa.errors import UserError, format_list
-from giemsa.paths import require_checkpoint, require_data
+from giemsa.paths import checkpoint_file, require_checkpoint, require_data
 from giemsa.runs.members import require_member_count
 
 # Flags that may replace --data.path, or change the advice for one that is missing.
@@ -83,7 +83,7 @@ def parse_options(name: str, flags: list[str]) -> Options:
 def require_paths(options: Options) -> None:
     """Name a missing config, checkpoint or data path at once. The run would, but only after the imports."""
     for checkpoint in options.checkpoint_paths():
-        require_checkpoint(Path(checkpoint).expanduser())
+        require_checkpoint(checkpoint_file(checkpoint))
     if options.asks_for_help or any(map(_QUALIFIES_THE_DATA_PATH.match, options.flags)):
         return
     match options.data_paths():

@@ -1,12 +1,10 @@
 """`giemsa validate`, `test`, `predict` and `explain`: the commands that start from a checkpoint."""
 
 from copy import copy
-from pathlib import Path
 
 from giemsa import workflows
 from giemsa.checkpoint import fingerprint_of, load
 from giemsa.commands.closing import say_results
-from giemsa.commands.mistakes import no_checkpoint
 from giemsa.commands.options import Options
 from giemsa.commands.session import Session, checkpoint_in
 from giemsa.datamodules.ensemble import EnsembleData
@@ -14,6 +12,7 @@ from giemsa.errors import UserError
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import AnyJob, create_job
 from giemsa.lightning_modules.ensemble import Ensemble
+from giemsa.paths import checkpoint_file
 from giemsa.runs.members import member_names, naming
 from giemsa.runs.settings import Settings, common_settings, refuse_changes, settings_from, shared_and_private
 from giemsa.runtime.cache import key_of
@@ -48,7 +47,7 @@ def open_session(options: Options, ensemble_key: str | None = None) -> Session:
     if checkpoint is None:
         if options.asks_for_help:
             Session(options, {})
-        raise no_checkpoint(options.command)
+        raise UserError("Give --ckpt_path: the checkpoints/best.ckpt of a run.")
     if not options.asks_for_help and (flag := next(filter(options.sets, _TRAINING_FLAGS), None)):
         raise UserError(f"{flag} shapes the training, and has no effect on {options.command}. Give it to giemsa fit.")
     stored, base = settings_from(checkpoint), settings_from(checkpoint)
@@ -91,7 +90,7 @@ def _open_ensemble(options: Options) -> tuple[AnyJob, Settings]:
     for (name, member), path in zip(members.items(), paths, strict=True):
         member.ckpt_path = [path]
         with naming(name):
-            fingerprints.append(fingerprint_of(load(Path(path).expanduser())))
+            fingerprints.append(fingerprint_of(load(checkpoint_file(path))))
     for name, member in members.items():
         with naming(name):
             sessions.append(open_session(member, key_of(fingerprints)))

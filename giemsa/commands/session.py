@@ -35,6 +35,7 @@ from giemsa.errors import UserError
 from giemsa.jobs.base import AnyJob, create_job
 from giemsa.lightning_modules.base import Model
 from giemsa.migration import migrate_checkpoint
+from giemsa.paths import SHIPPED, checkpoint_file
 from giemsa.runs import slurm
 from giemsa.runs.files import RunFiles
 from giemsa.runs.folder import FORMAT_VERSION, RunFolder
@@ -174,9 +175,10 @@ class Session(LightningCLI):
     def _make_paths_absolute(self) -> None:
         """So the saved config works from any folder, and no path is taken for a setting that may be shared."""
         config = self.config
-        for name in ("data.init_args.path", "ckpt_path"):
-            if path := config.get(name):
-                config[name] = _absolute(path)
+        if path := config.get("data.init_args.path"):
+            config["data.init_args.path"] = _absolute(path)
+        if config.ckpt_path and config.ckpt_path != SHIPPED:
+            config.ckpt_path = _absolute(config.ckpt_path)
         if others := config.get("data.init_args.also"):
             config["data.init_args.also"] = [_absolute(other) for other in others]
         source, _, folder = str(config.get("model.init_args.backbone")).partition(":")
@@ -204,7 +206,7 @@ class Session(LightningCLI):
 def checkpoint_in(options: Options) -> checkpoints.Checkpoint | None:
     """Its settings must be known before parsing."""
     paths = options.checkpoint_paths()
-    return migrate_checkpoint(checkpoints.load(Path(paths[0]).expanduser())) if paths else None
+    return migrate_checkpoint(checkpoints.load(checkpoint_file(paths[0]))) if paths else None
 
 
 def _up_to_date(config: Path) -> str:

@@ -1,4 +1,5 @@
-# With --ckpt_path: adapt a trained model to a few fields of your laboratory, annotated or of healthy people.
+# Adapt giemsa's own model, or that of --ckpt_path, to a few fields of yours, annotated or of healthy people.
+ckpt_path: shipped
 model:
   class_path: giemsa.lightning_modules.FieldClassifier
   init_args:

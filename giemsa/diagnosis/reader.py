@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
@@ -26,6 +25,8 @@ from giemsa.errors import UserError, format_list
 from giemsa.fields.records import FieldRecord, record_all
 from giemsa.lightning_modules.fields.field_reader import open_classifier, require_validated
 from giemsa.lightning_modules.images.model import ImageModel
+from giemsa.paths import checkpoint_file
+from giemsa.runs.provenance import about_public_data
 from giemsa.runtime import hardware
 from giemsa.runtime.threads import map_ahead, spare_threads
 
@@ -157,7 +158,11 @@ class Reader:
                 "This model was validated without infected fields from its own laboratory. Its sensitivity there is "
                 "assumed, so the parasitaemia and the limits of detection may be far off. Review the suspect cells."
             )
-        if provenance is None or provenance.is_partial:
+        if public := about_public_data(self.model.card):
+            caveats += public
+            if provenance is None:
+                caveats.append("In your laboratory it may miss many parasites. Adapt it before you rely on its counts.")
+        elif provenance is None or provenance.is_partial:
             caveats.append("This model is or was a shared checkpoint, and does not know all whom it was trained on.")
         return caveats
 
@@ -165,7 +170,7 @@ class Reader:
 # Building a network draws its first weights, which must not change the caller's random numbers.
 @torch.random.fork_rng(devices=[])
 def open_reader(checkpoint: str | os.PathLike[str], device: str | torch.device) -> Reader:
-    model = open_classifier(checkpoints.load(Path(checkpoint).expanduser()))
+    model = open_classifier(checkpoints.load(checkpoint_file(checkpoint)))
     device = torch.device(device)
     hardware.require_usable(device)
     hardware.use_true_fp32(device.type)

@@ -7,6 +7,7 @@ from typing import Any
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.metrics import HEADLINE_METRICS
 from giemsa.report.wording import SPLIT_TITLES, format_estimate, metric_title
+from giemsa.runs.provenance import about_public_data
 from giemsa.schema import Column
 
 _CLINICAL_EXAMPLE = """```python
@@ -114,6 +115,7 @@ def _results(card: dict[str, Any]) -> list[str]:
     if card.get("unit") == "row" and not any(patients for patients, *_ in card["counts"]["rows"].values()):
         split = "by row, since the table named no patients"
     return [
+        *(f"{line}\n" for line in about_public_data(card)),
         ("**The data was synthetic.** " if card["synthetic"] else "") + f"The split was {split}.",
         "",
         f"| Split | {' | '.join(map(_text, columns))} |",

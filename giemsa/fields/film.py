@@ -46,7 +46,7 @@ class Film(ABC):
 
     @abstractmethod
     def describe_count(self, counts: pd.Series) -> str:
-        """What was counted, such as "3 of 900 red cells look infected"."""
+        """What was counted, such as "Infected: 3; red cells: 900"."""
 
     @abstractmethod
     def describe_density(self, counts: pd.Series) -> str:

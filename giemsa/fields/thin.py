@@ -42,7 +42,7 @@ class ThinFilm(Film):
         return figures
 
     def describe_count(self, counts: pd.Series) -> str:
-        return f"{counts['infected']:,} of {counts['red_cells']:,} red cells look infected"
+        return f"Infected: {counts['infected']:,}; red cells: {counts['red_cells']:,}"
 
     def describe_density(self, counts: pd.Series) -> str:
         span = f"{two_figures(counts['low'])}% to {two_figures(counts['high'])}%"

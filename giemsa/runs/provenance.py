@@ -117,3 +117,9 @@ def provenance_of(checkpoint: Checkpoint) -> Provenance | None:
     """None for a checkpoint that was made for sharing."""
     fields = checkpoint[KEY]["private"].get("provenance")
     return Provenance(**fields) if fields else None
+
+
+def about_public_data(card: dict[str, Any]) -> list[str]:
+    """A caveat for the shipped model and those adapted from it, whose card credits data that they cannot recognise."""
+    credits = card.get("credits")
+    return [f"The model learned from drawn fields, {credits}. Results on those are no test."] if credits else []

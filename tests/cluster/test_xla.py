@@ -214,6 +214,7 @@ def test_the_ranks_of_a_killed_command_end_too(tpu_vm, few_cells):
 
 def test_whole_fields_are_trained_and_scored_as_a_cpu_scores_them(tpu_vm):
     flags = (*TINY_FIELDS, "--data.path", FORMAT_2 / "data/thin", "--data.cells_per_epoch", 64)
+    flags += ("--model.augmentation.camera", 0.5)
     flags += ("--finetuning.stages", "[{epochs: 2, lr: 4.0e-3, unfreeze: all}]")
     with tpu_vm(*flags, ranks=2) as job:
         assert "on 2 × xla" in output_of(job)

@@ -6,7 +6,8 @@ model:
     drop_layers: [layer2, layer3, layer4]
     dropout: 0.1
     prevalence: 0.1
-    augmentation: {stain: 0.3, blur: 0.0}
+    augmentation: {stain: 0.3, camera: 0.0, spared: 0.2}
+    pooling: average
 data:
   init_args: {batch_size: 32, cells_per_epoch: 512, drawn_fields: 0}
 finetuning:

@@ -11,7 +11,7 @@ import pytest
 
 from giemsa.datamodules.fields.drawn_patients import draw_patients
 from tests.cluster.conftest import offline  # noqa: F401
-from tests.helpers import ROOT, best, read_json, spawn
+from tests.helpers import ROOT, read_json, spawn
 
 DEMOS = ("demo", "clinical_demo")
 
@@ -47,7 +47,7 @@ def test_both_demos_run_from_an_installed_copy(installed, source):
         assert read_json(run, "metrics.json")["test"]["roc_auc"]["value"] > 0.8
 
 
-def test_the_wheel_diagnoses_a_folder_of_photographs_with_no_network(installed, offline):  # noqa: F811
+def test_the_wheel_diagnoses_photographs_with_no_checkpoint_and_no_network(installed, offline):  # noqa: F811
     folder = installed("wheel")
     interfaces = spawn("-c", "import socket; print(*socket.if_nameindex())", command=(*offline, sys.executable))
     assert interfaces.stdout.strip() == "(1, 'lo')"
@@ -57,14 +57,7 @@ def test_the_wheel_diagnoses_a_folder_of_photographs_with_no_network(installed, 
         manifest.unlink()
     # No cache that an earlier command has filled.
     os.environ |= dict.fromkeys(("HOME", "XDG_CACHE_HOME", "GIEMSA_CACHE", "HF_HOME"), str(Path("home").absolute()))
-    flags = (
-        "--ckpt_path",
-        best(folder / "empty/runs/demo"),
-        "--data.path",
-        "photographs",
-        "--data.controls",
-        "controls",
-    )
+    flags = ("--data.path", "photographs", "--data.controls", "controls")
     spawn("diagnose", *flags, "--run_dir", "out", command=(*offline, folder / "venv/bin/giemsa"))
     results = pd.read_csv("out/patients.csv").set_index("patient")["result"]
     # Whether a healthy slide is inconclusive turns on one or two cells, which the processor's precision can change.

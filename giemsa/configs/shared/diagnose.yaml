@@ -1,4 +1,4 @@
-# What giemsa diagnose starts from. The classifier comes from --ckpt_path.
+# What giemsa diagnose starts from. The classifier comes from --ckpt_path, or is the shipped one.
 model:
   class_path: giemsa.lightning_modules.FieldReader
 data:

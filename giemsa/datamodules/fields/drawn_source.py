@@ -12,7 +12,7 @@ from giemsa.runtime import cache
 from giemsa.runtime.console import track
 
 # Raise it when the drawing changes.
-_DRAWING_VERSION = 3
+_DRAWING_VERSION = 4
 _SIDE, _CELL_WIDTH, _INFECTED_SHARE = 336, 48, 0.22
 _BOX_WIDTH = 20
 

@@ -25,7 +25,7 @@ from giemsa.runtime.checksums import checksum_of
 from giemsa.runtime.console import track
 
 # Raise it when the same fields would give other cells, labels or pixels.
-_VERSION = 5
+_VERSION = 6
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ def label_cells(cells: pd.DataFrame, boxes: pd.DataFrame) -> pd.DataFrame:
     cells.loc[(distances[is_doubtful] <= 0.4 * widths[is_doubtful, None]).any(axis=0), "label"] = IGNORED
     # So may a parasite at a cell's rim, as that cell and as a spot.
     is_spot = (cells["kind"] == PARASITE).to_numpy()
-    is_shared = (depths <= 1) & (is_spot | is_spot[nearest, None]) | inside_boxes(boxes, centres(cells)) & is_spot
+    is_shared = ((depths <= 1) & (is_spot | is_spot[nearest, None])) | (inside_boxes(boxes, centres(cells)) & is_spot)
     cells.loc[is_shared[is_doubtful].any(axis=0), "label"] = IGNORED
     cells.loc[nearest[is_on_cell & is_doubtful], "label"] = IGNORED
     marks = boxes[["stage", "species"]].assign(label=INFECTED)

@@ -13,6 +13,9 @@ from giemsa.datamodules.fields.joined_pixels import PixelPart
 from giemsa.datamodules.images.cell_images import CellImages
 from giemsa.runtime import cache
 
+# The name of a remembered source whose cells were drawn, for a model that holds none of its own.
+DRAWN_STAND_INS = "drawn stand-ins"
+
 
 class Origin(Enum):
     """Where a source comes from. Those that the user did not give go by these names."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples, require_usa
 from giemsa.datamodules.fields.field_cache import cached_fields
 from giemsa.datamodules.fields.joined_pixels import PixelFile
 from giemsa.datamodules.fields.memory import choose_memory, remembered_source
-from giemsa.datamodules.fields.sources import CellSource, Origin, name_places
+from giemsa.datamodules.fields.sources import DRAWN_STAND_INS, CellSource, Origin, name_places
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.datamodules.loader import RowReader
 from giemsa.fields.objects import RED_CELL
@@ -25,6 +26,10 @@ from giemsa.runs.provenance import Provenance
 
 # The seeds of drawn fields. Training takes those from 0 on.
 _NEVER_TRAINED_ON = range(10**9, 10**9 + 100)
+_ABOUT_STAND_INS = (
+    "The checkpoint holds none of its training cells, so drawn ones stand in for them. "
+    "Any figure on remembered cells is one on drawings."
+)
 
 
 class ThinExamples(Examples):
@@ -75,18 +80,19 @@ class ThinExamples(Examples):
 
     def stand_in_memory(self, provenance: Provenance | None, seed: int) -> CellSource:
         """A model of single cells remembers where its data was. Any other gets drawn cells."""
+        described: dict[str, Any]
         if provenance is not None and provenance.data_path is not None and Path(provenance.data_path).exists():
             names = dict(zip(self.inputs.classes, (UNINFECTED, INFECTED), strict=True))
             source = replace(self, class_names=names).read(Path(provenance.data_path), Origin.REMEMBERED.value)
-            split, notes = provenance.splits_of(source.cells), []
+            split, described = provenance.splits_of(source.cells), {}
         else:
             source = self._drawn(_NEVER_TRAINED_ON)
             split = pd.Series(np.where(source.cells["picture"] % 3, "train", "val"))
-            notes = ["The checkpoint holds none of its training cells, so drawn ones stand in for them."]
+            described = {"name": DRAWN_STAND_INS, "kind": "drawn cells", "caveats": [_ABOUT_STAND_INS]}
         cells = source.cells.assign(split=split, source=source.name)
         assert isinstance(source.pixels, PixelFile)
         memory = choose_memory(cells[cells["label"] != IGNORED], source.pixels.open(), [], seed)
-        return replace(self.recall(memory), notes=notes)
+        return replace(self.recall(memory), **described)
 
     def recall(self, memory: Memory) -> CellSource:
         return remembered_source(memory)

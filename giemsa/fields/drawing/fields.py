@@ -71,7 +71,7 @@ def draw_any_laboratory(seed: Seed, side: int, cell_width: float, infected_share
     spread_smear(canvas, infected_share)
     camera = random_camera(canvas)
     # A parasite must show, and training adds the worse faults of a camera itself.
-    camera = replace(camera, blur=camera.blur / 3, flare=camera.flare / 3, eyepiece=None)
+    camera = replace(camera, blur=camera.blur / 3, flare=camera.flare / 3, eyepiece=None, marks=2 * camera.marks)
     pixels, lit, _ = photograph(canvas, camera)
     places = np.array(canvas.parasites, dtype=complex)
     truth = pd.DataFrame({"x": places.real, "y": places.imag})

@@ -89,21 +89,18 @@ def _water_marks(patch: Patch, covered: np.ndarray) -> None:
     """Bright holes with a dark line around them, like rings without chromatin."""
     random = patch.canvas.random
     for _ in range(random.integers(1, 4)):
-        depth = patch.blob(patch.somewhere(0.65), random.uniform(0.1, 0.4), random.random(), 0.25)
+        depth = patch.blob(patch.somewhere(0.65), random.uniform(0.15, 0.4), random.random(), 0.25)
         patch.hide(random.uniform(0.3, 1) * patch.inside(depth) * covered)
         line = np.exp(-((depth / random.uniform(0.04, 0.08)) ** 2)) * np.clip(1 + 0.5 * patch.texture(0.4), 0, None)
         patch.add(HAEMOGLOBIN, random.uniform(0.3, 1.5) * line * covered)
 
 
 def _dust(patch: Patch, covered: np.ndarray) -> None:
-    """A grain above the slide: dark or glinting, and without any stain around it."""
+    """A dark grain above the slide, without any stain around it. A hollow one could not be told from a small ring."""
     random = patch.canvas.random
     radius = log_uniform(random, 0.07, 0.3)
     depth = patch.blob(patch.somewhere(0.9), radius, random.uniform(0, 1.5), 0.25)
     dark = np.clip(depth / random.uniform(0.04, 0.2) + 0.5, 0, 1)
-    if random.random() < 0.5:
-        patch.hide(glint := patch.inside(depth - 0.45 * radius))
-        dark *= 1 - glint
     amount = log_uniform(random, 0.3, 1.8) * dark
     # The two together are grey.
     patch.add(PIGMENT, 0.65 * amount)
@@ -118,12 +115,12 @@ def _spicules(patch: Patch, covered: np.ndarray) -> None:
 
 
 _MIMICS = {
-    _platelet: 0.2,
+    _platelet: 0.23,
     _deposit: 0.08,
     _specks: 0.1,
     _thread: 0.1,
     _water_marks: 0.17,
-    _dust: 0.1,
+    _dust: 0.07,
     _spicules: 0.13,
     _paleness: 0.07,
     _scratch: 0.05,

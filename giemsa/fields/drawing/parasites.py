@@ -86,8 +86,8 @@ def _ring(brush: Brush, place: complex, radius: float, thickness: float, unevenn
     patch, between, towards = brush.patch, brush.between, brush.patch.canvas.direction()
     depth = patch.blob(place, radius, between(0, 0.6), unevenness)
     opposite = 0.5 - 0.5 * np.clip(((patch.points - place) / towards).real / radius, -1, 1)
-    loop = np.exp(-((depth / (thickness * (1 + between(0, 1.5) * opposite**2))) ** 2))
-    shown = np.clip(between(0.25, 1) + 0.6 * opposite + 0.35 * patch.texture(0.15), 0, 1.3)
+    loop = np.exp(-((depth / (thickness * (1 + 1.5 * brush.random.random() ** 2 * opposite**2))) ** 2))
+    shown = np.clip(between(0.25, 1.2) + 0.6 * opposite + between(0, 0.4) * patch.texture(0.15), 0, 1.3)
     patch.hide(max(between(-0.3, 0.85), 0) * patch.inside(depth))
     brush.cytoplasm(log_uniform(brush.random, 0.5, 1.3) * loop * shown)
     brush.chromatin(place + between(0.6, 1.1) * radius * towards, dot)
@@ -99,10 +99,10 @@ def _young_rings(brush: Brush) -> list[complex]:
     """P. falciparum: fine, often at the very rim, and at times several."""
     between, places = brush.between, []
     for _ in range(brush.random.choice([1, 2, 3], p=[0.85, 0.12, 0.03])):
-        radius = between(0.13, 0.33)
+        radius = log_uniform(brush.random, 0.11, 0.33)
         reach = 0.92 - radius
         places.append(reach * min(1.15 * brush.random.random() ** 0.5, 1) * brush.patch.canvas.direction())
-        _ring(brush, places[-1], radius, between(0.03, 0.06), between(0, 0.12), between(0.08, 0.16))
+        _ring(brush, places[-1], radius, between(0.03, 0.06), between(0, 0.12), between(0.06, 0.06 + 0.35 * radius))
     # Maurer's clefts.
     for _ in range(brush.random.integers(3, 12) if brush.random.random() < 0.12 else 0):
         brush.chromatin(brush.patch.somewhere(0.85), 0.04, 0.45)
@@ -179,11 +179,11 @@ def _crescent(brush: Brush) -> list[complex]:
 
 
 FORMS = {
-    "young_rings": Form(0.27, _young_rings),
+    "young_rings": Form(0.32, _young_rings),
     "thick_ring": Form(0.08, _thick_ring),
     "amoeboid": Form(0.12, _thick_ring, (1.05, 1.5), stippled=0.85),
-    "trophozoite": Form(0.2, _trophozoite, (0.75, 1.15), stippled=0.05, burst=0.35),
+    "trophozoite": Form(0.17, _trophozoite, (0.75, 1.15), stippled=0.05, burst=0.35),
     "schizont": Form(0.1, _schizont, (0.7, 1.45), stippled=0.25, burst=0.4),
-    "round_gametocyte": Form(0.2, _round_gametocyte, (0.9, 1.55), stippled=0.85, faint=0.35),
+    "round_gametocyte": Form(0.18, _round_gametocyte, (0.9, 1.55), stippled=0.85, faint=0.35),
     "crescent": Form(0.03, _crescent, (1.3, 1.65), burst=1.0),
 }

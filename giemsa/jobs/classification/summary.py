@@ -9,6 +9,7 @@ from giemsa.evaluation.records import Summary
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job
 from giemsa.lightning_modules.base import Model
+from giemsa.runs.provenance import about_public_data
 from giemsa.runtime.ranks import describe_hardware
 
 _LEARNED_FROM_CONFOUNDED = (
@@ -30,6 +31,7 @@ def summarise(job: Job, purpose: Purpose) -> Summary:
         caveats.insert(0, "The model was trained on synthetic data. Its calls say nothing about real patients.")
     if not model.card and not purpose.learns and not model.decision.calibrated:
         caveats.append("This checkpoint was never calibrated. A finished run's model is its best.ckpt.")
+    caveats += about_public_data(model.card)
     if data.own_split and (shift := _changed_test_classes(model, counts)):
         caveats.append(shift)
     summary: Summary = {

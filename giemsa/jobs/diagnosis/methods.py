@@ -26,7 +26,7 @@ def describe_diagnosis(trainer: Trainer, model: ImageModel, data: Photographs, f
     topics = {
         "data": _describe_photographs(patients, data.synthetic, film),
         "model": f"The classifier was {name_network(model)}, trained in an earlier run and used unchanged{threshold}. "
-        f"{film.finder_sentence}",
+        + " ".join([film.finder_sentence, *model.describe_scoring()]),
         "controls": _describe_false_alarms(summary),
         "review": _describe_review(read_csv(files.suspects)),
         "density": f"Densities assume {cells} a microlitre, unless the patient's own count was given.",

@@ -105,13 +105,15 @@ class FieldsJob(Job[F, AnnotatedFields]):
     def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:
         files, model, objects, fields = self.files, self.model, self.match(rows), self.scored_fields(rows)
         if purpose.learns:
+            start = model.starting_model
+            model.card = {"credits": start.card["credits"]} if start and "credits" in start.card else {}
             model.operating_point = self._fit_operating_point(*of_split("val", objects, fields), settings)
         calls, summary = self.call(objects, model.operating_point), summarise(self, purpose)
         metrics = self.write(calls, fields, summary, purpose)
         if purpose.needs_labels:
             self.write_details(calls, self._adaptation(*of_split("val", calls, fields)) if purpose.learns else {})
         if purpose.learns:
-            model.memory, model.card = self.data.choose_memory(), card_of(summary, metrics)
+            model.memory, model.card = self.data.choose_memory(), model.card | card_of(summary, metrics)
             files.save_checkpoint(files.best, model.to_checkpoint())
 
     def write_details(self, calls: pd.DataFrame, adaptation: Adaptation) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from giemsa.datamodules.fields.sources import Origin
+from giemsa.datamodules.fields.sources import DRAWN_STAND_INS, Origin
 from giemsa.errors import format_series
 from giemsa.files import read_json
 from giemsa.jobs import methods as shared
@@ -28,12 +28,13 @@ def describe_fields(
     trainer, model, data, files = job.trainer, job.model, job.data, job.files
     summary, learns = read_json(files.summary), procedure.purpose.learns
     samples, drawn, remembered = (counted(data.samples[data.samples["origin"] == origin]) for origin in Origin)
+    are_drawn = bool(remembered["source"].eq(DRAWN_STAND_INS).any())
     topics = {
         "data": shared.describe_data(samples, unit, data, procedure),
         "source": "",
-        "added": _describe_added(drawn["picture"].nunique(), len(remembered), unit) if learns else "",
+        "added": _describe_added(drawn["picture"].nunique(), len(remembered), unit, are_drawn) if learns else "",
         **shared.describe_split(samples, unit, data, summary, procedure, model.provenance),
-        "finder": model.film.finder_sentence,
+        "finder": " ".join([model.film.finder_sentence, *model.describe_scoring()]),
         **describe_network(trainer, model, data, files, procedure),
         **shared.describe_decision(summary["decision"], 2, procedure.decision if learns else None),
     }
@@ -48,14 +49,15 @@ def describe_fields(
     return with_explanations_and_software(topics, trainer, data, files, procedure)
 
 
-def _describe_added(drawn_fields: int, remembered: int, unit: str) -> str:
+def _describe_added(drawn_fields: int, remembered: int, unit: str, are_drawn: bool) -> str:
     sentences = []
     if drawn_fields:
         fields = format_count(drawn_fields, "field")
         sentences.append(f"Cells of {fields} that giemsa drew were added to the training set, and were never scored.")
     if remembered:
         count = format_count(remembered, unit)
-        sentences.append(f"Another {count} like those that the starting model knew served to practise and check on.")
+        kind = "drawn by giemsa" if are_drawn else "from the starting model's own data"
+        sentences.append(f"Another {count} served to practise and check on; they were {kind}.")
     return " ".join(sentences)
 
 

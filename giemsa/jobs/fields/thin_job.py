@@ -44,7 +44,7 @@ _NAMES = [f"{kind}_called" for kind in SUBTYPES]
 _SCORES = ["screened", "is_top", "first_view", "log_odds", *_NAMES]
 _EXPORT_NOTE = (
     "Each image must be one red cell in giemsa's standard stain, as `giemsa.fields.stain.FieldCrops` cuts it out. "
-    "A plain crop of a photograph gives wrong answers."
+    "A plain crop of a photograph gives wrong answers. Unlike giemsa, it does not weigh how large the cell is."
 )
 
 

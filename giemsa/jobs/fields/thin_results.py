@@ -76,7 +76,7 @@ def _verdict(
         )
     for label in details["stand_ins"]:
         verdict.caveats.append(
-            f"The scored fields hold too few {label} cells, so cut-out or remembered ones stand in. "
+            f"The scored fields hold too few {label} cells, so cut-out, remembered or drawn ones stand in. "
             f"The {'sensitivity' if label == CLASSES[1] else 'false-alarm rate'} in whole fields is unmeasured."
         )
     if 0 < found + missed < _FEW_INFECTED:

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from giemsa.checkpoint import KEY, Checkpoint
-from giemsa.errors import UserError
+from giemsa.errors import UserError, format_series
 from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.image_domain import ImageDomain
 from giemsa.fields.objects import PARASITE, RED_CELL, WHITE_CELL
@@ -20,6 +20,7 @@ from giemsa.migration import migrate_checkpoint
 
 # A model that has seen fewer healthy white cells, or spots, would take every one for a parasite.
 _FEWEST_HEALTHY = 100
+_OTHER_KINDS = {WHITE_CELL: "white cells", PARASITE: "stained spots between the cells"}
 
 
 class FieldClassifier(FieldModel):
@@ -71,6 +72,16 @@ class FieldClassifier(FieldModel):
     def evaluation_scorer(self) -> FieldScorer:
         """It spares no cell. The job applies the screening to its scores, and so can count what that loses."""
         return self._scorer(Screening())
+
+    def describe_scoring(self) -> list[str]:
+        sentences = []
+        if others := [_OTHER_KINDS[kind] for kind in self.scored_kinds if kind in _OTHER_KINDS]:
+            sentences.append(f"The {format_series(others)} were scored too, and counted as infected where called.")
+        if self.enlargement:
+            sentences.append(f"An enlarged red cell gained up to {self.enlargement:g} in log-odds.")
+        if credits := self.card.get("credits"):
+            sentences.append(f"The weights came from giemsa's own model, which learned from drawn fields, {credits}.")
+        return sentences
 
     def gives_way_to(self, trained: type) -> bool:
         """The `adapt` preset names this class, and takes the models of every film."""

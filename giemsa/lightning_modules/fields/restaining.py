@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from giemsa.errors import UserError
 from giemsa.fields.stain import STANDARD_CELL, from_density, to_density
-from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter, Draws
+from giemsa.lightning_modules.images.augmentation import Augmentation, Augmenter
+from giemsa.lightning_modules.images.draws import Draws
 
 
 class Restainer(Augmenter):

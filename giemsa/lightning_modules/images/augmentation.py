@@ -6,7 +6,6 @@ and after a resume.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
@@ -17,6 +16,7 @@ from torch.nn import functional
 from giemsa.batches import VIEWS, drawn_view
 from giemsa.errors import UserError, format_series
 from giemsa.lightning_modules.images.camera_faults import CameraFaults
+from giemsa.lightning_modules.images.draws import Draws
 
 _NOISE_FIELDS = 64
 _SHADING_GRID = 12
@@ -159,7 +159,7 @@ class Augmenter(nn.Module):
             images = self._shaded(images, uniform)
         return self._photographed(images, uniform)
 
-    def _photographed(self, images: Tensor, uniform: "Draws") -> Tensor:
+    def _photographed(self, images: Tensor, uniform: Draws) -> Tensor:
         settings = self.settings
         if self._camera_faults is not None:
             spare = uniform.spare()
@@ -171,7 +171,7 @@ class Augmenter(nn.Module):
             images = torch.addcmul(images, self._constants.noise_fields[field], uniform(0, 1) ** 2 * settings.noise)
         return images.clamp_(0, 1)
 
-    def _moved(self, images: Tensor, uniform: "Draws", mode: str = "nearest") -> Tensor:
+    def _moved(self, images: Tensor, uniform: Draws, mode: str = "nearest") -> Tensor:
         zoom = self.settings.zoom
         angle = uniform(0, 2 * math.pi)
         # Mostly outwards, so that a parasite at the rim stays in the picture.
@@ -185,7 +185,7 @@ class Augmenter(nn.Module):
             return gather_nearest(images, grid)
         return functional.grid_sample(images, grid, mode=mode, align_corners=False).contiguous()
 
-    def _restained(self, images: Tensor, uniform: "Draws") -> Tensor:
+    def _restained(self, images: Tensor, uniform: Draws) -> Tensor:
         """Rebuild each picture from the cell's colour, the detail within it, and the slide around it."""
         stain = self.settings.stain
         lit = images.amax(dim=1, keepdim=True).gt_(_BLACK)
@@ -225,7 +225,7 @@ class Augmenter(nn.Module):
         tint = torch.cat([uniform(0.1, 0.8), torch.ones_like(on_slide), uniform(0.3, 0.9)], dim=1)
         return picture.addcmul_(picture * denser, -tint * on_slide)
 
-    def _shaded(self, images: Tensor, uniform: "Draws") -> Tensor:
+    def _shaded(self, images: Tensor, uniform: Draws) -> Tensor:
         """Dim a cut-out cell towards its edge, and let it glow into the black. Its detail is kept."""
         size = images.shape[-1]
         step = max(1, size // _SHADING_GRID)
@@ -247,7 +247,7 @@ class Augmenter(nn.Module):
         across = (-(((self._constants.axis.view(1, 1, 1, -1) - x) / radius) ** 2)).exp()
         return across * (-(((self._constants.axis.view(1, 1, -1, 1) - y) / radius) ** 2)).exp()
 
-    def _neighbours(self, uniform: "Draws") -> Tensor:
+    def _neighbours(self, uniform: Draws) -> Tensor:
         """Where the edges of two other cells reach into the picture."""
         discs = []
         for _ in range(2):
@@ -286,18 +286,3 @@ def _eroded(mask: Tensor) -> Tensor:
     padded = functional.pad(mask, (1, 1, 1, 1), mode="replicate")
     rows = padded[:, :, :-2] * padded[:, :, 1:-1] * padded[:, :, 2:]
     return rows[..., :-2] * rows[..., 1:-1] * rows[..., 2:]
-
-
-class Draws:
-    """Hands out the unused columns of `draws`, shaped to broadcast over images."""
-
-    def __init__(self, draws: Tensor) -> None:
-        self._draws = draws
-        self._columns: Iterator[Tensor] = iter(draws[:, 2:, None, None].split(1, dim=1))
-
-    def spare(self) -> "Draws":
-        """As many again, from the later digits of these, since the other changes can use up every column."""
-        return Draws((1024 * self._draws).frac())
-
-    def __call__(self, low: float, high: float, channels: int = 1) -> Tensor:
-        return low + (high - low) * torch.cat([next(self._columns) for _ in range(channels)], dim=1)

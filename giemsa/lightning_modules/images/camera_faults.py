@@ -4,12 +4,11 @@ Each filter is a product with a matrix for each image, which any device does qui
 """
 
 import math
-from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
 
-Uniform = Callable[[float, float], Tensor]
+from giemsa.lightning_modules.images.draws import Draws
 
 # The largest standard deviations, as shares of the side.
 _SOFTEST, _SHAKIEST, _COARSEST_COLOUR = 0.05, 0.04, 0.045
@@ -34,7 +33,7 @@ class CameraFaults(nn.Module):
         # Not buffers, which DDP would broadcast at every step and weight averaging would average.
         self._constants = (mixing, mixing.inverse(), waves, steps, squares)
 
-    def forward(self, images: Tensor, uniform: Uniform) -> Tensor:
+    def forward(self, images: Tensor, uniform: Draws) -> Tensor:
         if self._constants[0].device != images.device:
             self._constants = tuple(constant.to(images.device) for constant in self._constants)  # type: ignore[assignment]
         mixing, unmixing, waves, steps, squares = self._constants

@@ -147,6 +147,10 @@ class ImageModel(Model):
     def field_scorer(self) -> FieldScorer:
         """What scores photographs with its weights, on the device that it is on now."""
 
+    def describe_scoring(self) -> list[str]:
+        """For a methods paragraph: what sets its scoring of photographs apart."""
+        return []
+
     def needs_offline(self) -> list[str]:
         """What it must be able to read, without a network, to be built."""
         downloads = (
