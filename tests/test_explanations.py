@@ -10,7 +10,7 @@ from torch import nn
 
 from giemsa.batches import to_images
 from giemsa.datamodules import SyntheticCells
-from giemsa.explain import GradCam, GradCamPlusPlus, IntegratedGradients, Lime, Shap, Subject, faithfulness
+from giemsa.explain import GradCam, GradCamPlusPlus, IntegratedGradients, LayerCam, Lime, Shap, Subject, faithfulness
 from giemsa.explain.grad_cam import find_layer
 from giemsa.explain.method import blurred
 from giemsa.inputs import Purpose
@@ -112,7 +112,12 @@ def test_good_maps_beat_the_random_one_and_useless_ones_are_marked(explained):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("ours", "theirs", "backbone"),
-    [(GradCam, "GradCAM", "demo"), (GradCam, "GradCAM", "vit"), (GradCamPlusPlus, "GradCAMPlusPlus", "demo")],
+    [
+        (GradCam, "GradCAM", "demo"),
+        (GradCam, "GradCAM", "vit"),
+        (GradCamPlusPlus, "GradCAMPlusPlus", "demo"),
+        (LayerCam, "LayerCAM", "demo"),
+    ],
 )
 def test_grad_cam_agrees_with_the_grad_cam_package(demo, ours, theirs, backbone):
     import pytorch_grad_cam

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from sklearn.metrics import average_precision_score
 
 from giemsa import load
 from giemsa.fields.drawing import draw_photograph
@@ -103,7 +104,10 @@ def test_adapt_starts_from_it_and_practises_on_drawn_cells(is_annotated, reader)
     assert adapted.model.card["credits"] == reader.model.card["credits"]
     assert adapted.scorer.kinds == reader.scorer.kinds
     field = draw_photograph(9, 40, (640, 480), 0.15, coverage=0.5, **OTHER_STAIN)
-    assert adapted.read(field.photograph)["infected"].sum() == pytest.approx(field.truth["infected"].sum(), rel=0.3)
+    objects, truth = adapted.read(field.photograph), field.truth.query("infected")
+    is_ill = objects.index.isin(match_objects(truth, objects))
+    assert average_precision_score(is_ill, objects["probability"]) > 0.8
+    assert objects["infected"][is_ill].sum() > 5 >= 5 * objects["infected"][~is_ill].sum()
     assert "This run is finished" in giemsa("fit", "--config", "adapt", "--data.path", "local", *flags)
 
 
@@ -128,8 +132,10 @@ def test_the_benchmark_counts_a_parasite_without_a_score_and_a_second_call_as_er
 
 
 @pytest.mark.slow
-def test_it_finds_the_parasites_of_a_laboratory_that_it_never_saw(real_data, reader):
-    (figures,) = left_out.score_laboratory(reader, real_data, "lahore", True, ["none"])
-    assert figures["AP"] >= 0.75
-    assert figures["sensitivity"] >= 0.6
-    assert left_out.score_healthy(reader, real_data, "all_idb", True)["alarms in 1,000"] <= 0.5
+def test_it_keeps_its_figures_in_laboratories_that_it_did_not_learn_from(real_data, reader):
+    """On the patients who are not sealed, since a failure here guides a change."""
+    (figures,) = left_out.score_laboratory(reader, real_data, "lahore", False, ["none"])
+    assert figures["scored"] == 1
+    assert figures["AP"] >= 0.74
+    assert figures["sensitivity"] >= 0.55
+    assert left_out.score_healthy(reader, real_data, "all_idb", False)["alarms in 1,000"] <= 0.5

@@ -14,4 +14,6 @@ finetuning:
     - {epochs: 10, lr: 5.0e-4, unfreeze: all, schedule: one_cycle}
 explanations:
   class_path: giemsa.callbacks.ImageExplanations
-  init_args: {samples_on_cpu: 6}
+  init_args:
+    samples_on_cpu: 6
+    methods: [class_path: giemsa.explain.LayerCam, class_path: giemsa.explain.Shap, class_path: giemsa.explain.Lime]

@@ -20,3 +20,5 @@ finetuning:
     - {epochs: 8, lr: 4.0e-3, unfreeze: all, schedule: one_cycle}
 explanations:
   class_path: giemsa.callbacks.ImageExplanations
+  init_args:
+    methods: [class_path: giemsa.explain.LayerCam, class_path: giemsa.explain.Shap, class_path: giemsa.explain.Lime]

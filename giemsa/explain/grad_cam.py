@@ -1,4 +1,4 @@
-"""Grad-CAM and Grad-CAM++, on convolutional networks and vision transformers."""
+"""Grad-CAM, Grad-CAM++ and LayerCAM, on convolutional networks and vision transformers."""
 
 import math
 from collections import Counter
@@ -78,6 +78,15 @@ class GradCamPlusPlus(GradCam):
         positive = gradients.relu()
         denominator = 2 + activations.sum(dim=(2, 3), keepdim=True) * positive
         return (positive / torch.where(denominator == 0, 1, denominator)).sum(dim=(2, 3), keepdim=True)
+
+
+class LayerCam(GradCam):
+    """Each activation is weighted by its own gradient. Under max pooling, a mean gradient points anywhere."""
+
+    name, title = "layercam", "LayerCAM"
+
+    def channel_weights(self, activations: Tensor, gradients: Tensor) -> Tensor:
+        return gradients.relu()
 
 
 def find_layer(network: nn.Module, choice: str, image_size: int) -> nn.Module:

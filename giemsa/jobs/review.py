@@ -1,4 +1,4 @@
-"""The review in a report: a picture of each doubtful cell beside its Grad-CAM, and the reader's verdict on it."""
+"""The review in a report: a picture of each doubtful cell beside its LayerCAM, and the reader's verdict on it."""
 
 import copy
 import io
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from giemsa.batches import to_images
 from giemsa.errors import UserError
-from giemsa.explain import GradCam, Subject
+from giemsa.explain import LayerCam, Subject
 from giemsa.fields.classifier import healthy_class
 from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.report.page import picture_uri
@@ -25,12 +25,12 @@ class ReviewPictures:
     def __init__(self, classifier: ImageModel) -> None:
         # On the CPU, where one image at a time is quick, and any accelerator's model can be explained.
         self._subject = Subject(copy.deepcopy(classifier.network).cpu(), classifier.decision.scale)
-        self._method: GradCam | None = GradCam()
+        self._method: LayerCam | None = LayerCam()
         self._ill = [
             index for index, name in enumerate(classifier.classes) if name != healthy_class(classifier.classes)
         ]
         try:
-            GradCam().check(self._subject.network, classifier.image_size)
+            LayerCam().check(self._subject.network, classifier.image_size)
         except UserError:  # This backbone has no layer with a map.
             self._method = None
 

@@ -81,6 +81,12 @@ inception_v3:
   - "arXiv:1512.00567"
   - 2015
 integrated_gradients: [[Sundararajan M., Taly A., Yan Q.], Axiomatic attribution for deep networks, "arXiv:1703.01365", 2017]
+layercam:
+  - [Jiang P.-T., Zhang C.-B., Hou Q., Cheng M.-M., Wei Y.]
+  - "LayerCAM: exploring hierarchical class activation maps for localization"
+  - IEEE Transactions on Image Processing 30, 5875-5888
+  - 2021
+  - 10.1109/TIP.2021.3089943
 lightning: [[Falcon W., others], PyTorch Lightning, Software, 2019, 10.5281/zenodo.3828935]
 lime:
   - [Ribeiro M. T., Singh S., Guestrin C.]

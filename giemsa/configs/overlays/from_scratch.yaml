@@ -1,6 +1,6 @@
 # With fields: train from random weights, as the shipped model was. It takes about twice as long.
 model:
-  init_args: {weights: none, weight_decay: 0.0, least_sensitivity: 0.75}
+  init_args: {backbone: resnet18, weights: none, weight_decay: 0.0, least_sensitivity: 0.75}
 data:
   init_args: {drawn_share: 0.6, cells_per_epoch: 32000}
 optimizer:

@@ -33,7 +33,7 @@ _ARCHITECTURES = {
 }
 _METRICS = {"val_loss": "validation loss", "train_loss": "training loss", "val_roc_auc": "validation ROC AUC"}
 _LIBRARIES_OF_MAPS = {
-    **dict.fromkeys(("gradcam", "gradcam_plus_plus", "shap", "integrated_gradients"), "captum"),
+    **dict.fromkeys(("gradcam", "gradcam_plus_plus", "layercam", "shap", "integrated_gradients"), "captum"),
     "lime": "lime",
 }
 
