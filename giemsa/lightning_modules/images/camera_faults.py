@@ -31,11 +31,11 @@ class CameraFaults(nn.Module):
         steps = (1 + 0.5 * (frequencies + frequencies[:, None])) * torch.tensor([1, 1.5, 1.5]).view(3, 1, 1)
         squares = ((places - places[:, None]) / size) ** 2
         # Not buffers, which DDP would broadcast at every step and weight averaging would average.
-        self._constants = (mixing, mixing.inverse(), waves, steps, squares)
+        self._on_cpu = self._constants = (mixing, mixing.inverse(), waves, steps, squares)
 
     def forward(self, images: Tensor, uniform: Draws) -> Tensor:
         if self._constants[0].device != images.device:
-            self._constants = tuple(constant.to(images.device) for constant in self._constants)  # type: ignore[assignment]
+            self._constants = tuple(constant.to(images.device) for constant in self._on_cpu)  # type: ignore[assignment]
         mixing, unmixing, waves, steps, squares = self._constants
 
         def sometimes(chance: float) -> Tensor:
