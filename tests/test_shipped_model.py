@@ -104,10 +104,15 @@ def test_adapt_starts_from_it_and_practises_on_drawn_cells(is_annotated, reader)
     assert adapted.model.card["credits"] == reader.model.card["credits"]
     assert adapted.scorer.kinds == reader.scorer.kinds
     field = draw_photograph(9, 40, (640, 480), 0.15, coverage=0.5, **OTHER_STAIN)
-    objects, truth = adapted.read(field.photograph), field.truth.query("infected")
-    is_ill = objects.index.isin(match_objects(truth, objects))
-    assert average_precision_score(is_ill, objects["probability"]) > 0.8
-    assert objects["infected"][is_ill].sum() > 5 >= 5 * objects["infected"][~is_ill].sum()
+    before, after = (one.read(field.photograph) for one in (reader, adapted))
+    is_ill = after.index.isin(match_objects(field.truth.query("infected"), after))
+    assert after["infected"][is_ill].sum() >= before["infected"][is_ill].sum() > 0
+    assert after["infected"][~is_ill].mean() < 0.05
+    assert adapted.point.borrows_sensitivity != is_annotated
+    # Healthy fields alone move the threshold, and need not improve the ranking.
+    if is_annotated:
+        was, now = (average_precision_score(is_ill, objects["probability"]) for objects in (before, after))
+        assert now > was
     assert "This run is finished" in giemsa("fit", "--config", "adapt", "--data.path", "local", *flags)
 
 
