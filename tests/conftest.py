@@ -11,6 +11,7 @@ os.environ |= {"MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "PYTHONPA
 
 # As the command does. Imported after pandas, it has its flags parsed otherwise.
 import lightning  # noqa: F401
+import torch
 from filelock import FileLock
 from hypothesis import settings
 
@@ -54,6 +55,8 @@ def shared(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def isolated(shared, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    # So that a test that draws random numbers gives the same result in every run.
+    torch.default_generator.manual_seed(0)
     environment = {name: value for name, value in os.environ.items() if name != "PL_GLOBAL_SEED"}
     yield
     os.environ.clear()

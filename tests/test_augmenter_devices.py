@@ -1,5 +1,6 @@
 """The augmenter away from the CPU."""
 
+import pytest
 import torch
 from torch.nn import functional
 
@@ -18,6 +19,12 @@ def test_its_constants_are_not_buffers_and_follow_the_images():
     before = augmenter(images, draws)
     assert augmenter(images.to("meta"), draws.to("meta")).is_meta
     assert augmenter(images, draws).equal(before)
+
+
+@pytest.mark.parametrize("brightest", [0, 1])
+def test_no_draw_turns_a_pixel_into_nan(brightest):
+    images = brightest * torch.rand(500, 3, 32, 32)
+    assert Augmenter(EVERYTHING, 32)(images, torch.rand(500, DRAWS)).isfinite().all()
 
 
 def test_gathering_picks_the_pixels_that_grid_sample_picks():

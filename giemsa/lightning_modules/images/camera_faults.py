@@ -17,7 +17,7 @@ _TO_LUMA_AND_CHROMA = ((0.299, 0.587, 0.114), (-0.169, -0.331, 0.5), (0.5, -0.41
 
 
 class CameraFaults(nn.Module):
-    """For images on 0..1, N x 3 x size x size."""
+    """For images of N x 3 x size x size, where white is 1. Restaining may have left some pixels outside 0..1."""
 
     def __init__(self, size: int) -> None:
         super().__init__()
@@ -52,8 +52,8 @@ class CameraFaults(nn.Module):
         soft, shaken = (_SOFTEST * sometimes(0.6)) ** 2, (_SHAKIEST * sometimes(0.25)) ** 2
         coarse = soft + (_COARSEST_COLOUR * sometimes(0.6)) ** 2
         # Overexposure clips the glass and the palest cells, and a field's recolouring then stretches what is left.
-        white = images.amax(dim=(2, 3), keepdim=True)
-        clipped = (images / white).clamp(max=1) ** (1 + (over := sometimes(0.2)))
+        white = images.amax(dim=(2, 3), keepdim=True).clamp(min=1e-3)
+        clipped = (images / white).clamp(0, 1) ** (1 + (over := sometimes(0.2)))
         images = torch.where(over > 0, (clipped * (1 + 0.3 * over)).clamp(max=1) * white, images)
         luma, chroma = (mixing @ images.flatten(2)).view_as(images).split([1, 2], dim=1)
         planes = torch.cat([filtered(luma, soft, soft + shaken), filtered(chroma, coarse, coarse + shaken)], dim=1)
