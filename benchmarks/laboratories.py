@@ -1,5 +1,7 @@
 """The public thin smears as laboratories: who is kept out of all choices, and copies of the sources that say so."""
 
+import subprocess
+import sys
 from collections.abc import Collection
 from pathlib import Path
 
@@ -29,25 +31,38 @@ def healthy_fields(data: Path, name: str, sealed: bool) -> list[Path]:
     return [field for number, field in enumerate(fields) if (number % 3 == 2) == sealed]
 
 
-def training_sources(data: Path, folder: Path, left_out: Collection[str]) -> list[Path]:
-    """Those of the reference run, as folders of links. The sealed patients are their test split."""
-    sources = [_annotated_copy(data, name, folder / name) for name in ANNOTATED if name not in left_out]
+def train(data: Path, run: Path, left_out: Collection[str], tested: Collection[str], flags: list[str]) -> Path:
+    """The checkpoint. A finished run is left as it is. It is silent, since it would print its test figures."""
+    first, *others = _training_sources(data, run.with_name(f"sources-{run.name}"), left_out, tested)
+    command = [sys.executable, "-m", "giemsa", "fit", "--config", "fields", "--run_dir", run, "--data.path", first]
+    command += ["--data.also", f"[{', '.join(map(str, others))}]", "--data.only_parasites_boxed", "true"]
+    command += ["--wandb.mode", "disabled", "--explanations.samples", "0", *flags]
+    print(f"Training in {run}", flush=True)
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    return run / "checkpoints/best.ckpt"
+
+
+def _training_sources(data: Path, folder: Path, left_out: Collection[str], tested: Collection[str]) -> list[Path]:
+    """Those of the reference run, as folders of links. The `tested` patients are their test split."""
+    sources = [_annotated_copy(data, name, folder / name, tested) for name in ANNOTATED if name not in left_out]
     # NIH's cells come from NLM's patients, among others.
     without = set(annotated(data, "nlm").fields["patient"]) if "nlm" in left_out else set()
-    sources += [_cut_outs(data / "nih/cell_images", folder / "nih.csv", without), data / "thin/txl_pbc"]
-    for name in HEALTHY:
+    sources.append(_cut_outs(data / "nih/cell_images", folder / "nih.csv", without, tested))
+    if "txl_pbc" not in left_out:
+        sources.append(data / "thin/txl_pbc")
+    for name in (name for name in HEALTHY if name not in left_out):
         for field in healthy_fields(data, name, sealed=False):
             _link(field, folder / name / "uninfected" / field.name)
         sources.append(folder / name)
     return sources
 
 
-def _annotated_copy(data: Path, name: str, folder: Path) -> Path:
+def _annotated_copy(data: Path, name: str, folder: Path, tested: Collection[str]) -> Path:
     listing = annotated(data, name)
     fields, boxes = listing.fields, listing.boxes
     for field in fields["id"]:
         _link(data / "thin" / name / field, folder / field)
-    listed = {"path": fields["id"], "patient": fields["patient"], "split": _splits(fields["patient"])}
+    listed = {"path": fields["id"], "patient": fields["patient"], "split": _splits(fields["patient"], tested)}
     pd.DataFrame(listed).to_csv(folder / "fields.csv", index=False)
     corners = {
         axis + end: boxes[axis] + sign * boxes[size] / 2
@@ -61,16 +76,16 @@ def _annotated_copy(data: Path, name: str, folder: Path) -> Path:
     return folder
 
 
-def _cut_outs(images: Path, manifest: Path, without: Collection[str]) -> Path:
+def _cut_outs(images: Path, manifest: Path, without: Collection[str], tested: Collection[str]) -> Path:
     paths = pd.Series(sorted(images.resolve().glob("*/*.png")))
     patients = paths.map(lambda path: path.name).str.extract(r"^(C\d+)")[0]
     cells = pd.DataFrame({"path": paths, "label": [path.parent.name for path in paths], "patient": patients})
-    cells.assign(split=_splits(patients))[~patients.isin(without)].to_csv(manifest, index=False)
+    cells.assign(split=_splits(patients, tested))[~patients.isin(without)].to_csv(manifest, index=False)
     return manifest
 
 
-def _splits(patients: pd.Series) -> np.ndarray:
-    return np.where(patients.isin(SEALED), "test", "train")
+def _splits(patients: pd.Series, tested: Collection[str]) -> np.ndarray:
+    return np.where(patients.isin(tested), "test", "train")
 
 
 def _link(file: Path, link: Path) -> None:

@@ -6,15 +6,13 @@ The crops are cached after the first run. Flags that this does not know go to gi
 
 import argparse
 import io
-import subprocess
-import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from laboratories import ANNOTATED, HEALTHY, SEALED, annotated, healthy_fields, training_sources
+from laboratories import ANNOTATED, HEALTHY, SEALED, annotated, healthy_fields, train
 from PIL import Image, ImageFilter
 from scipy.ndimage import uniform_filter1d
 from sklearn.metrics import average_precision_score
@@ -118,18 +116,6 @@ def score_healthy(reader: Reader, data: Path, name: str, sealed: bool) -> dict[s
     return {"on": name, "damage": "none", "cells": cells, "alarms in 1,000": 1000 * objects["infected"].sum() / cells}
 
 
-def train(data: Path, out: Path, without: str, flags: list[str]) -> Path:
-    """A finished run is left as it is. It is silent, since it would print its figures for the sealed patients."""
-    first, *others = training_sources(data, out / f"sources-without-{without}", without.split("+"))
-    run = out / f"without-{without}"
-    command = [sys.executable, "-m", "giemsa", "fit", "--config", "fields", "--run_dir", run, "--data.path", first]
-    command += ["--data.also", f"[{', '.join(map(str, others))}]", "--data.only_parasites_boxed", "true"]
-    command += ["--wandb.mode", "disabled", "--explanations.samples", "0", *flags]
-    print(f"Training in {run}", flush=True)
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    return run / "checkpoints/best.ckpt"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("data", type=Path, help="the folder that holds thin/ and nih/")
@@ -149,7 +135,8 @@ def main() -> None:
     for without in options.without:
         laboratories = ANNOTATED if without == "none" else without.split("+")
         # The healthy fields that are not sealed were trained on.
-        models[f"without {without}"] = (train(data, out, without, flags), laboratories, HEALTHY * options.sealed)
+        checkpoint = train(data, out / f"without-{without}", without.split("+"), SEALED, flags)
+        models[f"without {without}"] = (checkpoint, laboratories, HEALTHY * options.sealed)
     for model, (checkpoint, laboratories, healthy) in models.items():
         reader = giemsa.load(checkpoint)
         own = [
