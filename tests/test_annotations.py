@@ -11,7 +11,6 @@ from PIL import ExifTags, Image, ImageDraw
 
 from giemsa.datamodules.fields.annotations import discovery, list_annotated_fields, list_plain_fields
 from giemsa.datamodules.fields.annotations.meanings import Meaning, meaning_of, require_meanings
-from giemsa.datamodules.fields.photograph_listing import folder_patients
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images import sources
 from giemsa.errors import UserError
@@ -320,8 +319,10 @@ def test_patients_come_from_folders_a_pattern_or_the_sheet(tmp_path):
 
 
 @pytest.mark.parametrize("folder", ["Olympus CX23", "iPhone12", "CX23", "falciparum", "obj_train_data", "VOC2007"])
-def test_a_camera_a_species_or_a_tool_is_no_patient(folder):
-    assert folder_patients([f"{folder}/a.jpg", "P1/a.jpg"], Path("photos")) == ["", "P1"]
+def test_a_camera_a_species_or_a_tool_is_no_patient(tmp_path, folder):
+    draw(tmp_path / folder / "a.jpg")
+    draw(tmp_path / "P1/a.jpg")
+    assert column(list_plain_fields(tmp_path, None), "patient") == {f"{folder}/a.jpg": "", "P1/a.jpg": "P1"}
 
 
 def test_sources_without_annotations(tmp_path):

@@ -74,9 +74,9 @@ def test_a_manifest_as_people_save_it():
         "a\\2.jpg;007;;;\nb.jpg;8;not detected;0;\n"
     )
     assert rows.fillna(-1).to_numpy().tolist() == [
-        ["a/1.jpg", "007", 1, 1.5, -1, 4.2e6, -1],
-        ["a/2.jpg", "007", 1, 1.5, -1, 4.2e6, -1],
-        ["b.jpg", "8", 0, 0, -1, -1, -1],
+        ["a/1.jpg", "007", "", 1, 1.5, -1, 4.2e6, -1],
+        ["a/2.jpg", "007", "", 1, 1.5, -1, 4.2e6, -1],
+        ["b.jpg", "8", "", 0, 0, -1, -1, -1],
     ]
 
 

@@ -15,6 +15,7 @@ import openpyxl
 import pandas as pd
 
 from giemsa.datamodules.excel_cells import cell_text
+from giemsa.datamodules.repeated_cells import MergedCell, fill_repeated, merged_cells
 from giemsa.errors import UserError, format_list
 from giemsa.spelling import normalise_name
 
@@ -38,8 +39,9 @@ def read_sheet(path: Path) -> pd.DataFrame:
     if path.suffix.lower() not in SHEET_SUFFIXES or path.is_dir():
         raise UserError(f"{path} is not a table. Give a .csv, .tsv or .xlsx file.")
     _refuse_if_large(path, path.stat().st_size)
+    merged: list[MergedCell] = []
     if path.suffix.lower().startswith(".xls"):
-        rows, separator = _workbook_rows(path), ","
+        rows, separator = _workbook_rows(path, merged), ","
     else:
         text = _text_of(path)
         separator = _separator_of(text)
@@ -71,6 +73,7 @@ def read_sheet(path: Path) -> pd.DataFrame:
     repeated = [name for name, count in Counter(map(normalise_name, sheet.columns)).items() if count > 1]
     if repeated:
         raise UserError(f"{path.name} has more than one column named {format_list(repeated)}. Rename or remove one.")
+    fill_repeated(sheet, merged, path.name)
     sheet = sheet[[name for name in sheet if not name.startswith(UNNAMED) or sheet[name].ne("").any()]]
     sheet.attrs["decimal"] = "." if separator == "," else None
     return sheet
@@ -108,10 +111,16 @@ def _separator_of(text: str) -> str:
 def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     number = lines_read = 0
+    has_quotes = '"' in text
     try:
         for number, cells in enumerate(reader, start=1):
             # A note may run over several lines, but not over lines that look like rows.
             spans_lines, lines_read = reader.line_num > lines_read + 1, reader.line_num
+            if has_quotes and any(_is_opened_by_ditto(cell, separator, spans_lines) for cell in cells):
+                raise UserError(
+                    f"{path.name}, row {number}: a quotation mark is opened and not closed. "
+                    "If it is a ditto mark, write the value in its place."
+                )
             if spans_lines and any(cell.count(separator) >= 2 * cell.strip().count("\n") > 0 for cell in cells):
                 raise UserError(f"{path.name}, row {number}: a quotation mark is opened and not closed.")
             yield number, cells
@@ -119,7 +128,14 @@ def _text_rows(path: Path, text: str, separator: str) -> Iterator[Row]:
         raise UserError(f"{path.name}, row {number + 1}: {error}. Is a quotation mark not closed?") from error
 
 
-def _workbook_rows(path: Path) -> Iterator[Row]:
+def _is_opened_by_ditto(cell: str, separator: str, spans_lines: bool) -> bool:
+    """A lone quotation mark swallows all from the end of its cell to the next such mark, or to the file's end."""
+    edges = (separator, "\n")
+    return "\n" in cell and cell.startswith(edges) and cell.endswith(edges) and (separator in cell or not spans_lines)
+
+
+def _workbook_rows(path: Path, merged: list[MergedCell]) -> Iterator[Row]:
+    """It also adds the table's merged cells to `merged`."""
     try:
         with zipfile.ZipFile(path) as archive:
             _refuse_if_large(path, sum(entry.file_size for entry in archive.infolist()))
@@ -136,6 +152,7 @@ def _workbook_rows(path: Path) -> Iterator[Row]:
                 "Save the one to use as a file of its own, or hide the others."
             )
         sheet = tables[0] if tables else workbook.worksheets[0]
+        merged += merged_cells(path, sheet)
         for number, cells in enumerate(sheet.iter_rows(), start=1):
             yield number, [cell_text(cell) for cell in cells]
     finally:

@@ -18,13 +18,13 @@ from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
 from giemsa.datamodules.fields.photograph_files import PhotographLoader
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.sources import CellSource, Origin
-from giemsa.datamodules.images.cell_images import require_patients
+from giemsa.datamodules.images.cell_images import describe_patients, require_patients
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, are_near_copies
 from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.datamodules.loader import Chained, Loader, RowReader
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.splits import SPLITS, refuse_crossing
-from giemsa.errors import UserError
+from giemsa.errors import UserError, format_list
 from giemsa.fields.laboratories import LOOK, Laboratory
 from giemsa.fields.records import Photograph
 from giemsa.inputs import FieldInputs, ImageInputs, ImageTrainingData, Inputs, Memory, Purpose
@@ -167,9 +167,10 @@ class AnnotatedFields(PictureDataModule):
         if label not in set(samples["label"]):
             hint = f" {IF_UNBOXED}" if label == UNINFECTED else ""
             return f"No cell is labelled {label}.{hint} Further sources go into --data.also."
-        patients = samples["patient"][(samples["label"] == label) & (samples["patient"] != "")].nunique()
+        patients = samples["patient"][(samples["label"] == label) & (samples["patient"] != "")].unique()
+        named = f"{len(patients)} named ones" + (f" ({format_list(patients)})" if len(patients) else "")
         return (
-            f"Too few patients: the {label} cells come from {patients} named ones, which leaves {split} without any. "
+            f"Too few patients: the {label} cells come from {named}, which leaves {split} without any. "
             "Name the patients in a fields.csv (path,patient) or with --data.patient_pattern; or give "
             "--data.split_by image, whose scores may be optimistic."
         )
@@ -184,6 +185,9 @@ class AnnotatedFields(PictureDataModule):
                 f"{source.name}: {len(source.pictures):,} {source.kind}; {patients or 'no'} patients; "
                 f"{self.examples.describe_counts(source, own)}; {splits or 'not used'}"
             )
+        for source in self.sources:
+            if source.origin is Origin.GIVEN:
+                lines += describe_patients(f"Patients of {source.name}", source.pictures)
         return [*lines, *super().describe()]
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:

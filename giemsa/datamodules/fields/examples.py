@@ -14,9 +14,9 @@ from giemsa.datamodules.fields.photograph_files import prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import about_left_out
 from giemsa.datamodules.fields.sources import CellSource
 from giemsa.datamodules.image_files import decode
-from giemsa.datamodules.images.listing import find_patients
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.datamodules.loader import RowReader
+from giemsa.datamodules.who.file_names import find_patients
 from giemsa.errors import UserError, format_list
 from giemsa.fields.records import Photograph
 from giemsa.inputs import FieldInputs, Memory, Purpose

@@ -2,25 +2,29 @@
 
 import re
 from dataclasses import dataclass, field
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from giemsa.class_names import SPECIES, means_infected
+from giemsa.class_names import means_infected
 from giemsa.datamodules.extras import as_extras, extra_names
-from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients, normalise_path, pictures_among
+from giemsa.datamodules.images.listing import PATH_HEADERS, normalise_path, pictures_among
 from giemsa.datamodules.images.sources import RUN_MARKER, Folder, Source, source_at
 from giemsa.datamodules.labels import one_spelling
 from giemsa.datamodules.placeholders import without_placeholders
 from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
-from giemsa.datamodules.split_names import split_names
 from giemsa.datamodules.values import numbers_in, table_decimal_mark
+from giemsa.datamodules.who.contradictions import LIFELONG_OR_SITE, refuse_contradictions
+from giemsa.datamodules.who.file_names import find_patients
+from giemsa.datamodules.who.folders import read_apart
+from giemsa.datamodules.who.masks import masks_among
+from giemsa.datamodules.who.visits import SAMPLE_HEADERS, samples_by_folder, samples_in
 from giemsa.errors import UserError, format_list
 from giemsa.paths import require_data
-from giemsa.spelling import means_unknown, normalise_name, patient_key
+from giemsa.spelling import normalise_name, patient_key
 
-# What a manifest may say of each patient, and the headers that are taken for it.
+# What a manifest may say of each sample, and the headers that are taken for it.
 KNOWN_COLUMNS = {
     "known_infected": ("result", "known_result", "diagnosis", "label"),
     "known_parasitaemia": ("parasitaemia", "parasitemia", "known_parasitaemia"),
@@ -32,25 +36,13 @@ KNOWN_COLUMNS = {
 RED_CELL_COUNTS, WHITE_CELL_COUNTS = (5e5, 1e7), (300, 3e5)
 PATIENTS_FILE = "fields.csv"
 PATIENT_HEADERS = ("patient", "patient_id", "patientid")
-# Folders that cameras and tools make. They hold anyone's photographs.
-_NOBODYS_FOLDER = re.compile(
-    r"((jpe?g|png|tiff?|raw|all|thin)_?)?(images?|imgs?|photos?|photographs?|pictures?|pics|fields?|smears?|slides|data)?"
-    r"|dcim|camera(_roll)?|\d{3}(canon|nikon|apple|media|msdcf|olymp|andro|_?pana|_?fuji)|patients|controls?|new_folder.*"
-    r"|annotat(ed|ions?)|labels?|obj|ds\d?|default|export|data_?set|(coco|voc|yolo_?v?)\d*|vocdevkit"
-    r"|(olympus|nikon|leica|zeiss|motic|amscope|optika|euromex|labomed|primo_?star|canon|sony|fujifilm|panasonic"
-    r"|iphone|samsung|galaxy|huawei|xiaomi|redmi|tecno|infinix|microscope|camera|phone)([_\d].*)?|[bc]x_?[2-6][13]"
-)
-_DATE = re.compile(
-    r"(19|20)\d\d_?(0[1-9]|1[0-2])_?([0-2]\d|3[01])|\d\d?_\d\d?_(19|20)\d\d"
-    r"|(\d\d?_?)?(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*_?(\d\d?,?_)?(19|20)\d\d"
-)
 _ROUNDED_BY_A_SPREADSHEET = r"\d[.,]\d+[eE]\+\d+"
 _RESULTS = {"detected": True, "not_detected": False}
 
 
 @dataclass
 class PhotographListing:
-    """`photographs` has `id` and `patient`, which is empty where it is unknown, and the known columns."""
+    """`photographs` has `id`, `patient` and `sample`, which are empty where unknown, and the known columns."""
 
     source: Source
     photographs: pd.DataFrame
@@ -65,59 +57,42 @@ def list_photographs(path: Path, pattern: str | None) -> PhotographListing:
     elif path.suffix.lower() in SHEET_SUFFIXES:
         listing = PhotographListing(Folder(path.parent), _from_manifest(path, pattern))
     else:
-        photograph = pd.DataFrame({"id": [path.name], "patient": ""})
+        photograph = pd.DataFrame({"id": [path.name], "patient": "", "sample": ""})
         listing = PhotographListing(Folder(path.parent), photograph.assign(patient=find_patients(photograph, pattern)))
     extras = extra_names(listing.photographs)
-    listing.photographs = listing.photographs.reindex(columns=["id", "patient", *KNOWN_COLUMNS, *extras])
+    listing.photographs = listing.photographs.reindex(columns=["id", "patient", "sample", *KNOWN_COLUMNS, *extras])
     return listing
 
 
 def about_left_out(files: list[str]) -> str:
-    return f"Left out, being hidden or not pictures: {format_list(files, 20)}."
+    return f"Left out, being hidden, masks or not pictures: {format_list(files, 20)}."
 
 
 def files_in(source: Source) -> list[str]:
     return sorted(name for name in set(source.entries()) if not name.endswith("/"))
 
 
+def photographs_among(files: list[str], source: Source, path: Path) -> tuple[list[str], list[str]]:
+    """The photographs, and the files that are left out although they are or may hold pictures."""
+    pictures, left_out = pictures_among(files, source, path, any_format=True)
+    masks = masks_among(pictures)
+    if not (photographs := sorted(set(pictures) - set(masks))):
+        raise UserError(f"{path} holds only folders of masks ({format_list(masks, 3)}). Give the photographs too.")
+    return photographs, left_out + masks
+
+
 def _from_folders(path: Path, source: Source, pattern: str | None) -> PhotographListing:
-    names, left_out = pictures_among(files_in(source), source, path, any_format=True)
+    names, left_out = photographs_among(files_in(source), source, path)
     photographs = pd.DataFrame({"id": names, "patient": ""})
-    if (sheet := path / PATIENTS_FILE).is_file() and not (path / RUN_MARKER).exists() and pattern is None:
+    if pattern is not None:
+        photographs["patient"] = find_patients(photographs, pattern)
+        photographs["sample"] = samples_by_folder(photographs)
+    elif (sheet := path / PATIENTS_FILE).is_file() and not (path / RUN_MARKER).exists():
         photographs = photographs[["id"]].merge(_from_manifest(sheet, None), "outer", "id")
-        photographs["patient"] = photographs["patient"].fillna("")
+        photographs = photographs.fillna({"patient": "", "sample": ""})
     else:
-        patients = find_patients(photographs, pattern)
-        if pattern is None:
-            patients = patients.where(patients != "", folder_patients(names, path))
-        photographs["patient"] = patients
+        photographs = photographs[["id"]].join(read_apart(names, path))
     return PhotographListing(source, photographs, left_out)
-
-
-def folder_patients(names: list[str], path: Path) -> list[str]:
-    """Each photograph's folders, less those that name no patient. Photographs of two folders are never pooled."""
-    folders = [PurePosixPath(name).parts[:-1] for name in names]
-    # A folder around all the others is a wrapper. So is the only folder of a zip that is named after it.
-    while len({parts[:1] for parts in folders}) == 1 and (min(map(len, folders)) > 1 or folders[0][:1] == (path.stem,)):
-        folders = [parts[1:] for parts in folders]
-    named = {parts: _patient_in(parts) for parts in set(folders)}
-    # infected/1 and uninfected/1 are two people.
-    holders = pd.Series(list(named.values())).value_counts()
-    return [named[parts] if not named[parts] or holders[named[parts]] == 1 else "/".join(parts) for parts in folders]
-
-
-def _patient_in(folders: tuple[str, ...]) -> str:
-    """What holds a class or a day holds many people, so only the folders within the last such one count."""
-    start = max((depth + 1 for depth, folder in enumerate(folders) if _holds_many(folder)), default=0)
-    return "/".join(folder for folder in folders[start:] if not _NOBODYS_FOLDER.fullmatch(normalise_name(folder)))
-
-
-def _holds_many(folder: str) -> bool:
-    name = normalise_name(folder)
-    is_class = not re.search(r"\d", name) and any(
-        means_infected(part) is not None or part in SPECIES for part in (folder, *name.split("_"))
-    )
-    return bool(is_class or _DATE.fullmatch(name) or split_names([folder]) or means_unknown(folder))
 
 
 def _refuse_doubtful_ids(patients: pd.Series, path: Path) -> None:
@@ -136,11 +111,13 @@ def _refuse_doubtful_ids(patients: pd.Series, path: Path) -> None:
 
 
 def _with_plain_headers(sheet: pd.DataFrame) -> pd.DataFrame:
-    """Without the units in brackets. A parasitaemia whose unit is a volume is a density."""
+    """Without the units in brackets. A parasitaemia whose unit is a volume is a density, and a time may be hours."""
 
     def plain(header: str) -> str:
         name, unit = re.fullmatch(r"(.*?)\s*([(\[%].*)?", header).groups("")  # type: ignore[union-attr]
         is_density = normalise_name(name) in KNOWN_COLUMNS["known_parasitaemia"] and re.search("/|per(?!c)", unit)
+        if normalise_name(name) == "time" and re.fullmatch(r"\W(h|hrs?|hours)\W", unit):
+            return "hours"
         return "per_microlitre" if is_density else name or header
 
     headers = [plain(header) for header in sheet.columns]
@@ -148,7 +125,7 @@ def _with_plain_headers(sheet: pd.DataFrame) -> pd.DataFrame:
 
 
 def manifest_patients(sheet: pd.DataFrame, path: Path, pattern: str | None) -> pd.DataFrame:
-    """The `id` and the `patient` of each row."""
+    """The `id` and the `patient` of each row. Only what the user wrote or a pattern says names a patient."""
     files, patient = find_column(sheet, *PATH_HEADERS), find_column(sheet, *PATIENT_HEADERS)
     if files is None:
         raise UserError(
@@ -159,7 +136,7 @@ def manifest_patients(sheet: pd.DataFrame, path: Path, pattern: str | None) -> p
     photographs = pd.DataFrame(
         {"id": sheet[files].map(normalise_path), "patient": one_spelling(sheet[patient]) if patient else ""}
     )
-    patients = without_placeholders(find_patients(photographs, pattern))
+    patients = without_placeholders(photographs["patient"] if pattern is None else find_patients(photographs, pattern))
     _refuse_doubtful_ids(patients, path)
     return photographs.assign(patient=patients)
 
@@ -167,21 +144,34 @@ def manifest_patients(sheet: pd.DataFrame, path: Path, pattern: str | None) -> p
 def _from_manifest(path: Path, pattern: str | None) -> pd.DataFrame:
     sheet = _with_plain_headers(read_sheet(path))
     photographs = manifest_patients(sheet, path, pattern)
-    people = photographs["patient"].where(photographs["patient"] != "", photographs["id"])
+    if pattern is None and photographs["patient"].eq("").all():
+        photographs["patient"] = _from_file_names(photographs["id"], path)
+    refuse_contradictions(sheet, photographs["patient"], LIFELONG_OR_SITE, path.name)
+    photographs["sample"] = samples_in(sheet, photographs, path.name)
+    samples = [photographs["patient"].where(photographs["patient"] != "", photographs["id"]), photographs["sample"]]
     for name, headers in KNOWN_COLUMNS.items():
         if (column := find_column(sheet, *headers)) is not None:
             values = _known_values(name, sheet[column], table_decimal_mark(sheet) or sheet.attrs["decimal"])
-            if len(torn := values[values.groupby(people).transform("nunique") > 1]):
+            if len(torn := values[values.groupby(samples).transform("nunique") > 1]):
                 raise UserError(
-                    f"{path.name}: column '{column}' is about the patient, "
-                    f"and differs within one in row {format_list(torn.index)}."
+                    f"{path.name}: column '{column}' is about a patient's sample, and differs within one in row "
+                    f"{format_list(torn.index)}. If these are different visits, add a column sample."
                 )
-            photographs[name] = values.groupby(people).transform("first")
-    used = [find_column(sheet, *headers) for headers in (PATH_HEADERS, PATIENT_HEADERS, *KNOWN_COLUMNS.values())]
-    photographs = photographs.join(as_extras(sheet, used)).drop_duplicates(["id", "patient"])
+            photographs[name] = values.groupby(samples).transform("first")
+    read = (PATH_HEADERS, PATIENT_HEADERS, SAMPLE_HEADERS, *KNOWN_COLUMNS.values())
+    used = [find_column(sheet, *headers) for headers in read]
+    photographs = photographs.join(as_extras(sheet, used)).drop_duplicates(["id", "patient", "sample"])
     if len(shared := photographs[photographs["id"].duplicated()]):
-        raise UserError(f"{path.name}, row {shared.index[0]}: '{shared['id'].iloc[0]}' is listed for two patients.")
+        raise UserError(
+            f"{path.name}, row {shared.index[0]}: '{shared['id'].iloc[0]}' is listed for two patients or samples."
+        )
     return photographs.sort_values("id", ignore_index=True)
+
+
+def _from_file_names(ids: pd.Series, manifest: Path) -> pd.Series:
+    """A manifest without patients may list files with NIH's names. Their folders still win over those."""
+    by_name = find_patients(pd.DataFrame({"id": ids, "patient": ""}), None)
+    return by_name.mask(by_name != "", read_apart(ids.tolist(), manifest)["patient"].set_axis(ids.index))
 
 
 def _known_values(name: str, cells: pd.Series, decimal_mark: str | None) -> pd.Series:

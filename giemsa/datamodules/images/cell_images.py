@@ -1,12 +1,14 @@
 """The data module for images."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from giemsa.datamodules.images.listing import find_patients, list_images
+from giemsa.datamodules.extras import extras_in
+from giemsa.datamodules.images.listing import list_images
 from giemsa.datamodules.images.margins import group_padded_copies
 from giemsa.datamodules.images.named_copies import pairs_by_source, source_keys
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, group_linked
@@ -14,6 +16,9 @@ from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.datamodules.images.pixel_cache import CachedImages, Pixels, cached_pixels
 from giemsa.datamodules.loader import RowReader
 from giemsa.datamodules.placeholders import without_placeholders
+from giemsa.datamodules.who.contradictions import LIFELONG, refuse_contradictions
+from giemsa.datamodules.who.file_names import find_patients, is_from_nih
+from giemsa.datamodules.who.folders import read_together
 from giemsa.errors import UserError, format_list
 from giemsa.inputs import CellTrainingData, ImageInputs, Purpose
 from giemsa.runs.provenance import Provenance
@@ -54,9 +59,12 @@ class CellImages(PictureDataModule):
         listing = list_images(self.locate(), labelled)
         samples = listing.samples
         written = find_patients(samples, self.patient_pattern)
+        if self.patient_pattern is None and samples["patient"].eq("").all():
+            written = _folders_before_names(samples, written, self.locate())
         samples["patient"] = without_placeholders(written)
         if to_split:
             _require_labels(samples)
+            refuse_contradictions(extras_in(samples), samples["patient"], LIFELONG, self.locate().name)
             if listing.empty_classes:
                 raise UserError(
                     f"These class folders hold no images: {format_list(listing.empty_classes)}. Fill or remove them."
@@ -119,11 +127,25 @@ class CellImages(PictureDataModule):
             )
         return digests[firsts]
 
+    def describe(self) -> list[str]:
+        return [*super().describe(), *describe_patients("Patients", self.samples)]
+
     def training_reader(self) -> RowReader:
         return self.features or self.pixels
 
     def training_data(self) -> CellTrainingData:
         return CellTrainingData(**vars(super().training_data()), sizes=self.sizes)
+
+
+def _folders_before_names(samples: pd.DataFrame, by_name: pd.Series, root: Path) -> pd.Series:
+    """Files that only look like NIH's are of the patient whose folder holds them within their class's."""
+    doubtful = samples[(by_name != "") & ~samples["id"].map(is_from_nih)]
+    if doubtful.empty:
+        return by_name
+    within = [
+        f"/{name}".rpartition(f"/{label}/")[2].lstrip("/") for name, label in doubtful[["id", "label"]].to_numpy()
+    ]
+    return read_together(within, root)[0].set_axis(doubtful.index).combine_first(by_name)
 
 
 def _require_labels(samples: pd.DataFrame) -> None:
@@ -135,6 +157,13 @@ def _require_labels(samples: pd.DataFrame) -> None:
             f"{len(ids):,} images ({format_list(ids, 2)}) have the label {format_list(map(repr, unknown))}, which says "
             "that their class is missing. Label or remove them. If it is a class, give it another name."
         )
+
+
+def describe_patients(title: str, pictures: pd.DataFrame) -> list[str]:
+    """A line with the ids, each beside one of its files, so that a layout that was misread shows."""
+    firsts = pictures[pictures["patient"] != ""].drop_duplicates("patient")
+    examples = [f"{patient} ({name})" for patient, name in firsts[["patient", "id"]].to_numpy()]
+    return [f"{title}: {format_list([*examples[:3], *firsts['patient'][3:]], 30)}"] if examples else []
 
 
 def require_patients(samples: pd.DataFrame, written: pd.Series) -> None:

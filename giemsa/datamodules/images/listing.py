@@ -16,8 +16,6 @@ from giemsa.datamodules.sheets import SHEET_SUFFIXES, find_column, read_sheet
 from giemsa.datamodules.split_names import split_names, splits_in, splits_mentioned
 from giemsa.errors import UserError, format_list
 
-# The leading number alone: one patient was imaged on two microscopes, under two longer prefixes.
-NIH_PATIENT = re.compile(r"(?:^|/)(C\d+)(?!\d)[^/]*_IMG_[^/]*$", re.IGNORECASE)
 PATH_HEADERS = ("path", "file", "filename", "file_name", "filepath", "image_path", "image")
 _COLUMNS = ["id", "file", "patient", "label", "split"]
 
@@ -50,25 +48,6 @@ def list_images(path: Path, labelled: bool) -> Listing:
     # Sorted without regard to case, so that the split does not depend on the order of a listing.
     listing.samples = samples.sort_values("id", key=lambda ids: ids.str.casefold(), ignore_index=True)
     return listing
-
-
-def find_patients(samples: pd.DataFrame, pattern: str | None) -> pd.Series:
-    """The manifest's patients, or else those in the ids; empty where there is none."""
-    try:
-        regex = NIH_PATIENT if pattern is None else re.compile(pattern)
-    except re.error as error:
-        raise UserError(f"--data.patient_pattern '{pattern}' is not a regular expression: {error}.") from error
-
-    def patient_in(image_id: str) -> str:
-        match = regex.search(image_id.rpartition("/")[2]) or regex.search(image_id)
-        if match is None:
-            return ""
-        name = match.groupdict().get("patient") or match.group(1 if regex.groups else 0) or ""
-        return name.upper() if pattern is None else name
-
-    if samples["patient"].ne("").any():
-        return samples["patient"]
-    return one_spelling(samples["id"].map(patient_in))
 
 
 def normalise_path(name: str) -> str:

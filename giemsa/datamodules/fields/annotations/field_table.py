@@ -11,16 +11,14 @@ from giemsa.class_names import diagnosis_of
 from giemsa.datamodules.extras import as_extras, extra_names
 from giemsa.datamodules.fields.annotations.entries import Entry
 from giemsa.datamodules.fields.annotations.matching import PictureIndex
-from giemsa.datamodules.fields.photograph_listing import (
-    PATIENT_HEADERS,
-    PATIENTS_FILE,
-    folder_patients,
-    manifest_patients,
-)
-from giemsa.datamodules.images.listing import PATH_HEADERS, find_patients
+from giemsa.datamodules.fields.photograph_listing import PATIENT_HEADERS, PATIENTS_FILE, manifest_patients
+from giemsa.datamodules.images.listing import PATH_HEADERS
 from giemsa.datamodules.images.sources import RUN_MARKER, Source, sheet_in, text_in
 from giemsa.datamodules.sheets import find_column
 from giemsa.datamodules.split_names import split_names, splits_in, splits_mentioned
+from giemsa.datamodules.who.contradictions import LIFELONG, refuse_contradictions
+from giemsa.datamodules.who.file_names import find_patients
+from giemsa.datamodules.who.folders import read_together
 from giemsa.errors import UserError, format_list
 
 # Pascal VOC and Darknet list the pictures of each split in such a file.
@@ -46,10 +44,11 @@ def describe_fields(
     ids = pd.Series(list(entries))
     sheets = [file for file in files if file.rpartition("/")[2].lower() == PATIENTS_FILE and RUN_MARKER not in files]
     listed = _listed_fields(source, sheets, index, ids)
-    patients = find_patients(pd.DataFrame({"id": ids, "patient": ""}), pattern)
-    if pattern is None:
-        written = _first_filled(listed["patient"], _written(entries, "patient"))
-        patients = written if written.ne("").any() else _first_filled(patients, _patient_folders(entries, root))
+    patients, notes = _first_filled(listed["patient"], _written(entries, "patient")), list[str]()
+    if pattern is not None:
+        patients = find_patients(pd.DataFrame({"id": ids, "patient": ""}), pattern)
+    elif patients.eq("").all():
+        patients, notes = _inferred_patients(entries, root)
     splits = _first_filled(listed["split"], _written(entries, "split"))
     if splits.eq("").all():
         splits = _splits_from_names(source, files, index, entries)
@@ -57,7 +56,6 @@ def describe_fields(
         not (versions and versions[0].shapes) and lies_in_healthy_folder(name, root)
         for name, versions in entries.items()
     ]
-    notes = []
     if len(nameless := ids[patients == ""]) and (pattern is not None or len(nameless) < len(ids)):
         notes.append(f"No patient was found for {len(nameless):,} of {len(ids):,} fields: {format_list(nameless, 3)}.")
     fields = pd.DataFrame({"id": ids, "patient": patients, "split": splits, "healthy": healthy})
@@ -72,11 +70,14 @@ def _written(entries: dict[str, list[Entry]], column: str) -> pd.Series:
     return pd.Series([max((getattr(entry, column) for entry in found), default="") for found in entries.values()])
 
 
-def _patient_folders(entries: dict[str, list[Entry]], root: Path) -> pd.Series:
-    patients = pd.Series(folder_patients(list(entries), root))
+def _inferred_patients(entries: dict[str, list[Entry]], root: Path) -> tuple[pd.Series, list[str]]:
+    patients, notes = read_together(list(entries), root)
     # The one folder that holds all annotated pictures can have any name.
     annotated = {patient for patient, versions in zip(patients, entries.values(), strict=True) if versions}
-    return patients.mask(patients.isin(annotated), "") if len(annotated) == 1 else patients
+    if len(annotated) == 1:
+        by_name = find_patients(pd.DataFrame({"id": list(entries), "patient": ""}), None)
+        patients = patients.mask(patients.isin(annotated), by_name)
+    return patients, notes
 
 
 def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: pd.Series) -> pd.DataFrame:
@@ -92,6 +93,7 @@ def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: 
         if not split and not patients:
             raise UserError(f"{file} needs the columns path and patient, and has {format_list(sheet.columns, 8)}.")
         rows = manifest_patients(sheet, Path(file), None).assign(split=splits_in(sheet))
+        refuse_contradictions(sheet, rows["patient"], LIFELONG, file)
         for row, written, patient, part in rows.itertuples(name=None):
             if len(pictures := index.find(written, file)) > 1:
                 raise UserError(f"{file}, row {row}: '{written}' may be {format_list(pictures, 3, ' or ')}. Say which.")

@@ -16,9 +16,8 @@ from giemsa.datamodules.fields.annotations.meanings import IGNORED, Meaning, req
 from giemsa.datamodules.fields.annotations.placing import place
 from giemsa.datamodules.fields.annotations.text_formats import YOLO
 from giemsa.datamodules.fields.annotations.yolo_names import is_names_file, name_classes
-from giemsa.datamodules.fields.photograph_listing import files_in, list_photographs
+from giemsa.datamodules.fields.photograph_listing import files_in, list_photographs, photographs_among
 from giemsa.datamodules.images.formats import kind_by_name
-from giemsa.datamodules.images.listing import pictures_among
 from giemsa.datamodules.images.sources import Folder, Source, source_at
 from giemsa.errors import UserError, format_list
 from giemsa.paths import require_data
@@ -29,8 +28,6 @@ _BOX_TYPES = {
     **dict.fromkeys(("name", "kind", "stage", "species"), str),
 }
 _NO_ANNOTATIONS = "no annotations"
-# Pascal VOC's masks are pictures too.
-_MASK_FOLDERS = {"SegmentationClass", "SegmentationObject"}
 
 
 @dataclass
@@ -65,8 +62,7 @@ def list_annotated_fields(path: Path, pattern: str | None, class_names: Mapping[
             entry.file = entry.file if root == path.parent else f"{path.parent.resolve().name}/{entry.file}"
     if not entries:
         return None
-    besides_masks = [file for file in files if _MASK_FOLDERS.isdisjoint(file.split("/"))]
-    pictures, left_out = pictures_among(besides_masks, source, root, any_format=True)
+    pictures, left_out = photographs_among(files, source, root)
     index = PictureIndex(pictures)
     found = entries_by_picture(entries, index)
     notes = note_on_versions(found)
@@ -100,7 +96,7 @@ def list_plain_fields(path: Path, pattern: str | None) -> AnnotatedListing:
         fields = listing.photographs[["id", "patient", *extra_names(listing.photographs)]]
         return AnnotatedListing(listing.source, fields.assign(split="", healthy=healthy), no_boxes, _NO_ANNOTATIONS)
     files = files_in(source)
-    pictures, left_out = pictures_among(files, source, path, any_format=True)
+    pictures, left_out = photographs_among(files, source, path)
     fields, notes = describe_fields(
         source, path, files, PictureIndex(pictures), {name: [] for name in pictures}, pattern
     )
