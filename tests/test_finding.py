@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image, ImageDraw
+from scipy import ndimage
 from scipy.spatial import KDTree
 
 from giemsa.datamodules.image_files import decode
@@ -185,6 +186,39 @@ def test_a_field_that_cannot_be_counted_is_set_aside_with_its_reason(name):
     assert finding.problem == reason
     assert finding.objects.empty
     assert finding.objects.dtypes.to_dict() == find_cells(drawn()).objects.dtypes.to_dict()
+
+
+def patchy_glass(seed, side, spread, turn):
+    """Patches of a cell's size, each a little lighter or darker than the lamp."""
+    rng = np.random.default_rng(seed)
+    patches = np.kron(rng.normal(200, spread, (30, 30)), np.ones((side, side)))
+    patches = ndimage.rotate(patches, turn, order=0, reshape=False)[5 * side : -5 * side, 5 * side : -5 * side]
+    return (patches[..., None] + rng.normal(0, 2, (*patches.shape, 3))).clip(0, 255).astype(np.uint8)
+
+
+@pytest.mark.parametrize(("side", "spread", "turn"), [(32, 3, 0), (24, 4, 25), (48, 6, 0), (24, 12, 0)])
+def test_the_darker_patches_of_an_empty_picture_are_not_cells(side, spread, turn):
+    assert find_cells(patchy_glass(0, side, spread, turn)).problem == quality.BLANK
+
+
+@pytest.mark.parametrize(
+    "expose",
+    [
+        lambda light: 0.8 + (light - 0.8) / 4,
+        lambda light: 1.4 * light,
+        lambda light: 0.12 * light,
+        lambda light: light**4,
+    ],
+    ids=["pale", "overexposed", "dim", "nearly black"],
+)
+@pytest.mark.parametrize("look", [{"coverage": 0.06}, {"coverage": 0.6, "pallor": 0.9}], ids=["sparse", "hollow"])
+def test_a_faint_or_dark_smear_is_not_taken_for_an_empty_picture(monkeypatch, expose, look):
+    monkeypatch.setattr(quality, "_PLAINLY_EXPLAINED", np.inf)
+    assert find_cells((255 * expose(drawn(**look) / 255).clip(0, 1)).round().astype(np.uint8)).problem == ""
+
+
+def test_real_cells_with_large_pale_middles_are_not_taken_for_an_empty_picture(real_data):
+    assert find_cells(read(real_data / "thin/chula/uninfected/37.jpg")).problem == ""
 
 
 def test_a_cut_out_cell_is_not_a_smear(cells):

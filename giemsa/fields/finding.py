@@ -76,6 +76,8 @@ def find_cells_in_all(photographs: Sequence[np.ndarray], finder: FinderNetwork, 
             objects = without_repeats(pd.concat(parts))
             width = typical_width(objects, finder.kinds[0]) or widths[row]
             problem = quality.judge_field(objects, evidence, views[row].area)
+            if not problem and quality.is_mere_texture(photographs[row], objects, evidence, width, finder):
+                problem = quality.BLANK
             if spots and not problem:
                 stained = np.concatenate(places)
                 # An eyepiece's rim has a coloured fringe.

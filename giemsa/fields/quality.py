@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from scipy import ndimage
 
-from giemsa.fields.detection import Tile
+from giemsa.fields.detection import Tile, Window, read_windows, without_repeats
 from giemsa.fields.magnification import sure_cells
-from giemsa.fields.objects import BOX, RED_CELL, numbers_in
+from giemsa.fields.network import FinderNetwork
+from giemsa.fields.objects import BOX, RED_CELL, centres, nearest_objects, numbers_in
+from giemsa.fields.view import find_view
 
 BLANK = "blank: it shows no cells"
 BLURRED = "blurred: it is too far out of focus to show parasites"
@@ -24,6 +26,12 @@ _MOST_COVERAGE = 1.15
 _LEAST_EXPLAINED = 0.4
 _LEAST_SURE = 0.55
 _LEAST_DETAIL = 0.02
+# Where the cells hold this much of the stain, the glass between them is plain, and the negative need not be read.
+_PLAINLY_EXPLAINED = 0.95
+# The side of the part that is read as a negative, in cell widths.
+_NEGATIVE_SIDE = 20
+# A smear's negative may show so many cells for each real one, and a few strays besides.
+_MOST_IN_NEGATIVE, _STRAYS = 0.35, 2
 # Edges are measured after smoothing by these many working pixels.
 _FINE, _COARSE = 0.7, 2.0
 # Quantiles are taken of every seventh pixel, which still leaves dozens in each cell.
@@ -85,6 +93,40 @@ def judge_field(objects: pd.DataFrame, evidence: Evidence, view_area: float) -> 
     if len(red) >= _FEWEST_CROWDED and np.pi / 4 * (red["width"] @ red["height"]) > _MOST_COVERAGE * view_area:
         return CROWDED
     return NOT_THIN if sure < _LEAST_SURE * len(red) else ""
+
+
+def is_mere_texture(
+    photograph: np.ndarray, objects: pd.DataFrame, evidence: Evidence, cell_width: float, finder: FinderNetwork
+) -> bool:
+    """Whether the cells that were found are only the darker patches of an empty picture.
+
+    Noise is as often light as dark, so the finder sees as many cells in its negative, however faint or strong it is.
+    A smear's negative shows hardly any.
+    """
+    if evidence.explained >= _PLAINLY_EXPLAINED:
+        return False
+    cells = centres(objects)[sure_cells(objects, RED_CELL)]
+    middle = cells[np.abs(cells - cells.mean(axis=0)).max(axis=1).argmin()]
+    start, end = (np.rint(middle + side * _NEGATIVE_SIDE * cell_width).clip(min=0).astype(int) for side in (-0.5, 0.5))
+    part = photograph[start[1] : end[1], start[0] : end[0]]
+    seen = _cells_in_negative(part, cell_width, finder) + start
+    # The pale middle of a real cell is dark in the negative.
+    between_cells = (nearest_objects(objects, seen)[1] > 1).sum()
+    in_part = ((cells >= start) & (cells <= end)).all(axis=1).sum()
+    return bool(between_cells > _MOST_IN_NEGATIVE * in_part + _STRAYS)
+
+
+def _cells_in_negative(part: np.ndarray, cell_width: float, finder: FinderNetwork) -> np.ndarray:
+    """Their centres. Light and dark change places within the picture's own range, which keeps its contrast."""
+    view, sample = find_view(part), part[::_SAMPLE_STEP, ::_SAMPLE_STEP]
+    lit = view.mask(*(_SAMPLE_STEP * np.arange(length) + 0.5 for length in sample.shape[1::-1]))
+    if not lit.any():
+        return np.empty((0, 2))
+    mirror = np.quantile(sample[lit], [0.02, 0.98], axis=0).sum(axis=0).astype(np.int16)
+    negative = (mirror - part).clip(0, 255).astype(np.uint8)
+    (tile,) = read_windows([Window(negative, view, view.bounds, cell_width / finder.working_width)], finder)
+    found = without_repeats(tile.objects)
+    return centres(found)[sure_cells(found, RED_CELL)]
 
 
 def judge_field_without_cells(probes: list[Tile]) -> str:
