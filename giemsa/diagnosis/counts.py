@@ -7,6 +7,7 @@ import pandas as pd
 
 from giemsa.datamodules.corrections import Corrections, refuse_rows
 from giemsa.datamodules.images.near_copies import are_near_copies, group_near_copies
+from giemsa.diagnosis.overlaps import find_overlaps
 from giemsa.fields.classifier import ClassNames
 from giemsa.fields.film import Film
 from giemsa.fields.laboratories import LOOK, is_unlike
@@ -18,6 +19,8 @@ from giemsa.runs.provenance import Provenance
 CONFIRMED, REJECTED = "confirmed", "rejected"
 # In radii. Any point of a photograph is near some cell, so a looser match would fit another photograph too.
 _SAME_CENTRE = 0.1
+# Only photographs that agree in these can show the same place.
+_ONE_SLIDE = ["is_control", "patient"]
 
 
 def call_objects(objects: pd.DataFrame, point: OperatingPoint, names: ClassNames) -> pd.DataFrame:
@@ -36,7 +39,11 @@ def tabulate(
     point: OperatingPoint,
     provenance: Provenance | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The fields, indexed as the samples are; and the objects of those that count, by field and place in it."""
+    """The fields, indexed as the samples are; and every sighting of an object, by field and place in it.
+
+    Fields that overlap share a `place`, and `repeated` is how many of a field's objects another one counts.
+    `counted_as` is the position of the sighting that stands for an object, and `counted_objects` keeps only those.
+    """
     scored = [record.scored for record in records]
     fields = samples.join(pd.DataFrame([one.look for one in scored], columns=LOOK)).assign(
         reason=[one.problem for one in scored],
@@ -60,7 +67,14 @@ def tabulate(
     fields["used"] = fields["reason"] == ""
     objects = pd.concat(dict(enumerate(one.objects for one in scored)), names=["row", "place"])
     objects = call_objects(objects[fields["used"].to_numpy()[objects.index.get_level_values("row")]], point, names)
-    return fields, objects.assign(infected=objects["called"], review="")
+    counted_as = _mark_overlaps(fields, objects)
+    return fields, objects.assign(infected=objects["called"], review="", counted_as=counted_as)
+
+
+def counted_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
+    """Of all that `tabulate` gave, those that count in the given fields: each object once."""
+    is_used = objects.index.get_level_values("row").isin(fields.index[fields["used"]])
+    return objects[is_used & (objects["counted_as"] == np.arange(len(objects)))]
 
 
 def _known_names(fields: pd.DataFrame, provenance: Provenance) -> pd.Series:
@@ -86,38 +100,62 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
             fields.loc[copies.index.drop(first), "reason"] = f"it repeats {fields['id'][first]}"
 
 
+def _mark_overlaps(fields: pd.DataFrame, objects: pd.DataFrame) -> np.ndarray:
+    """Give the fields their `place` and `repeated`, and set aside those with little new. Returns `counted_as`."""
+    rows, positions = objects.index.get_level_values("row").to_numpy(), np.arange(len(objects))
+    starts = np.searchsorted(rows, np.arange(len(fields) + 1))
+    place, repeats, counted_as = np.arange(len(fields)), np.full(len(fields), -1), positions.copy()
+    for own in fields.groupby(_ONE_SLIDE, dropna=False).indices.values():
+        if len(own) > 1:
+            seen = np.concatenate([positions[starts[row] : starts[row + 1]] for row in own])
+            overlaps = find_overlaps(objects.iloc[seen], np.searchsorted(own, rows[seen]), len(own))
+            place[own], counted_as[seen] = own[overlaps.place], seen[overlaps.counted_as]
+            repeats[own] = np.where(overlaps.repeats < 0, -1, own[overlaps.repeats])
+    fields["place"], fields["repeated"] = place, np.bincount(rows[counted_as != positions], minlength=len(fields))
+    for row in np.flatnonzero(repeats >= 0):
+        fields.loc[row, "reason"] = f"it overlaps {fields['id'][repeats[row]]}, and shows hardly anything new"
+    fields["used"] &= repeats < 0
+    return counted_as
+
+
 def apply_corrections(
     objects: pd.DataFrame, fields: pd.DataFrame, corrections: Corrections, subtype: str | None
 ) -> None:
-    """Set `infected` and `review` of the scored object that each correction points at.
+    """Set `infected` and `review` of the scored object that each correction points at, in the sighting that counts.
 
     Where the model names a `subtype`, stage or species, one that the reader gave replaces its `prediction`.
     """
-    path, patients = corrections.path, fields[~fields["is_control"]]
-    row_of = pd.Series(patients.index, index=patients["id"])
-    judged = objects[objects["probability"].notna()]
-    for name, marks in corrections.marks.groupby("id"):
-        if not fields["used"][row_of[name]]:
-            refuse_rows(path, marks, f"is set aside, since {fields['reason'][row_of[name]]}.")
-        cells = judged[judged.index.get_level_values("row") == row_of[name]]
-        distances = np.linalg.norm(centres(marks)[:, None] - centres(cells), axis=2) / (diameters(cells) / 2)
+    path, marks, patients = corrections.path, corrections.marks, fields[~fields["is_control"]]
+    row_of, rows = pd.Series(patients.index, index=patients["id"]), objects.index.get_level_values("row")
+    is_scored, counted_as = objects["probability"].notna().to_numpy(), objects["counted_as"].to_numpy()
+    targets = np.zeros(len(marks), int)
+    for name, positions in marks.groupby("id").indices.items():
+        row, own = row_of[name], marks.iloc[positions]
+        if not (fields["used"][row] or fields["repeated"][row]):
+            refuse_rows(path, own, f"is set aside, since {fields['reason'][row]}.")
+        cells = objects.iloc[scored := np.flatnonzero(is_scored & (rows == row))]
+        distances = np.linalg.norm(centres(own)[:, None] - centres(cells), axis=2) / (diameters(cells) / 2)
         refuse_rows(
             path,
-            marks[distances.min(axis=1, initial=np.inf) > _SAME_CENTRE],
+            own[distances.min(axis=1, initial=np.inf) > _SAME_CENTRE],
             "has no red cell or parasite at that place. Has it been replaced?",
         )
-        nearest, verdicts = distances.argmin(axis=1), marks["infected"].astype(bool)
-        torn = verdicts.groupby(nearest).transform("nunique") > 1
-        refuse_rows(path, marks[torn], "has a cell that is both confirmed and rejected.")
-        objects.loc[cells.index[nearest], "infected"] = verdicts.to_numpy()
-        objects.loc[cells.index[nearest], "review"] = np.where(verdicts, CONFIRMED, REJECTED)
-        if subtype is not None:
-            is_named = (marks[subtype] != "").to_numpy()
-            objects.loc[cells.index[nearest[is_named]], "prediction"] = marks[subtype].to_numpy()[is_named]
+        targets[positions] = counted_as[scored[distances.argmin(axis=1)]]
+    verdicts, judged = marks["infected"].astype(bool), objects.index[targets]
+    torn = verdicts.groupby(targets).transform("nunique") > 1
+    refuse_rows(path, marks[torn], "has a cell that is both confirmed and rejected.")
+    objects.loc[judged, "infected"] = verdicts.to_numpy()
+    objects.loc[judged, "review"] = np.where(verdicts, CONFIRMED, REJECTED)
+    if subtype is not None:
+        is_named = (marks[subtype] != "").to_numpy()
+        objects.loc[judged[is_named], "prediction"] = marks[subtype].to_numpy()[is_named]
+    # A verdict on the little that is new in an overlapping photograph must count, so that photograph does too.
+    fields.loc[rows[targets].unique(), ["used", "reason"]] = [True, ""]
 
 
 def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, film: Film) -> pd.DataFrame:
     """The fields with their counts. `called` is the model's own count, and `infected` that after the review."""
+    objects = counted_objects(objects, fields)
     marks = {
         "red_cells": objects["kind"] == RED_CELL,
         "white_cells": objects["kind"] == WHITE_CELL,
@@ -132,6 +170,7 @@ def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, film: Film) -> pd
 
 def objects_table(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
     """objects.csv, for the given fields."""
-    table = objects.join(fields[["id", "patient"]].rename(columns={"id": "field"}), on="row", how="inner")
+    names = fields[["id", "patient"]].rename(columns={"id": "field"})
+    table = counted_objects(objects, fields).join(names, on="row", how="inner")
     table = table.round({**dict.fromkeys(BOX, 1), "probability": 4})
     return table[["field", "patient", *BOX, "kind", "probability", "prediction", "infected", "review"]]
