@@ -5,16 +5,13 @@ The crops are cached after the first run. Flags that this does not know go to gi
 """
 
 import argparse
-import io
 import warnings
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from damage import TRAINED_ON as DAMAGE
 from laboratories import ANNOTATED, HEALTHY, SEALED, annotated, healthy_fields, train
-from PIL import Image, ImageFilter
-from scipy.ndimage import uniform_filter1d
 from sklearn.metrics import average_precision_score
 
 import giemsa
@@ -22,26 +19,6 @@ from giemsa.datamodules.image_files import decode
 from giemsa.diagnosis.reader import Reader
 from giemsa.fields.finding import find_cells
 from giemsa.fields.objects import RED_CELL, centres, diameters, inside_boxes
-
-
-def _saved_again(picture: Image.Image, quality: int) -> Image.Image:
-    picture.save(content := io.BytesIO(), "JPEG", quality=quality)
-    return Image.open(content)
-
-
-def _with_cells_of(picture: Image.Image, cell: float, pixels: int) -> Image.Image:
-    return picture.resize([round(side * pixels / cell) for side in picture.size], Image.Resampling.LANCZOS)
-
-
-# Each takes a photograph and the width of its cells.
-DAMAGE: dict[str, Callable[[Image.Image, float], Image.Image]] = {
-    "none": lambda picture, cell: picture,
-    "soft": lambda picture, cell: picture.filter(ImageFilter.GaussianBlur(0.05 * cell)),
-    "shaken": lambda picture, cell: Image.fromarray(uniform_filter1d(np.asarray(picture), round(0.15 * cell), axis=1)),
-    "small": lambda picture, cell: _with_cells_of(picture, cell, 28),
-    "compressed": lambda picture, cell: _saved_again(_with_cells_of(picture, cell, 48), 40),
-    "overexposed": lambda picture, cell: picture.point(lambda value: min(round(1.4 * value), 255)),
-}
 
 
 def judge(objects: pd.DataFrame, boxes: pd.DataFrame, boxes_healthy_cells: bool) -> pd.DataFrame:

@@ -1,11 +1,12 @@
 """Bringing a checkpoint of an earlier format up to date, once, as it is opened."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import softmax
 
 from giemsa.checkpoint import FORMAT_VERSION, KEY, Checkpoint
 from giemsa.evaluation.decision import Decision
@@ -13,9 +14,14 @@ from giemsa.evaluation.image_domain import ImageDomain
 from giemsa.fields.classifier import healthy_class
 from giemsa.fields.laboratories import Laboratory
 from giemsa.fields.objects import RED_CELL
-from giemsa.fields.operating_point import OperatingPoint
+from giemsa.fields.operating_point import OperatingPoint, faintest_at
 from giemsa.fields.screening import Screening
+from giemsa.fields.sensitivity import Parasites
+from giemsa.fields.tally import LEVELS, Tally, levels_of
 from giemsa.runs.migration import UNREAD_BY_THICK_MODELS, migrate_config
+
+# A shared model held a distribution of false-alarm rates, which is taken to rest on so many chances.
+_CHANCES_OF_A_RATE = 3000
 
 
 def migrate_checkpoint(checkpoint: Checkpoint) -> Checkpoint:
@@ -73,20 +79,37 @@ def _from_format_2(checkpoint: Checkpoint) -> None:
         model["scorer_class"] = "giemsa.lightning_modules.ImageClassifier"
     else:
         return
-    model["operating_point"] = (_point_of_fields if "film" in model else _point_of_cells)(entry).to_stored()
+    prevalence = checkpoint["hyper_parameters"].get("prevalence")
+    point = _point_of_fields(entry, prevalence) if "film" in model else _point_of_cells(entry)
+    model["operating_point"] = point.to_stored()
 
 
-def _point_of_fields(entry: dict[str, Any]) -> OperatingPoint:
-    model = entry["model"]
+def _point_of_fields(entry: dict[str, Any], prevalence: float | None) -> OperatingPoint:
+    model, decision = entry["model"], Decision(**entry.pop("decision"))
     del model["domain"]
-    return OperatingPoint(
-        Decision(**entry.pop("decision")),
-        Screening(**model.pop("shortcut")),
-        model.pop("white_cell_floor", 0.0),
+    point = OperatingPoint.from_counts(
+        decision,
         *_found_and_infected(entry),
-        bool(entry["card"].pop("borrows_sensitivity", False)),
-        [Laboratory(**laboratory) for laboratory in model.pop("laboratories")],
+        screening=Screening(**model.pop("shortcut")),
+        white_cell_floor=model.pop("white_cell_floor", 0.0),
+        borrows_sensitivity=bool(entry["card"].pop("borrows_sensitivity", False)),
+        faintest=faintest_at(prevalence if decision.calibrated else None),
     )
+    return replace(point, laboratories=[_laboratory(stored, point) for stored in model.pop("laboratories")])
+
+
+def _laboratory(stored: dict[str, Any], point: OperatingPoint) -> Laboratory:
+    """Only its false alarms were stored, and not their scores, so they are taken to have scored as parasites do."""
+    alarms, chances = sum(stored["alarms"]), sum(stored["cells"])
+    if stored.get("rate"):
+        alarms, chances = _CHANCES_OF_A_RATE * np.dot(*stored["rate"]), _CHANCES_OF_A_RATE
+    if not chances:
+        return Laboratory(stored["low"], stored["high"])
+    sensitivity, lowest = point.sensitivity, int(levels_of(point.strengths(point.decision.threshold)))
+    shares = softmax(-(((np.arange(max(lowest, 0), LEVELS) - sensitivity.median) / sensitivity.spread) ** 2) / 2)
+    slides = [Tally([None] * (LEVELS - len(shares)) + (alarms * shares).tolist(), chances, point.infected)]
+    parasites = None if point.borrows_sensitivity else Parasites(sensitivity.median, max(point.infected, 1))
+    return Laboratory(stored["low"], stored["high"], slides, parasites)
 
 
 def _point_of_cells(entry: dict[str, Any]) -> OperatingPoint:
@@ -95,7 +118,7 @@ def _point_of_cells(entry: dict[str, Any]) -> OperatingPoint:
     confident = entry["card"].pop("confident_positives", None)
     if confident is not None and threshold == 0.5 and len(entry["classes"]) == 2:
         found, threshold = confident, max(threshold, entry["decision"]["refer_below"])
-    return OperatingPoint(Decision(threshold=threshold), white_cell_floor=0.0, found=found, infected=infected)
+    return OperatingPoint.from_counts(Decision(threshold=threshold), found, infected, white_cell_floor=0.0)
 
 
 def _found_and_infected(entry: dict[str, Any]) -> tuple[int, int]:

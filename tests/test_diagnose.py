@@ -12,7 +12,9 @@ import pandas as pd
 import pytest
 import torch
 from PIL import Image
+from scipy.stats import norm
 
+from giemsa import load
 from giemsa.datamodules.fields.drawn_patients import draw_patients
 from giemsa.fields import thin
 from giemsa.fields.drawing.fields import draw_photograph
@@ -57,19 +59,19 @@ def patients(run="out"):
 
 
 @pytest.mark.usefixtures("diagnosed")
-def test_each_patient_gets_the_true_result(photos):
+def test_a_cells_model_with_controls_finds_the_ill_patient_and_clears_nobody_on_so_few_cells(photos):
     truth = pd.read_csv(photos / "patients/manifest.csv").groupby("patient")["parasitaemia"].first()
     ill, well = patients().loc["ill"], patients().loc["well"]
-    assert (ill["result"], well["result"]) == ("detected", "not detected")
+    assert (ill["result"], well["result"]) == ("detected", "inconclusive")
     assert 0 < ill["low"] < truth["ill"] < ill["high"]
     assert ill["parasitaemia"] == pytest.approx(truth["ill"], rel=0.25)
     assert ill["per_microlitre"] == pytest.approx(ill["parasitaemia"] * 50_000, abs=5)
-    assert well["detection_limit"] > 3 * 5e6 / well["red_cells"]
+    assert ill["detection_limit"] > 3 * 5e6 / ill["red_cells"]
     objects = table("objects").assign(red_cells=lambda cells: cells["kind"] == "red_cell")
     for counts in (objects, table("fields")):
         assert counts.groupby("patient")[["red_cells", "infected"]].sum().equals(patients()[["red_cells", "infected"]])
     scores = read_json("out/metrics.json")["test"]
-    assert [scores[name]["value"] for name in ("sensitivity", "specificity", "counts_within_25")] == [1, 1, 1]
+    assert [scores[name]["value"] for name in ("sensitivity", "specificity", "counts_within_25")] == [1, 0, 1]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,9 @@ def test_only_confident_calls_count_and_the_sensitivity_is_theirs(command, photo
     assert scored["infected"].equals(scored["probability"] >= threshold)
     infected = table("predictions", run).query("split == 'val' and label == 'Parasitized'")["probability"]
     expected = ((infected >= threshold).sum() + 0.5) / (len(infected) + 1)
-    assert read_json("out/summary.json")["sensitivity"] == pytest.approx(expected)
+    point = load(best(run)).point
+    above = norm.sf(point.strengths(threshold), point.sensitivity.median, point.sensitivity.spread)
+    assert above == pytest.approx(expected)
 
 
 def test_a_turned_photograph_gives_its_cells_in_upright_pixels():
@@ -102,7 +106,7 @@ def test_a_turned_photograph_gives_its_cells_in_upright_pixels():
     assert (found >= 0).mean() > 0.95
     assert (table("objects")["infected"].to_numpy()[found] == truth["infected"]).mean() > 0.85
     assert patients().loc["one.jpg", "result"] == "inconclusive"
-    assert "--data.controls" in patients().loc["one.jpg", "reason"]
+    assert "--data.controls" in " ".join(Path("out/report.html").read_text().split())
     assert "each is reported by itself" in output
 
 
@@ -140,7 +144,10 @@ def test_controls_count_only_for_other_patients_with_a_like_stain(command, photo
     Path("photos/dark").mkdir()
     Image.fromarray(draw_photograph(9, 64, SIZE, infected_share=0.4).photograph // 2).save("photos/dark/a.png")
     output = giemsa(*command[:3], "--data.path", "photos", "--data.controls", "photos/ill", "--run_dir", "again")
-    assert "this patient's own photographs" in patients("again").loc["ill", "reason"]
+    shutil.rmtree("photos/dark")
+    giemsa(*command[:3], "--data.path", "photos", "--run_dir", "alone")
+    figures = ["parasitaemia", "high", "result"]
+    assert patients("again").loc["ill", figures].tolist() == patients("alone")[figures].iloc[0].tolist()
     # Whether the model calls many of these cells or none, it cannot be believed.
     assert patients("again").loc["dark", ["result", "unlike_training"]].tolist() == ["inconclusive", True]
     assert "are unlike the model's training data" in output
@@ -261,7 +268,7 @@ def test_a_manifests_columns_reach_the_patients_and_name_subgroups(command, diag
     scores = table("tables/subgroups", "again").set_index("subgroup")[["sensitivity", "specificity"]]
     assert scores.fillna(-1).to_dict("index") == {
         "A": {"sensitivity": 1, "specificity": -1},
-        "B": {"sensitivity": -1, "specificity": 1},
+        "B": {"sensitivity": -1, "specificity": 0},
     }
 
 
@@ -370,4 +377,6 @@ def test_a_cells_run_learns_from_the_review_of_its_labels_on_the_same_split(brow
 def test_the_likeliest_cells_are_shown_even_where_their_probabilities_round_to_0():
     objects = pd.DataFrame({"patient": "P", "probability": [0.0] * 5 + [np.nan], "infected": False, "review": ""})
     log_odds = pd.Series([-20, -19, -14, -18, -13, np.nan])
-    assert pictures.choose_suspects(objects, log_odds).index.tolist() == [4, 2, 3]
+    for result, shown in (("not detected", [4, 2, 3]), ("inconclusive", [4, 2, 3, 1, 0])):
+        results = pd.DataFrame({"patient": ["P"], "result": result})
+        assert pictures.choose_suspects(objects, log_odds, results).index.tolist() == shown

@@ -17,9 +17,10 @@ from giemsa import checkpoint, load
 from giemsa.evaluation.decision import DecisionSettings, fit_decision
 from giemsa.fields.objects import match_objects
 from giemsa.fields.screening import Screening
+from giemsa.fields.tally import Tally
 from giemsa.fields.thin import enlargement_odds
-from giemsa.jobs.fields.thin_measures import false_alarms_by_unit
 from giemsa.jobs.fields.thresholds import LeastSensitivity, UnbiasedCount
+from giemsa.jobs.fields.validation import tally_slides
 from tests.drawn_laboratory import OTHER_STAIN, TINY_FIELDS, draw_laboratory, loaded_fields, write_boxes
 from tests.helpers import CONFIGS, assert_same_run, best, callback, giemsa, predictions, read_json, refusal
 from tests.published_files import methods_of
@@ -243,20 +244,18 @@ def test_the_screening_loses_at_most_a_hundredth_in_any_source(seed):
     assert pd.Series(kept).groupby(sources).mean().min() >= 0.99
 
 
-def test_calls_on_cells_without_a_box_count_as_false_beyond_the_true_share():
-    def cells(**counts):
-        rows = [name.split("_as_") for name, count in counts.items() for _ in range(count)]
-        return pd.DataFrame(rows, columns=["label", "prediction"]).assign(unit="P", kind="red_cell")
-
-    boxed = cells(infected_as_infected=10, uninfected_as_infected=1, uninfected_as_uninfected=89)
-    unboxed = cells(_as_infected=9, _as_uninfected=41)
-    assert false_alarms_by_unit(pd.concat([boxed, unboxed], ignore_index=True)).loc["P"].to_dict() == {
-        "alarms": 1 + 9 - 5,
-        "chances": 90 + 50,
-    }
-    spots = cells(uninfected_as_infected=2, uninfected_as_uninfected=30).assign(kind="parasite")
-    counts = false_alarms_by_unit(pd.concat([boxed, spots], ignore_index=True))
-    assert counts.loc["P"].to_dict() == {"alarms": 1 + 2, "chances": 90}
+def test_only_people_known_to_be_free_of_malaria_count_as_healthy():
+    fields = pd.DataFrame(
+        [("ill", "ill", "a"), ("ill", "ill", "a"), ("well", "well", "a"), ("", "x", "a"), ("", "y", "b")],
+        columns=["patient", "unit", "source"],
+    ).assign(picture=range(5), chances=[100, 200, 400, 800, 1600])
+    objects = fields.iloc[[0, 0, 1, 2, 3, 4, 4]].assign(
+        label=["infected", "uninfected", "", "uninfected", "uninfected", "uninfected", "uninfected"],
+        probability=expit([9, 0.5, 2.5, 1.5, 30, 1.1, -0.1]),
+    )
+    healthy, others = tally_slides(objects, fields, faintest=0.5)
+    assert healthy == Tally([0, 2, *[0] * 8], 2000, parasites=0)
+    assert others == Tally([1, 0, 1, *[0] * 6, 1], 1100, parasites=1)
 
 
 @pytest.mark.slow

@@ -4,6 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
@@ -29,13 +30,25 @@ def assert_same_table(found, expected):
     pd.testing.assert_frame_equal(pd.read_csv(found), pd.read_csv(expected), rtol=2e-3, atol=2e-3)
 
 
+def assert_same_counts(found, expected):
+    """Of two tables of patients. The result and its figures follow today's rules."""
+    counted = ["fields", "red_cells", "white_cells", "infected", "fields_set_aside", "confirmed", "rejected"]
+    pd.testing.assert_frame_equal(found[counted], expected[counted])
+    assert list(found)[: expected.shape[1]] == list(expected)
+
+
 @pytest.mark.parametrize("kind", PHOTOGRAPHS)
-def test_a_released_checkpoint_diagnoses_as_it_did(kind):
+def test_a_released_checkpoint_counts_as_it_did_and_clears_nobody_on_two_small_fields(kind):
     giemsa(
         "diagnose", "--ckpt_path", best(FORMAT_2 / kind), "--data.path", DATA / PHOTOGRAPHS[kind], "--run_dir", "out"
     )
-    for name in ("objects", "patients"):
-        assert_same_table(f"out/{name}.csv", EXPECTED / f"{kind}-{name}.csv")
+    assert_same_table("out/objects.csv", EXPECTED / f"{kind}-objects.csv")
+    assert_same_counts(patients := pd.read_csv("out/patients.csv"), pd.read_csv(EXPECTED / f"{kind}-patients.csv"))
+    # Only these two models were validated in the photographs' laboratory.
+    detected = {"fields": ["ill"], "thick_fields": ["F", "V"]}.get(kind, [])
+    assert (
+        patients["result"].tolist() == np.where(patients["patient"].isin(detected), "detected", "inconclusive").tolist()
+    )
 
 
 def test_a_released_clinical_model_predicts_as_it_did():
@@ -75,8 +88,9 @@ def test_a_released_diagnose_folder_runs_again_with_its_review():
     flags = ("--data.path", DATA / "patients", "--data.controls", DATA / "controls", "--run_dir", "run")
     flags += ("--ckpt_path", best(FORMAT_2 / "fields"), "--data.corrections", DATA / "corrections.csv")
     giemsa("diagnose", "--config", "run/config.yaml", *flags)
-    for name in ("objects", "patients", "controls"):
+    for name in ("objects", "controls"):
         assert_same_table(f"run/{name}.csv", FORMAT_2 / "diagnose" / f"{name}.csv")
+    assert_same_counts(pd.read_csv("run/patients.csv"), pd.read_csv(FORMAT_2 / "diagnose/patients.csv"))
     assert pd.read_csv("run/patients.csv")[["confirmed", "rejected"]].sum().tolist() == [2, 1]
     assert not Path("run/earlier").exists()
 

@@ -95,9 +95,9 @@ def test_whole_fields_are_counted_as_fields(fields_run, laboratory, thick_run): 
 def test_diagnose_gives_its_controls_and_the_threshold_that_it_used(diagnosed):  # noqa: F811
     text, fields = methods_of(diagnosed), pd.read_csv(diagnosed / "fields.csv")
     assert f"{fields['red_cells'][fields['used']].sum():,} red cells were counted" in text
-    assert f"from {pd.read_csv(diagnosed / 'controls.csv')['patient'].nunique()} healthy controls" in text
+    assert f"and {pd.read_csv(diagnosed / 'controls.csv')['patient'].nunique()} healthy controls" in text
     assert "at a threshold of 0.8." in text
-    assert "Rogan W. J." in text
+    assert "30 times as likely as none" in text
 
 
 @pytest.mark.usefixtures("no_plots")

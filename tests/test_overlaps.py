@@ -59,14 +59,15 @@ def tabulated(views, patient="P", is_control=False):
         FieldRecord(ScoredField("", view), (1200, 1200), rng.integers(256, size=SIGNATURE_BYTES, dtype=np.uint8), "")
         for view in views
     ]
-    samples = pd.DataFrame({"id": names, "patient": patient, "is_control": is_control})
+    samples = pd.DataFrame({"id": names, "patient": patient, "sample": "", "is_control": is_control})
     point = OperatingPoint(white_cell_floor=0)
     return counts.tabulate(samples, records, ClassNames(["healthy", "infected"]), point, None)
 
 
 def counted(views, **who):
     fields, objects = tabulated(views, **who)
-    return counts.count_objects(fields, objects, ThinFilm()), counts.counted_objects(objects, fields)
+    objects = counts.counted_objects(objects, fields)
+    return counts.count_objects(fields, objects, ThinFilm()), objects
 
 
 def corrected(views, *verdicts):
@@ -76,7 +77,10 @@ def corrected(views, *verdicts):
         for number, cell, infected in verdicts
     ]
     fields, objects = tabulated(views)
-    counts.apply_corrections(objects, fields, Corrections(Path("corrections.csv"), pd.DataFrame(rows)), None)
+    counts.apply_corrections(
+        objects, fields, Corrections(Path("corrections.csv"), pd.DataFrame(rows).assign(stage="")), None
+    )
+    objects = counts.counted_objects(objects, fields)
     return counts.count_objects(fields, objects, ThinFilm()), counts.objects_table(objects, fields)
 
 
@@ -102,9 +106,8 @@ def test_each_cell_of_two_overlapping_photographs_counts_once(seed, move):
     views = [view_of(cells, 24, missed=0.03), view_of(cells, 80), view_of(cells, **move, missed=0.03)]
     fields, objects = counted(views)
     assert sorted(objects["cell"]) == distinct(views)
-    assert fields["place"].tolist() == [0, 1, 0]
     assert fields["repeated"].tolist() == [0, 0, views[2]["cell"].isin(views[0]["cell"]).sum()]
-    assert fields["red_cells"].sum() == len(counts.objects_table(*tabulated(views)[::-1])) == len(objects)
+    assert fields["red_cells"].sum() == len(objects)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -115,7 +118,7 @@ def test_a_walk_over_the_slide_in_any_order_counts_each_cell_once(seed):
     fields, objects = counted(views)
     assert sorted(objects["cell"]) == distinct([views[row] for row in fields.index[fields["used"]]])
     assert len(objects) > 0.95 * len(distinct(views))
-    assert fields["place"].nunique() == 1
+    assert len(objects) < 0.7 * sum(map(len, views))
 
 
 def test_a_photograph_with_little_new_is_set_aside_and_that_little_is_not_lost():
@@ -131,7 +134,6 @@ def test_a_photograph_with_little_new_is_set_aside_and_that_little_is_not_lost()
 def test_only_photographs_of_one_patient_and_one_list_are_compared():
     views = [view_of(slide(0), x) for x in (24, 26, 28, 30, 32)]
     fields, _ = counted(views, patient=["P", "Q", "P", "", "P"], is_control=[False, False, True, False, False])
-    assert fields["place"].tolist() == [0, 1, 2, 3, 0]
     assert (fields["repeated"] > 0).tolist() == [False, False, False, False, True]
 
 
@@ -146,14 +148,14 @@ def test_separate_places_are_never_joined_and_few_pairs_are_tried(monkeypatch):
         packed = 1.1 * (columns + rows % 2 / 2 + 0.87j * rows) + rng.normal(0, disorder, (len(rows), 2)) @ (1, 1j)
         views.append(view_of(packed, 8, 7, side=12))
     fields, _ = counted(views)
-    assert fields["place"].is_unique
+    assert not fields["repeated"].any()
     assert len(tried) <= overlaps._PARTNERS * overlaps._TRIES * len(views) < len(views) ** 2 / 2
 
 
 def test_dust_that_every_photograph_shows_does_not_join_them():
     dust = view_of(slide(9, cells_a_view=40), 24)
     views = [pd.concat([dust, view_of(slide(seed, cells_a_view=40), 24)], ignore_index=True) for seed in range(8)]
-    assert counted(views)[0]["place"].is_unique
+    assert not counted(views)[0]["repeated"].any()
 
 
 def test_photographs_with_few_objects_or_all_in_one_line_are_counted():
@@ -214,5 +216,5 @@ def test_real_photographs_that_overlap_are_found_and_their_neighbours_are_not(re
     paths = [real_data / f"thin/lahore/images/PA1716{number}.JPG" for number in (95, 96, 97, 98, 99)]
     views = [find_cells(np.asarray(Image.open(path))).objects.assign(log_odds=-9.0) for path in paths]
     fields, _ = counted(views)
-    assert fields["place"].tolist() == [0, 1, 2, 2, 2]
+    assert (fields["repeated"] > 0).tolist() == [False, False, False, True, True]
     assert fields["used"].tolist() == [True, True, True, False, True]

@@ -1,146 +1,244 @@
-"""From counts to a result."""
+"""From scores and verdicts to a result."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import beta, binom
+from scipy.stats import norm
 
-from benchmarks.simulated_patients import in_fields, simulate
-from giemsa.diagnosis.false_alarms import Basis, FalseAlarms
-from giemsa.diagnosis.result import RULES, Count, Evidence, Reason, decide
-from giemsa.evaluation.parasitaemia import NO_FALSE_ALARMS, Controls, Counting, Rate
-from giemsa.fields.laboratories import LOOK
+from benchmarks.simulated_patients import SENSITIVITY, draw_counts, expected_with, simulate
+from giemsa.diagnosis.evidence import Evidence, Review
+from giemsa.diagnosis.expectations import Controls, Expectations
+from giemsa.diagnosis.result import RULES, Reason, Slide, decide
+from giemsa.fields.clarity import CLARITY
+from giemsa.fields.laboratories import LOOK, Laboratory, count_distinct
+from giemsa.fields.operating_point import OperatingPoint
+from giemsa.fields.sensitivity import Parasites
+from giemsa.fields.tally import LEVEL_COLUMNS, LEVELS, Tally
+from giemsa.fields.thick import CHANCES_A_FIELD, ThickFilm
+from giemsa.fields.thin import ThinFilm
 
-PERFECT = Rate(np.ones(1), np.ones(1))
-
-
-def known(rate):
-    return Rate(np.array([rate]), np.ones(1))
-
-
-def counts(called, cells=2000, confirmed=0, rejected=0):
-    return in_fields(cells, called), called - rejected, confirmed, rejected
-
-
-def diagnose(counts, false_alarms, sensitivity, **others):
-    return decide(Evidence(*counts, sensitivity, false_alarms, **others))
+ANYWHERE, CLEAN = expected_with(), [8, 2]
+# 300 objects that score as parasites do.
+HEAVY = np.round(300 * np.diff(norm.cdf([*range(LEVELS), np.inf], 5, 2.5))).astype(int).tolist()
 
 
-@pytest.mark.parametrize(("called", "cells"), [(1, 50), (12, 1000), (900, 5000)])
-def test_with_known_rates_the_interval_is_clopper_and_pearsons_corrected(called, cells):
-    counting = Counting(cells, known(0.0002), known(0.8))
-    exact = [beta.ppf(0.025, called, cells - called + 1), called / cells, beta.ppf(0.975, called + 1, cells - called)]
-    ours = [counting.lowest(called), counting.estimate(called), counting.highest(called)]
-    assert ours == pytest.approx([(share - 0.0002) / 0.7998 for share in exact], rel=1e-3)
+def by_level(counts, lead=0):
+    return np.pad(np.array(counts, int), (lead, LEVELS + 1 - lead - len(counts)))[: LEVELS + lead]
 
 
-def test_a_perfect_reader_of_1000_cells_needs_15000_parasites_a_microlitre():
-    assert 5e6 * Counting(1000, NO_FALSE_ALARMS, PERFECT).detection_limit() == pytest.approx(15_000, rel=0.01)
+def evidence(counts, cells=3000, fields=10, expected=ANYWHERE, **review):
+    """The objects are dealt out to the fields in turn, the strongest first."""
+    levels, rows = np.repeat(np.arange(len(counts)), counts)[::-1], np.zeros((fields, LEVELS), int)
+    np.add.at(rows, (np.arange(len(levels)) % max(fields, 1), levels), 1)
+    verdicts = {name: by_level(own, 1) if isinstance(own, list) else own for name, own in review.items()}
+    return Evidence(np.full(fields, cells // max(fields, 1)), rows, expected, Review(**verdicts))
 
 
-def test_a_patient_at_the_limit_of_detection_is_found_95_times_in_100():
-    counting, random = Counting(3000, known(0.01), known(0.9)), np.random.default_rng(0)
-    limit = counting.detection_limit()
-    called = random.binomial(3000, limit * 0.9 + (1 - limit) * 0.01, 4000)
-    detected = {count: counting.lowest(count) > 0 for count in set(called.tolist())}
-    assert np.mean([detected[count] for count in called]) == pytest.approx(0.95, abs=0.012)
+def diagnose(*arguments, **others):
+    return decide(Slide(evidence(*arguments, **others)))
 
 
-def test_false_alarms_that_vary_by_slide_seldom_make_a_healthy_patient_ill():
-    outcome = simulate(median=0.02, spread=0.9, controls=6, trials=150)
-    assert outcome["healthy detected"] <= 0.05
-    assert outcome["covered"] >= 0.93
-    assert outcome["infected detected"] > 0.1
+def strongest(number, counts=HEAVY):
+    return np.diff(np.minimum(np.cumsum([0, *counts[::-1]]), number))[::-1].tolist()
 
 
-def test_the_same_mean_with_a_wider_spread_asks_for_more():
-    cells = np.full(6, 2000)
-    even, uneven = (Controls(np.array(alarms), cells).false_alarms() for alarms in ([40] * 6, [4, 8, 16, 30, 62, 120]))
-    assert diagnose(counts(140), even, PERFECT).outcome == "detected"
-    assert diagnose(counts(140), uneven, PERFECT).outcome != "detected"
+def test_a_few_unmistakable_parasites_are_a_diagnosis_and_many_doubtful_objects_are_not():
+    assert diagnose([*CLEAN, 0, 0, 0, 0, 1, 2, 1]).outcome == "detected"
+    assert diagnose([420, 150, 40, 7, 1]).outcome != "detected"
+    # The same two objects mean nothing at the end of a long tail.
+    assert diagnose([2, 0, 0, 2, 2]).outcome == "detected"
+    assert diagnose([500, 210, 60, 14, 2]).outcome != "detected"
 
 
-def test_controls_of_unknown_patients_may_be_one_slide():
-    alarms, cells = np.full(30, 4), np.full(30, 200)
-    named, unnamed = (Controls(alarms, cells, separate).false_alarms().quantile(0.975) for separate in (True, False))
-    assert unnamed > 2 * named
+def test_a_field_full_of_artefacts_is_no_diagnosis_and_no_negative():
+    clean = evidence(CLEAN)
+    spoiled = replace(clean, counts=clean.counts + np.outer(np.arange(10) == 3, HEAVY))
+    assert decide(Slide(spoiled))[:2] == ("inconclusive", Reason.ONE_FIELD)
 
 
-def test_controls_of_another_stain_give_no_rate():
-    def fields(picture, green):
-        counts = {"patient": str(picture), "picture": picture, "has_patient": True, "chances": 900, "called": 9}
-        return pd.DataFrame([counts | {"red": 200, "green": green, "blue": 150}], columns=[*counts, *LOOK])
-
-    false_alarms = FalseAlarms(pd.concat([fields(1, 160), fields(2, 140)]), [])
-    assert false_alarms.background_of(fields(3, 120)).rate.quantile(0.5) == pytest.approx(0.01, rel=0.2)
-    assert false_alarms.background_of(fields(3, 60)) == (Basis.UNLIKE_CONTROLS, None)
-
-
-def test_without_a_false_alarm_rate_no_count_is_detected():
-    assert diagnose(counts(1900), None, PERFECT).outcome == "inconclusive"
-    none = diagnose(counts(0), None, PERFECT)
-    assert (none.outcome, none.figures.detection_limit) == (
-        "not detected",
-        pytest.approx(1 - 0.05 ** (1 / 2000), rel=1e-3),
-    )
+@pytest.mark.parametrize("dirt", [0.003, 0.04])
+def test_scores_of_other_shapes_seldom_give_a_wrong_result(dirt):
+    outcome = simulate(dirt, controls=0, trials=45)
+    assert outcome["healthy detected"] <= 0.03
+    assert outcome["infected not detected"] <= 0.03
+    assert outcome["covered"] >= 0.9
+    assert outcome["infected detected"] >= 0.75
 
 
-def test_a_review_overrules_the_count():
-    rate = Controls(np.full(5, 20), np.full(5, 2000)).false_alarms()
-    assert diagnose(counts(15), rate, PERFECT).outcome == "not detected"
-    one = diagnose(counts(15, confirmed=1), rate, PERFECT)
-    assert (one.outcome, one.figures.parasitaemia) == ("detected", 1 / 2000)
-    assert 0 < one.figures.low < one.figures.parasitaemia < one.figures.high
-    assert diagnose(counts(300), rate, PERFECT).outcome == "detected"
-    assert diagnose(counts(300, rejected=24), rate, PERFECT).outcome == "inconclusive"
-    whole = diagnose(counts(15, confirmed=10, rejected=5), rate, PERFECT)
-    assert whole.figures.parasitaemia == 10 / 2000
-    assert diagnose(counts(15, rejected=15), None, PERFECT).outcome == "not detected"
+@pytest.mark.parametrize("fields", [2, 3, 25])
+def test_a_patient_at_the_limit_of_detection_is_detected_95_times_in_100(fields):
+    healthy, random = evidence(CLEAN, fields=fields), np.random.default_rng(0)
+    limit, found = decide(Slide(healthy)).figures.detection_limit, {1: [], 0.3: []}
+    for part, hits in found.items():
+        for _ in range(100):
+            counts = healthy.counts.copy()
+            for row, number in enumerate(random.binomial(healthy.chances, part * limit)):
+                strengths = random.normal(ANYWHERE.parasites.mean, np.hypot(2.5, ANYWHERE.parasites.deviation), number)
+                counts[row] += np.histogram(strengths, [*range(LEVELS), np.inf])[0]
+            mixed = replace(healthy, counts=counts)
+            hits.append(mixed.is_convincing and mixed.is_in_separate_fields)
+    assert np.mean(found[1]) >= 0.93
+    assert np.mean(found[0.3]) < 0.8
 
 
-def test_a_count_that_few_healthy_slides_reach_is_not_called_healthy():
-    tails = binom.isf([0.2, 0.06, 0.01], 2000, 0.02).astype(int) + 1
-    results = [diagnose(counts(called), known(0.02), PERFECT).outcome for called in tails]
-    assert results == ["not detected", "inconclusive", "detected"]
+def test_one_field_has_no_limit_of_detection_since_nothing_in_it_would_be_detected():
+    result = diagnose(CLEAN, fields=1)
+    assert (result.outcome, result.more_fields) == ("inconclusive", 1)
+    assert np.isnan(result.figures.detection_limit)
 
 
-def test_a_review_that_rejects_most_cells_lowers_the_estimate_and_its_interval():
-    result = diagnose(counts(33, cells=157, confirmed=1, rejected=23), known(0.01), PERFECT).figures
-    assert result.low < 1 / 157 <= result.parasitaemia < 2 / 157 < 10 / 157 < result.high
+def test_the_fields_that_are_asked_for_settle_it():
+    more = diagnose([2], cells=600, fields=4).more_fields
+    assert 2 <= more <= 20
+    assert diagnose([(4 + more) // 2], cells=150 * (4 + more), fields=4 + more).outcome == "not detected"
 
 
-def test_no_calls_do_not_lower_the_limit_of_detection():
-    none, few = (diagnose(counts(called), known(0.01), PERFECT) for called in (0, 15))
-    assert none.figures.detection_limit == few.figures.detection_limit
+@pytest.mark.parametrize("seed", range(3))
+def test_not_detected_always_rules_out_an_infection_of_1_percent(seed):
+    random = np.random.default_rng(seed)
+    for _ in range(8):
+        chances, cost = np.full(random.integers(1, 40), 150), random.choice([0, 0, 3, 8])
+        counts = draw_counts(random, chances, random.choice([0, 0, 0.002]), random.choice([0.002, 0.05]), 1)
+        outcome, _, figures, _ = decide(Slide(Evidence(chances, counts, expected_with(cost=cost))))
+        assert figures.low <= figures.parasitaemia <= figures.high
+        assert (figures.low > 0) == (outcome == "detected")
+        assert outcome != "not detected" or figures.high <= figures.detection_limit <= 0.01
 
 
-def test_a_limit_above_nearly_any_infection_rules_out_nothing():
-    rate = Controls(np.array([900, 1100, 1000]), np.full(3, 2000)).false_alarms()
-    assert diagnose(counts(950), rate, PERFECT).outcome == "inconclusive"
+def test_a_lack_of_clarity_raises_the_limit_and_the_interval():
+    clear, unclear = (diagnose(CLEAN, expected=expected_with(cost=cost)) for cost in (0, 7))
+    assert (clear.outcome, unclear.outcome) == ("not detected", "inconclusive")
+    assert unclear.figures.high > 3 * clear.figures.high
 
 
-# At a known rate of 1%, 2,000 healthy cells give about 20 false alarms, and 30 or more once in 50 slides.
+@pytest.mark.parametrize(("confirmed", "rejected"), [(0, 1), (1, 1), (23, 1), (24, 0)])
+def test_a_verdict_moves_the_estimate_by_the_weight_of_its_evidence(confirmed, rejected):
+    before, judged = diagnose(HEAVY, cells=5000), strongest(confirmed + rejected)
+    verdicts = {"rejected": strongest(rejected), "confirmed": np.subtract(judged, strongest(rejected)).tolist()}
+    after = diagnose(HEAVY, cells=5000, **verdicts)
+    assert before.figures.parasitaemia == pytest.approx(0.06, rel=0.1)
+    assert after.outcome == "detected"
+    assert after.figures[:3] == pytest.approx(before.figures[:3], rel=0.1)
+
+
+def test_many_rejections_overrule_the_scores_and_one_confirmation_is_a_diagnosis():
+    assert diagnose(HEAVY, cells=5000, rejected=strongest(24), complete_from=9).outcome == "inconclusive"
+    assert diagnose(HEAVY, cells=5000, rejected=HEAVY, complete_from=0).outcome == "not detected"
+    one = diagnose(HEAVY, cells=5000, confirmed=strongest(1), rejected=[*HEAVY[:-1], HEAVY[-1] - 1], complete_from=0)
+    assert one.outcome == "detected"
+    assert 0 < one.figures.low < 1 / 5000 <= one.figures.parasitaemia < 4 / 5000
+
+
+def test_confirmed_cells_that_the_model_missed_count_as_at_least_so_many():
+    result = diagnose(CLEAN, confirmed=np.array([12, *[0] * LEVELS]))
+    assert result.outcome == "detected"
+    assert 4 / 3000 < result.figures.low <= 12 / 3000 <= result.figures.parasitaemia
+
+
+def test_a_model_of_few_laboratories_needs_controls_and_still_gives_an_estimate():
+    unproven = diagnose(HEAVY, cells=5000, expected=expected_with(learned=0))
+    assert (unproven.reason, unproven.figures.low) == (Reason.SUSPICIOUS, 0)
+    assert unproven.figures.parasitaemia == pytest.approx(0.06, rel=0.4)
+    controls = [Tally(by_level(CLEAN).tolist(), 2000)] * 3
+    assert diagnose(HEAVY, cells=5000, expected=expected_with(controls, learned=0)).outcome == "detected"
+
+
+def test_controls_with_the_same_lookalikes_stop_a_false_diagnosis():
+    controls = [Tally([count * factor for count in HEAVY], 5000) for factor in (0.7, 1, 1.4)]
+    assert diagnose(HEAVY, cells=5000, expected=expected_with(controls)).outcome == "inconclusive"
+    assert diagnose([8 * count for count in HEAVY], cells=5000, expected=expected_with(controls)).outcome == "detected"
+
+
 RULE_CASES = {
-    Reason.NO_FIELD: ("inconclusive", ([], 0, 0, 0), known(0.01), {}),
-    Reason.CONFIRMED: ("detected", counts(1, confirmed=1), None, {"is_unlike": True}),
-    Reason.MAY_BE_BLIND: ("inconclusive", counts(0), None, {"is_unlike": True}),
-    Reason.FALSE_ALARMS_UNKNOWN: ("inconclusive", counts(500), None, {}),
-    Reason.SUSPICIOUS: ("inconclusive", counts(28), known(0.01), {}),
-    Reason.LIMIT_TOO_HIGH: ("inconclusive", counts(0, cells=10), None, {}),
-    Reason.NO_DENOMINATOR: ("inconclusive", counts(20), known(0.01), {"has_denominator": False}),
-    Reason.NONE_CALLED: ("not detected", counts(0), known(0.01), {"is_unlike": True}),
-    Reason.ALL_REJECTED: ("not detected", counts(90, rejected=90), known(0.01), {}),
-    Reason.WITHIN_FALSE_ALARMS: ("not detected", counts(20), known(0.01), {}),
-    Reason.REJECTED_SO_FAR: ("inconclusive", counts(90, rejected=5), known(0.01), {}),
-    Reason.ONE_FIELD: ("inconclusive", ([Count(1000, 80), Count(1000, 10)], 90, 0, 0), known(0.01), {}),
-    Reason.ABOVE_FALSE_ALARMS: ("detected", counts(90), known(0.01), {"has_denominator": False}),
+    Reason.NO_FIELD: ("inconclusive", evidence([], fields=0), {}),
+    Reason.CONFIRMED: ("detected", evidence(CLEAN, fields=1, confirmed=[1]), {}),
+    Reason.CONVINCING: ("detected", evidence(HEAVY), {"ruled_out": np.nan}),
+    Reason.ONE_FIELD: ("inconclusive", evidence(HEAVY, fields=1), {}),
+    Reason.SUSPICIOUS: ("inconclusive", evidence([*CLEAN, 0, 0, 0, 0, 0, 1]), {}),
+    Reason.NO_DENOMINATOR: ("inconclusive", evidence(CLEAN), {"ruled_out": np.nan}),
+    Reason.RULED_OUT: ("not detected", evidence(CLEAN), {"is_unclear": True}),
+    Reason.TOO_FEW_FIELDS: ("inconclusive", evidence([1], cells=400), {}),
+    Reason.UNCLEAR: ("inconclusive", evidence(CLEAN, expected=expected_with(cost=12)), {"is_unclear": True}),
+    Reason.NEEDS_REVIEW: ("inconclusive", evidence(CLEAN, expected=expected_with(learned=0)), {}),
+    Reason.MAY_BE_BLIND: ("inconclusive", evidence(CLEAN, expected=expected_with(cost=12)), {}),
 }
 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.reason.name)
 def test_each_rule_gives_its_result(rule):
-    outcome, counted, false_alarms, others = RULE_CASES[rule.reason]
-    result = diagnose(counted, false_alarms, PERFECT, **others)
-    assert (result.outcome, result.reason) == (outcome, rule.reason)
-    # Only a detected infection has an interval that leaves out 0.
-    assert (result.figures.low > 0) == (outcome == "detected")
+    outcome, own, others = RULE_CASES[rule.reason]
+    assert decide(Slide(own, **others))[:2] == (outcome, rule.reason)
+
+
+LOOKS = dict.fromkeys(LOOK, 100.0)
+
+
+def fields_of(patient, counts, picture, chances=2000, **others):
+    own = {"patient": patient, "has_patient": True, "picture": picture, "chances": chances, "called": sum(counts[2:])}
+    clarity = dict(zip(CLARITY, ThinFilm.enough_clarity, strict=True))
+    return pd.DataFrame([own | LOOKS | clarity | dict(zip(LEVEL_COLUMNS, by_level(counts), strict=True)) | others])
+
+
+def setting_of(fields, controls=(), laboratories=(), film=ThinFilm()):  # noqa: B008
+    expectations = Expectations(OperatingPoint(laboratories=list(laboratories), sensitivity=SENSITIVITY), film)
+    return expectations.setting_of(fields, Controls(pd.concat([fields[:0], *controls]), expectations))
+
+
+def lookalikes(setting):
+    """The chance that a healthy slide has more than 1 in 100."""
+    return setting.expected.healthy[..., 35:].sum()
+
+
+def test_nobody_is_their_own_control():
+    patient, alone = fields_of("P-1", HEAVY, picture=1), setting_of(fields_of("P-1", HEAVY, picture=1))
+    for own in (fields_of("p1", HEAVY, picture=2), fields_of("other", HEAVY, picture=1)):
+        assert np.array_equal(setting_of(patient, [own]).expected.healthy, alone.expected.healthy)
+    assert lookalikes(setting_of(patient, [fields_of("P2", HEAVY, picture=2)])) > 0.99 > 0.8 > lookalikes(alone)
+
+
+def test_controls_count_less_if_they_have_another_stain_or_may_be_one_slide():
+    def with_controls(**others):
+        controls = [fields_of(f"H{number}", CLEAN, number, 500, **others) for number in range(6)]
+        return lookalikes(setting_of(fields_of("P", [], picture=9), controls))
+
+    assert with_controls() < with_controls(has_patient=False) < 0.01 < 0.2 < with_controls(green=40.0)
+
+
+def test_a_laboratory_that_the_model_was_validated_in_brings_its_own_figures():
+    known = Laboratory(
+        [*LOOKS.values()], [*LOOKS.values()], [Tally(by_level(CLEAN).tolist(), 2000)], Parasites(7, 60, 4)
+    )
+    here, elsewhere = (setting_of(fields_of("P", [], 1, cell_width=width), (), [known]) for width in (100.0, 60.0))
+    assert (here.is_known_laboratory, elsewhere.is_known_laboratory) == (True, False)
+    assert here.expected.parasites.mean > 6 > 3 > elsewhere.expected.parasites.mean
+    assert lookalikes(here) < 0.01 * lookalikes(elsewhere)
+    assert count_distinct([known, known, replace(known, low=[50] * 12, high=[50] * 12)]) == 2
+
+
+def test_unmarked_parasites_of_infected_patients_are_not_taken_for_false_alarms():
+    def with_slide(parasites, film=ThinFilm()):  # noqa: B008
+        slide = Tally([count // 6 for count in HEAVY], 2000, parasites)
+        return setting_of(fields_of("P", [], 1), (), [Laboratory([100] * 12, [100] * 12, [slide])], film)
+
+    assert lookalikes(with_slide(200)) < 0.01 < 0.1 < min(map(lookalikes, (with_slide(0), with_slide(5))))
+    thick = with_slide(200, ThickFilm())
+    # They may be, in a thick smear. But that must not clear a patient who has as many.
+    assert lookalikes(thick) > 0.1 > 0.001 > thick.expected.proven[..., 35:].sum()
+
+
+def test_the_reason_names_the_part_of_the_clarity_that_costs_most():
+    assert setting_of(fields_of("P", [], 1)).fault is None
+    for part, value in zip(CLARITY, (0.3, 20, 0.03, 2), strict=True):
+        setting = setting_of(fields_of("P", [], 1, **{part: value}))
+        assert (setting.fault, setting.expected.parasites.mean < 2) == (part, True)
+
+
+@pytest.mark.parametrize(
+    ("calls_a_field", "flagged"), [([39], ["0"]), ([39, 35], ["0", "1"]), ([2, 1, 20], ["2"]), ([3], [])]
+)
+def test_controls_of_thick_smears_are_judged_by_the_field(calls_a_field, flagged):
+    fields = [fields_of(str(row), [0, 0, calls], row, CHANCES_A_FIELD) for row, calls in enumerate(calls_a_field)]
+    controls = Controls(pd.concat(fields), Expectations(OperatingPoint(sensitivity=SENSITIVITY), ThickFilm()))
+    assert controls.outliers(ThickFilm.many_calls) == flagged

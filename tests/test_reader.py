@@ -16,6 +16,7 @@ from giemsa import load
 from giemsa.errors import UserError
 from tests.helpers import FORMAT_2, best, giemsa
 from tests.simulated_gpu import DEVICE, simulated_gpu
+from tests.test_format_2 import assert_same_counts
 
 pytestmark = [pytest.mark.usefixtures("no_plots"), pytest.mark.filterwarnings("ignore::UserWarning")]
 DATA = FORMAT_2 / "data"
@@ -48,7 +49,7 @@ def test_it_gives_what_the_released_command_gave_with_no_trainer_and_no_file(kin
     pd.testing.assert_frame_equal(found.iloc[:, 2:], objects.iloc[:, 2:], rtol=2e-3, atol=2e-3)
     people = by_person(DATA / folder)
     found = as_written(pd.DataFrame([reader.diagnose(people[name]) for name in patients["patient"]]))
-    pd.testing.assert_frame_equal(found.iloc[:, 1:], patients.iloc[:, 1:], rtol=2e-3, atol=2e-3)
+    assert_same_counts(found, patients)
     assert not list(Path().iterdir())
 
 
@@ -62,7 +63,7 @@ def test_controls_and_a_blood_count_act_as_in_the_command(reader):
     pd.testing.assert_frame_equal(
         as_written(pd.DataFrame([patient])).iloc[:, 1:], pd.read_csv("out/patients.csv").iloc[:, 1:]
     )
-    assert patient.detection_limit != reader.diagnose(ILL, rbc_count=4.2e6).detection_limit
+    assert patient.low > reader.diagnose(ILL, rbc_count=4.2e6).low
 
 
 def test_an_array_an_image_and_a_path_are_one_photograph(reader):

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -111,10 +110,9 @@ def test_a_shared_image_model_holds_no_image_and_gives_the_same_scores(kind, run
     shared, images = kind.load_from_checkpoint("shared.ckpt").eval(), torch.rand(3, 3, 32, 32)
     assert torch.equal(shared(images), model(images))
     assert (shared.decision, getattr(shared, "domain", None)) == (model.decision, getattr(model, "domain", None))
-    assert replace(shared.operating_point, laboratories=[]) == replace(model.operating_point, laboratories=[])
-    for kept, whole in zip(shared.operating_point.laboratories, model.operating_point.laboratories, strict=True):
-        assert kept.alarms == kept.cells == []
-        assert not whole.cells or np.array_equal(kept.false_alarms().weights, whole.false_alarms().weights)
+    assert shared.operating_point == model.operating_point
+    # Sums over the healthy patients and over the others, and nothing of a single one.
+    assert all(len(laboratory.slides) <= 2 for laboratory in shared.operating_point.laboratories)
 
 
 @pytest.mark.slow

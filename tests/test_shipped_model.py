@@ -1,5 +1,6 @@
 """The model that comes with giemsa."""
 
+import shutil
 import sys
 from pathlib import Path
 
@@ -47,10 +48,14 @@ def test_the_demo_needs_no_checkpoint_and_its_patients_are_right(reader):
     printed = giemsa("diagnose", "--config", "demo_patients", "--run_dir", "demo")
     patients = pd.read_csv("demo/patients.csv")
     assert patients["result"].tolist() == ["not detected", "detected", "detected", "not detected"]
+    assert not patients["unlike_training"].any()
+    assert [read_json("demo/metrics.json")["test"][name]["value"] for name in ("sensitivity", "specificity")] == [1, 1]
     ill = patients[patients["known_result"] == "positive"]
+    assert ill["known_parasitaemia"].between(ill["low"], ill["high"]).all()
     np.testing.assert_allclose(100 * ill["infected"] / ill["red_cells"], ill["known_parasitaemia"], rtol=0.25)
     assert "Results on those are no test" in " ".join(printed.split())
     assert "National Library of Medicine" in Path("demo/methods.txt").read_text().replace("\n", " ")
+    shutil.copytree("demo/records", "again/records")
     giemsa("diagnose", "--config", "demo/config.yaml", "--run_dir", "again")
     pd.testing.assert_frame_equal(pd.read_csv("again/patients.csv"), patients)
 

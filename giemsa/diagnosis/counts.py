@@ -8,19 +8,21 @@ import pandas as pd
 from giemsa.datamodules.corrections import Corrections, refuse_rows
 from giemsa.datamodules.images.near_copies import are_near_copies, group_near_copies
 from giemsa.diagnosis.overlaps import find_overlaps
+from giemsa.fields.clarity import CLARITY
 from giemsa.fields.classifier import ClassNames
 from giemsa.fields.film import Film
 from giemsa.fields.laboratories import LOOK, is_unlike
 from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
 from giemsa.fields.operating_point import OperatingPoint
 from giemsa.fields.records import FieldRecord
+from giemsa.fields.tally import LEVEL_COLUMNS, levels_of
 from giemsa.runs.provenance import Provenance
 
 CONFIRMED, REJECTED = "confirmed", "rejected"
 # In radii. Any point of a photograph is near some cell, so a looser match would fit another photograph too.
 _SAME_CENTRE = 0.1
-# Only photographs that agree in these can show the same place.
-_ONE_SLIDE = ["is_control", "patient"]
+# The photographs that agree in these share a result.
+SAMPLE = ["patient", "sample"]
 
 
 def call_objects(objects: pd.DataFrame, point: OperatingPoint, names: ClassNames) -> pd.DataFrame:
@@ -29,7 +31,8 @@ def call_objects(objects: pd.DataFrame, point: OperatingPoint, names: ClassNames
     probability, (healthy, infected, *_) = point.probabilities(objects), names.classes
     named = objects[names.predicted] if names.predicted else infected
     prediction = np.where(probability >= point.decision.threshold, named, np.where(np.isnan(probability), "", healthy))
-    return objects.assign(probability=probability, prediction=prediction, called=~np.isin(prediction, ["", healthy]))
+    called, level = ~np.isin(prediction, ["", healthy]), levels_of(point.strengths(probability))
+    return objects.assign(probability=probability, prediction=prediction, called=called, level=level)
 
 
 def tabulate(
@@ -41,18 +44,21 @@ def tabulate(
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The fields, indexed as the samples are; and every sighting of an object, by field and place in it.
 
-    Fields that overlap share a `place`, and `repeated` is how many of a field's objects another one counts.
-    `counted_as` is the position of the sighting that stands for an object, and `counted_objects` keeps only those.
+    `repeated` is how many of a field's objects another one counts. `counted_as` is the position of the sighting that
+    stands for an object, and `counted_objects` keeps only those.
     """
     scored = [record.scored for record in records]
-    fields = samples.join(pd.DataFrame([one.look for one in scored], columns=LOOK)).assign(
+    measured = pd.DataFrame([[*one.look, *one.clarity] for one in scored], columns=[*LOOK, *CLARITY])
+    # A sample whose patient is unknown goes by its own name, and a photograph without either stands alone.
+    people = samples["patient"].where(samples["patient"] != "", samples["sample"])
+    fields = samples.join(measured).assign(
         reason=[one.problem for one in scored],
         unlike=[
             float(is_unlike(one.look, point.laboratories)) if np.isnan(one.unlike) else one.unlike for one in scored
         ],
-        has_patient=samples["patient"] != "",
-        # A photograph whose patient is unknown stands alone, under its own name.
-        patient=samples["patient"].where(samples["patient"] != "", samples["id"]),
+        has_patient=people != "",
+        patient=people.where(people != "", samples["id"]),
+        sample=samples["sample"].where(samples["patient"] != "", ""),
         picture=samples.index,
         trained_on=False,
     )
@@ -68,7 +74,7 @@ def tabulate(
     objects = pd.concat(dict(enumerate(one.objects for one in scored)), names=["row", "place"])
     objects = call_objects(objects[fields["used"].to_numpy()[objects.index.get_level_values("row")]], point, names)
     counted_as = _mark_overlaps(fields, objects)
-    return fields, objects.assign(infected=objects["called"], review="", counted_as=counted_as)
+    return fields, objects.assign(infected=objects["called"], review="", reviewed_stage="", counted_as=counted_as)
 
 
 def counted_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
@@ -92,8 +98,8 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
         ["is_control", "picture"]
     ):
         named = copies[copies["has_patient"]]
-        if named["patient"].nunique() > 1:
-            patients = ", ".join(named["patient"].unique())
+        if len(samples := named[SAMPLE].drop_duplicates()) > 1:
+            patients = ", ".join(" ".join(sample).strip() for sample in samples.to_numpy())
             fields.loc[copies.index, "reason"] = f"it is given for several patients ({patients}), and shows only one"
         else:
             first = (named if len(named) else copies).index[0]
@@ -101,17 +107,17 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
 
 
 def _mark_overlaps(fields: pd.DataFrame, objects: pd.DataFrame) -> np.ndarray:
-    """Give the fields their `place` and `repeated`, and set aside those with little new. Returns `counted_as`."""
+    """Give the fields their `repeated`, and set aside those with little new. Returns `counted_as`."""
     rows, positions = objects.index.get_level_values("row").to_numpy(), np.arange(len(objects))
     starts = np.searchsorted(rows, np.arange(len(fields) + 1))
-    place, repeats, counted_as = np.arange(len(fields)), np.full(len(fields), -1), positions.copy()
-    for own in fields.groupby(_ONE_SLIDE, dropna=False).indices.values():
+    repeats, counted_as = np.full(len(fields), -1), positions.copy()
+    for own in fields.groupby(["is_control", *SAMPLE]).indices.values():
         if len(own) > 1:
             seen = np.concatenate([positions[starts[row] : starts[row + 1]] for row in own])
             overlaps = find_overlaps(objects.iloc[seen], np.searchsorted(own, rows[seen]), len(own))
-            place[own], counted_as[seen] = own[overlaps.place], seen[overlaps.counted_as]
+            counted_as[seen] = seen[overlaps.counted_as]
             repeats[own] = np.where(overlaps.repeats < 0, -1, own[overlaps.repeats])
-    fields["place"], fields["repeated"] = place, np.bincount(rows[counted_as != positions], minlength=len(fields))
+    fields["repeated"] = np.bincount(rows[counted_as != positions], minlength=len(fields))
     for row in np.flatnonzero(repeats >= 0):
         fields.loc[row, "reason"] = f"it overlaps {fields['id'][repeats[row]]}, and shows hardly anything new"
     fields["used"] &= repeats < 0
@@ -146,6 +152,7 @@ def apply_corrections(
     refuse_rows(path, marks[torn], "has a cell that is both confirmed and rejected.")
     objects.loc[judged, "infected"] = verdicts.to_numpy()
     objects.loc[judged, "review"] = np.where(verdicts, CONFIRMED, REJECTED)
+    objects.loc[judged, "reviewed_stage"] = marks["stage"].to_numpy()
     if subtype is not None:
         is_named = (marks[subtype] != "").to_numpy()
         objects.loc[judged[is_named], "prediction"] = marks[subtype].to_numpy()[is_named]
@@ -154,8 +161,7 @@ def apply_corrections(
 
 
 def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, film: Film) -> pd.DataFrame:
-    """The fields with their counts. `called` is the model's own count, and `infected` that after the review."""
-    objects = counted_objects(objects, fields)
+    """The fields with their counted objects. `called` is the model's own count, and `infected` that after review."""
     marks = {
         "red_cells": objects["kind"] == RED_CELL,
         "white_cells": objects["kind"] == WHITE_CELL,
@@ -163,14 +169,19 @@ def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, film: Film) -> pd
         "infected": objects["infected"],
         CONFIRMED: objects["review"] == CONFIRMED,
         REJECTED: (objects["review"] == REJECTED) & objects["called"],
+        **{name: objects["level"] == level for level, name in enumerate(LEVEL_COLUMNS)},
     }
     fields = fields.join(pd.DataFrame(marks).groupby("row").sum().reindex(fields.index, fill_value=0).astype(int))
     return fields.assign(chances=film.chances(fields) * fields["used"])
 
 
 def objects_table(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
-    """objects.csv, for the given fields."""
-    names = fields[["id", "patient"]].rename(columns={"id": "field"})
-    table = counted_objects(objects, fields).join(names, on="row", how="inner")
+    """objects.csv, from the counted objects, for the given fields."""
+    table = objects.join(names := names_of(fields), on="row", how="inner")
     table = table.round({**dict.fromkeys(BOX, 1), "probability": 4})
-    return table[["field", "patient", *BOX, "kind", "probability", "prediction", "infected", "review"]]
+    return table[[*names, *BOX, "kind", "probability", "prediction", "infected", "review"]]
+
+
+def names_of(fields: pd.DataFrame) -> pd.DataFrame:
+    """The first columns of each table: `field`, `patient`, and `sample` if anyone has one."""
+    return fields[["id", *(SAMPLE if fields["sample"].ne("").any() else ["patient"])]].rename(columns={"id": "field"})

@@ -56,6 +56,8 @@ def _listed_in(path: Path, name: str | None) -> list[Listed]:
     listing = list_photographs(path, None)
     if len(patients := set(listing.photographs["patient"])) > 1:
         raise UserError(f"{path} holds several patients ({format_list(sorted(patients))}). Give each by itself.")
+    if len(samples := set(listing.photographs["sample"])) > 1:
+        raise UserError(f"{path} holds several samples ({format_list(sorted(samples))}). Give each by itself.")
     if listing.left_out:
         warnings.warn(about_left_out(listing.left_out), stacklevel=4)
     patient = name or patients.pop() or (path.resolve().name if path.is_dir() else path.stem)

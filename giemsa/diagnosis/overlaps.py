@@ -45,12 +45,10 @@ class Overlaps(NamedTuple):
     """What the photographs of one slide share. Photographs and objects are named by their position.
 
     Attributes:
-        place: For each photograph, the first that a chain of overlaps links it to, or itself.
-        repeats: For each that shows hardly anything new, the earlier one that shows most of it; or else -1.
+        repeats: For each photograph that shows hardly anything new, the earlier one that shows most of it; or else -1.
         counted_as: For each object, the sighting of it that counts, which may be itself.
     """
 
-    place: np.ndarray
     repeats: np.ndarray
     counted_as: np.ndarray
 
@@ -95,17 +93,16 @@ def find_overlaps(objects: pd.DataFrame, photographs: np.ndarray, count: int) ->
         for photograph, own in enumerate(members)
         if len(sure := own[is_landmark[own]]) > _FEWEST_LANDMARKS
     }
-    links, twins = [], [np.empty((0, 2), int)]
+    twins = []
     for earlier, later, warp in _overlapping_pairs(landmarks):
-        links.append((earlier, later))
         # A parasite on a white cell is not that cell, and a verdict needs a scored object to apply to.
         for part in (is_scored, ~is_scored):
             first, second = (own[part[own]] for own in (members[earlier], members[later]))
             twins.append(_twins(first, second, points[first], warp(points[second]), widths[first]))
-    if not links:
-        return Overlaps(np.arange(count), np.full(count, -1), np.arange(len(objects)))
+    if not twins:
+        return Overlaps(np.full(count, -1), np.arange(len(objects)))
     identities = group_linked(len(objects), np.concatenate(twins))
-    return Overlaps(group_linked(count, np.array(links)), *_count_once(identities, photographs, members, is_landmark))
+    return Overlaps(*_count_once(identities, photographs, members, is_landmark))
 
 
 def _count_once(

@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from giemsa.datamodules.fields.photograph_files import photographs_at_once, prep
 from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS, RED_CELL_COUNTS, WHITE_CELL_COUNTS
 from giemsa.datamodules.fields.photographs import refuse_ill_controls
 from giemsa.diagnosis import counts
-from giemsa.diagnosis.false_alarms import FalseAlarms
+from giemsa.diagnosis.expectations import Controls, Expectations
 from giemsa.diagnosis.given import Given, Listed, photographs_of, require_count
 from giemsa.diagnosis.patients import diagnose_patients
 from giemsa.diagnosis.wording import about_photographs
@@ -44,7 +44,7 @@ class Diagnosis(NamedTuple):
     objects: pd.DataFrame
     log_odds: pd.Series
     control_shares: pd.Series
-    judged_by_validation: int
+    from_known_laboratories: int
     caveats: list[str]
 
 
@@ -66,7 +66,7 @@ class Reader:
         """
         samples, records = self._recorded([photographs_of([photograph])])
         fields, objects = counts.tabulate(samples, records, self.scorer.classifier.names, self.point, None)
-        table = counts.objects_table(objects, fields).reset_index(drop=True)
+        table = counts.objects_table(counts.counted_objects(objects, fields), fields).reset_index(drop=True)
         if problem := table.attrs.setdefault("problem", fields["reason"][0]):
             warnings.warn(f"{fields['id'][0]} is set aside: {problem}.", stacklevel=2)
         return table
@@ -108,27 +108,29 @@ class Reader:
         corrections: Corrections | None = None,
         are_drawn: bool = False,
     ) -> Diagnosis:
-        """`samples` has each record's `id`, `patient` and `is_control`, and what a manifest knows of the patient."""
+        """`samples` has each record's `id`, `patient`, `sample` and `is_control`, and what a manifest knows."""
         scorer, point = self.scorer, self.point
         fields, objects = counts.tabulate(samples, records, scorer.classifier.names, point, self.model.provenance)
         if corrections is not None:
             counts.apply_corrections(objects, fields, corrections, scorer.classifier.names.predicted)
+        objects = counts.counted_objects(objects, fields)
         fields = counts.count_objects(fields, objects, scorer.film)
-        fields, controls = fields[~fields["is_control"]], fields[fields["is_control"]]
-        false_alarms, table = (
-            FalseAlarms(controls[controls["used"]], point.laboratories),
-            counts.objects_table(objects, fields),
-        )
-        patients, judged_by_validation = diagnose_patients(fields, table, false_alarms, scorer, point)
-        caveats = self._about_the_model(are_drawn) + about_photographs(patients, fields, controls)
-        if outliers := false_alarms.outliers():
+        fields, healthy = fields[~fields["is_control"]], fields[fields["is_control"]]
+        controls = Controls(healthy[healthy["used"]], self._expectations)
+        setting_of = partial(self._expectations.setting_of, controls=controls)
+        patients, known = diagnose_patients(fields, objects, setting_of, scorer, point.white_cell_floor is not None)
+        caveats = self._about_the_model(are_drawn) + about_photographs(patients, fields, healthy)
+        if outliers := controls.outliers(scorer.film.many_calls):
             caveats.append(
-                f"Far more cells were called infected in the controls {format_list(outliers)} than in the others, "
+                f"Far more was called infected in the controls {format_list(outliers)} than on a healthy slide, "
                 "which raises every limit of detection. Check that they are free of malaria."
             )
-        return Diagnosis(
-            patients, fields, controls, table, objects["log_odds"], false_alarms.shares, judged_by_validation, caveats
-        )
+        table = counts.objects_table(objects, fields)
+        return Diagnosis(patients, fields, healthy, table, objects["log_odds"], controls.shares, known, caveats)
+
+    @cached_property
+    def _expectations(self) -> Expectations:
+        return Expectations(self.point, self.scorer.film)
 
     def _recorded(self, people: Sequence[Iterable[Listed]]) -> tuple[pd.DataFrame, list[FieldRecord]]:
         """The first of the `people` is the patient, and the others are controls."""
@@ -145,7 +147,7 @@ class Reader:
         prepared = map_ahead(partial(prepare_photograph, film=self.scorer.film), pictures(), threads)
         while batch := list(islice(prepared, photographs_at_once(device))):
             records += record_all(self.scorer, batch)
-        samples = pd.DataFrame(rows).reindex(columns=["id", "patient", "is_control", *KNOWN_COLUMNS])
+        samples = pd.DataFrame(rows).reindex(columns=["id", "patient", "is_control", *KNOWN_COLUMNS]).assign(sample="")
         refuse_ill_controls(samples)
         return samples, records
 

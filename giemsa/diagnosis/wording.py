@@ -2,59 +2,70 @@
 
 import pandas as pd
 
-from giemsa.diagnosis.false_alarms import Basis
-from giemsa.diagnosis.result import Outcome, Reason
+from giemsa.diagnosis.expectations import Setting
+from giemsa.diagnosis.result import RULED_OUT, Outcome, Reason, Result
 from giemsa.errors import format_list
 from giemsa.fields.film import Film, two_figures
 from giemsa.report.wording import format_count
 
 _REVIEW = "review the suspect cells in the report"
+_AN_INFECTION = f"an infection of {RULED_OUT:.0%}"
 _REASONS = {
     Reason.NO_FIELD: "No field could be counted; fields.csv says why. Photograph the slide again.",
     Reason.CONFIRMED: "The review confirmed {confirmed}.",
-    Reason.MAY_BE_BLIND: "No cell was called, but the cells are unlike the model's training data, so it may miss their "
-    "parasites. Have a microscopist read the slide, or adapt the model to this laboratory.",
-    Reason.FALSE_ALARMS_UNKNOWN: "False alarms could explain the count, since {unknown}. To settle it, give healthy "
-    f"slides from this laboratory as --data.controls, or {_REVIEW}.",
-    Reason.SUSPICIOUS: "The count is higher than on most healthy slides, though false alarms could explain it. "
-    f"To settle it, {_REVIEW}.",
-    Reason.LIMIT_TOO_HIGH: f"Even a heavy infection could go unnoticed here. Add fields and controls, or {_REVIEW}.",
-    Reason.NO_DENOMINATOR: "Too little was called to detect an infection.",
-    Reason.NONE_CALLED: "The model called no cell.",
-    Reason.ALL_REJECTED: "Every cell that the model called was reviewed.",
-    Reason.WITHIN_FALSE_ALARMS: "The count is within what false alarms give on healthy slides.",
-    Reason.REJECTED_SO_FAR: "The count is above that of healthy slides, but every cell reviewed so far was false. "
-    "Review the rest.",
-    Reason.ONE_FIELD: "The count is high in one field only, as a drying or stain artefact can make it. "
-    f"Add fields, or {_REVIEW}.",
-    Reason.ABOVE_FALSE_ALARMS: "The count is above what false alarms give on healthy slides.",
+    Reason.CONVINCING: "Several fields hold objects that score as parasites do, and as healthy slides do not.",
+    Reason.ONE_FIELD: "What looks like parasites lies in one field only, as a drying or stain artefact can. "
+    f"To settle it, photograph more fields, or {_REVIEW}.",
+    Reason.SUSPICIOUS: f"Some objects score higher than on most healthy slides. To settle it, {_REVIEW}.",
+    Reason.NO_DENOMINATOR: "Nothing is suspicious.",
+    Reason.RULED_OUT: f"Nothing is suspicious, and the slide could have shown {_AN_INFECTION}.",
+    Reason.TOO_FEW_FIELDS: f"Nothing is suspicious, but too little was seen to rule out {_AN_INFECTION}. "
+    "To settle it, photograph {more}.",
+    Reason.UNCLEAR: f"Nothing is suspicious, but {_AN_INFECTION} could be missed in photographs like these.",
+    Reason.NEEDS_REVIEW: f"The model alone cannot rule out {_AN_INFECTION} on this slide. To settle it, {_REVIEW}.",
+    Reason.MAY_BE_BLIND: "Nothing is suspicious, but the model is not known to see this laboratory's parasites. "
+    "Have a microscopist read the slide, or adapt the model to this laboratory.",
 }
-_WHY_UNKNOWN = {
-    Basis.UNKNOWN_LABORATORY: "the false-alarm rate of this laboratory is unknown",
-    Basis.OWN_CONTROLS: "the only controls are this patient's own photographs",
-    Basis.CONTROLS_CALLED: "the model calls most of the controls' healthy cells infected",
-    Basis.UNLIKE_CONTROLS: "this slide is stained or lit unlike every control",
+_ADVICE = {
+    "sharpness": "The photographs are soft. Focus again, and hold the camera still.",
+    "resolution": "The photographs are small. Use the camera's own files, not a messenger's copies, or zoom in.",
+    "colour": "The photographs have little colour. Take them in colour, and check the stain.",
+    "exposure": "The photographs are too dark, too bright or grainy. Set the light so that the glass is light grey.",
 }
 
 
-def describe_reason(reason: Reason, basis: Basis, counts: pd.Series, film: Film, finds_white_cells: bool) -> str:
+def describe_reason(result: Result, setting: Setting, counts: pd.Series, film: Film, finds_white_cells: bool) -> str:
     """The column `reason` of patients.csv."""
-    confirmed = format_count(counts["confirmed"], "infected cell")
-    sentence = _REASONS[reason].format(confirmed=confirmed, unknown=_WHY_UNKNOWN.get(basis))
+    confirmed, more = (
+        format_count(counts["confirmed"], "infected cell"),
+        format_count(result.more_fields or 0, "more field"),
+    )
+    sentences = [_REASONS[result.reason].format(confirmed=confirmed, more=more), _ADVICE.get(setting.fault or "")]
     if counts["fields"] and not counts[film.denominator]:
         cause = "No white cell was found" if finds_white_cells else "This model cannot find white cells"
-        return f"{sentence} {cause}, so there is no density and no limit of detection."
-    return f"{sentence} {film.shortfall(counts)}".strip()
+        sentences.append(f"{cause}, so there is no density and no limit of detection.")
+    return " ".join(filter(None, [*sentences, film.shortfall(counts)]))
 
 
 def describe_patient(patient: pd.Series, film: Film) -> str:
     """The result and its main figure, from a row of patients.csv."""
-    if patient["result"] == Outcome.INCONCLUSIVE:
-        return f"Inconclusive. {film.describe_count(patient) if patient['fields'] else 'No field could be counted'}."
+    if patient["result"] == Outcome.NOT_DETECTED:
+        missed = f"An infection below {two_figures(patient['detection_limit'])} parasites a microlitre could be missed."
+        return f"Not detected. {missed} {film.shortfall(patient)}".strip()
     if patient["result"] == Outcome.DETECTED:
-        return f"Detected. {film.describe_density(patient)} {film.shortfall(patient)}".strip()
-    missed = f"An infection below {two_figures(patient['detection_limit'])} parasites a microlitre could be missed."
-    return f"Not detected. {missed} {film.shortfall(patient)}".strip()
+        sexual = patient["gametocytes"]
+        apart = f"That density leaves out {format_count(int(sexual), 'gametocyte')}." if sexual > 0 else ""
+        return " ".join(filter(None, ["Detected.", film.describe_density(patient), apart, film.shortfall(patient)]))
+    if not patient["fields"]:
+        return "Inconclusive. No field could be counted."
+    density = film.describe_density(patient) if patient["parasitaemia"] > 0 else ""
+    return f"Inconclusive. {film.describe_count(patient)}." + (density and f" If it is infected: {density}")
+
+
+def name_samples(table: pd.DataFrame) -> pd.Series:
+    """Each row's patient, and their sample if they have several."""
+    samples = table["sample"].fillna("").astype(str) if "sample" in table else pd.Series("", table.index)
+    return table["patient"].mask(samples != "", table["patient"] + ", " + samples)
 
 
 def about_photographs(patients: pd.DataFrame, fields: pd.DataFrame, controls: pd.DataFrame) -> list[str]:
@@ -66,10 +77,10 @@ def about_photographs(patients: pd.DataFrame, fields: pd.DataFrame, controls: pd
     ):
         if seen := sorted(set(table["patient"][table["trained_on"]])):
             caveats.append(sentence.format(format_list(seen)))
-    if len(unlike := patients["patient"][patients["unlike_training"]]):
+    if len(unlike := patients["patient"][patients["unlike_training"]].unique()):
         caveats.append(
-            f"The cells of {format_list(unlike, 3)} are unlike the model's training data. Its sensitivity on "
-            "them is unvalidated, so it may miss more than the limits of detection say."
+            f"The cells of {format_list(unlike, 3)} are unlike the model's training data. Its sensitivity on them "
+            "is unvalidated, and is taken to be as it has been in other new laboratories."
         )
     if unknown := int((~fields["has_patient"]).sum()):
         caveats.append(

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from giemsa.evaluation.parasitaemia import Figures
+from giemsa.fields.clarity import measure_clarity
+from giemsa.fields.objects import RED_CELL, centres, diameters
 
 
 class Film(ABC):
@@ -24,6 +26,14 @@ class Film(ABC):
     decimals: ClassVar[int]
     # The subtypes of which patients.csv gives each patient's commonest.
     summarised: ClassVar[tuple[str, ...]] = ()
+    # From these on, more of each part of `giemsa.fields.clarity.CLARITY` shows no more parasites.
+    enough_clarity: ClassVar[tuple[float, ...]] = (0.6, 38, 0.065, 14)
+    # For each parasite that annotators mark, they are as likely to have missed any of these numbers.
+    unmarked: ClassVar[tuple[float, ...]] = (0.02, 0.1, 0.25, 0.5)
+    # As many chances as anyone could be asked to photograph; and the share of them that a healthy slide's calls
+    # seldom exceed.
+    most_chances: ClassVar[int] = 20_000
+    many_calls: ClassVar[float] = 0.02
     # For the report: what marks the objects in a field's picture, and what found them.
     legend: ClassVar[str]
     finder_sentence: ClassVar[str]
@@ -56,12 +66,17 @@ class Film(ABC):
     def describe_rates(self, lowest: float, median: float, highest: float) -> str:
         """What a model called, from the shares of the `chances` on several slides."""
 
+    def clarity(self, field: Any, objects: pd.DataFrame) -> np.ndarray:
+        """Of what `prepare` gave, in which these objects were found. By default, that around the red cells."""
+        red = objects[objects["kind"] == RED_CELL]
+        return measure_clarity(field, centres(red), float(np.median(diameters(red))))
+
     def settle(self, objects: pd.DataFrame) -> pd.DataFrame:
         """One field's objects, after each was scored alone. A film may weigh them against each other."""
         return objects
 
     def shortfall(self, counts: pd.Series) -> str:
-        """A sentence, if too few of the denominator's cells were counted."""
+        """A sentence, if less was read than WHO asks for. `counts` has the `result`."""
         return ""
 
 

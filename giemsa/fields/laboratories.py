@@ -1,13 +1,14 @@
 """What a model knows of each laboratory, and whether a slide looks like one of its own, or like the controls."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from giemsa.evaluation.parasitaemia import Controls, Rate
+from giemsa.fields.sensitivity import Parasites
+from giemsa.fields.tally import Tally
 
 CELL_COLOUR = ["red", "green", "blue"]
 _GLASS, _SIZES = ["glass_red", "glass_green", "glass_blue"], ["cell_width", "long_side", "short_side"]
@@ -24,41 +25,49 @@ _LIKE_A_CONTROL = 1.6
 
 @dataclass
 class Laboratory:
-    """The range of each part of `LOOK`. Each validation patient gave `alarms` on so many healthy `cells`."""
+    """The range of each part of `LOOK`, and what its validation fields showed.
+
+    Args:
+        low: With `high`, the range.
+        slides: The healthy objects of all its people without malaria, and apart from those, of all the others.
+        parasites: How its own scored, if it had any.
+        names_gametocytes: The model told its gametocytes from its other parasites.
+    """
 
     low: list[float]
     high: list[float]
-    alarms: list[int] = field(default_factory=list)
-    cells: list[int] = field(default_factory=list)
-    # False where fields stood in for patients, and may all show one slide.
-    has_patients: bool = True
-    # In a shared model, in place of the patients' counts: the values and weights of the rate that they give.
-    rate: list[list[float]] = field(default_factory=list)
+    slides: list[Tally] = field(default_factory=list)
+    parasites: Parasites | None = None
+    names_gametocytes: bool = False
 
     @classmethod
     def around(cls, looks: pd.DataFrame) -> Self:
         return cls(*looks.reindex(columns=LOOK).astype(float).quantile([0.02, 0.98]).to_numpy().tolist())
 
-    def false_alarms(self) -> Rate:
-        if self.rate:
-            return Rate(*np.array(self.rate))
-        return Controls(np.array(self.alarms), np.array(self.cells), self.has_patients).false_alarms()
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        parts: dict[str, Any] = {
+            "slides": [Tally(**tally) for tally in stored["slides"]],
+            "parasites": stored["parasites"] and Parasites(**stored["parasites"]),
+        }
+        return cls(**stored | parts)
 
-    def without_patients(self) -> Self:
-        if not self.cells:
-            return self
-        rate = self.false_alarms()
-        return replace(self, alarms=[], cells=[], rate=[rate.values.tolist(), rate.weights.tolist()])
+    def fits(self, look: np.ndarray) -> bool:
+        """Whether its camera, magnification, light and stain are those of a field."""
+        return bool((self.excess(look) <= _SAME_LABORATORY).all())
 
     def excess(self, look: np.ndarray) -> np.ndarray:
         """The factor by which each part of a look lies outside the range; NaN where either does not have it."""
         return np.maximum((np.array(self.low) + 1) / (look + 1), (look + 1) / (np.array(self.high) + 1))
 
 
-def laboratory_of(look: np.ndarray, laboratories: Sequence[Laboratory]) -> int | None:
-    """The position of the latest whose camera, magnification, light and stain fit, and whose false alarms are known."""
-    measured = ((position, one) for position, one in enumerate(laboratories) if one.cells or one.rate)
-    return max((position for position, one in measured if (one.excess(look) <= _SAME_LABORATORY).all()), default=None)
+def count_distinct(laboratories: Sequence[Laboratory]) -> int:
+    """Those with whole fields. Several sources with one look are one laboratory."""
+    middles = [np.mean([one.low, one.high], axis=0) for one in laboratories]
+    return sum(
+        one.fits(middle) and not any(earlier.fits(middle) for earlier in laboratories[:place])
+        for place, (one, middle) in enumerate(zip(laboratories, middles, strict=True))
+    )
 
 
 def is_unlike(look: np.ndarray, laboratories: Sequence[Laboratory]) -> bool:

@@ -28,6 +28,7 @@ TILE_SIDE = 128
 _SHORTEST_SIDE = 240
 _BLOCK, _BLOCKS_OF_BACKGROUND = 12, 7
 _RIM = 6
+_DENSEST_PLACES = 32
 _FAINTEST_OBJECT = 0.04
 # A young parasite is so faint that it would be lost in the noise of the augmentation.
 _GAIN = 2
@@ -51,6 +52,13 @@ class LevelledField:
 
     def to_photograph(self, objects: pd.DataFrame) -> pd.DataFrame:
         return _with_boxes(objects, numbers_in(objects, BOX) / self.zoom + [*self.origin, 0, 0])
+
+    def densest_places(self) -> np.ndarray:
+        """In the photograph."""
+        blocks = functional.avg_pool2d(torch.tensor(self.pixels[None, ..., 1]).float(), _BLOCK)[0].numpy()
+        rows, columns = np.nonzero(blocks == ndimage.minimum_filter(blocks, 5))
+        densest = np.argsort(blocks[rows, columns], kind="stable")[:_DENSEST_PLACES]
+        return (np.column_stack([columns, rows])[densest] + 0.5) * _BLOCK / self.zoom + self.origin
 
 
 def level_field(photograph: np.ndarray) -> LevelledField:

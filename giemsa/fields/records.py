@@ -79,7 +79,9 @@ class FieldRecords:
             with (self.folder / f"{key}.npz").open("rb") as file, np.load(file) as stored:
                 packed = stored["record"]
             objects = pd.DataFrame({name: packed[name] for name in COLUMNS})
-            scored = ScoredField(str(packed["problem"]), objects, packed["look"], float(packed["unlike"]))
+            scored = ScoredField(
+                str(packed["problem"]), objects, packed["look"], float(packed["unlike"]), packed["clarity"]
+            )
             return FieldRecord(scored, tuple(packed["size"].tolist()), packed["signature"], key)
         except (OSError, ValueError, EOFError, KeyError, TypeError, zipfile.BadZipFile, zlib.error):
             return None
@@ -90,7 +92,9 @@ class FieldRecords:
             return
         scored = record.scored
         arrays = {name: scored.objects[name].to_numpy(dtype=type(empty)) for name, empty in COLUMNS.items()}
-        described = {"problem": scored.problem, "look": scored.look, "unlike": scored.unlike, "size": record.size}
+        described = {name: getattr(scored, name) for name in ("problem", "look", "unlike", "clarity")} | {
+            "size": record.size
+        }
         arrays |= {name: np.asarray(value) for name, value in described.items()} | {"signature": record.signature}
         # One structured array, since each member of a zip has a header that is slow to write and to parse.
         packed = np.empty((), [(name, array.dtype, array.shape) for name, array in arrays.items()])

@@ -10,6 +10,7 @@ import torch
 from scipy.special import logit
 
 from giemsa.class_names import SUBTYPES
+from giemsa.fields.clarity import UNMEASURED
 from giemsa.fields.classifier import CropClassifier, Crops, CutOuts
 from giemsa.fields.film import Film
 from giemsa.fields.finding import Finding
@@ -45,6 +46,7 @@ class ScoredField:
     objects: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(COLUMNS, index=[0])[:0])
     look: np.ndarray = field(default_factory=lambda: np.full(len(LOOK), np.nan))
     unlike: float = np.nan
+    clarity: np.ndarray = field(default_factory=UNMEASURED.copy)
 
 
 @dataclass(frozen=True)
@@ -82,7 +84,8 @@ class FieldScorer:
             objects = findings[index].objects.join(scores[start : start + len(own)].set_axis(own.index))
             objects["log_odds"] += self.finder_weight * logit(objects["score"].clip(upper=_SUREST_FINDING))
             objects = self.film.settle(objects[list(COLUMNS)].fillna(COLUMNS).astype({"is_top": bool}))
-            scored[index], start = ScoredField("", objects, cropping.look, cropping.unlike), start + len(own)
+            clarity, start = self.film.clarity(fields[index], objects), start + len(own)
+            scored[index] = ScoredField("", objects, cropping.look, cropping.unlike, clarity)
         return scored
 
     def score_cut_outs(self, pixels: np.ndarray) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from giemsa.batches import to_images
 from giemsa.evaluation.parasitaemia import Figures, widened_by_white_cells
 from giemsa.fields import quality
 from giemsa.fields.batching import run_by_shape
+from giemsa.fields.clarity import UNMEASURED, measure_clarity
 from giemsa.fields.detection import read_maps, without_repeats
 from giemsa.fields.film import Film, two_figures
 from giemsa.fields.finding import Finding, find_cells_in_all
@@ -29,6 +30,7 @@ _LEAST_SCORES = {PARASITE: 0.03, WHITE_CELL: 0.1}
 # Two centres are one object when they are closer than this share of its width.
 _SAME_OBJECT = 0.5
 _THIN_COVERAGE = 0.12
+_FIELDS_OF_A_NEGATIVE = 100
 
 
 class ThickFilm(Film):
@@ -36,6 +38,10 @@ class ThickFilm(Film):
     denominator, denominator_a_microlitre = "white_cells", 8000
     decimals = 6
     summarised = ("species",)
+    enough_clarity = (0.45, 50, 0.1, 14)
+    # No healthy person's thick smear has shown that a call without a box is mostly a parasite.
+    unmarked = (0,)
+    most_chances, many_calls = _FIELDS_OF_A_NEGATIVE * CHANCES_A_FIELD, 5 / CHANCES_A_FIELD
     legend = "an orange box marks a parasite that the model called"
     finder_sentence = (
         "A convolutional finder, trained together with the classifier, proposed parasites and white cells in each "
@@ -44,6 +50,12 @@ class ThickFilm(Film):
 
     def prepare(self, photograph: np.ndarray) -> LevelledField:
         return level_field(photograph)
+
+    def clarity(self, field: LevelledField, objects: pd.DataFrame) -> np.ndarray:
+        """Around the densest places, since the finder proposes nothing in a blurred field."""
+        if field.photograph is None:
+            return UNMEASURED
+        return measure_clarity(field.photograph, field.densest_places(), WORKING_WIDTH / field.zoom)
 
     def match(self, annotated: pd.DataFrame, objects: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
         return match_in_boxes(annotated, objects, scores)
@@ -74,6 +86,9 @@ class ThickFilm(Film):
         return f"{lowest * CHANCES_A_FIELD:.1f} to {highest * CHANCES_A_FIELD:.1f} parasites a field"
 
     def shortfall(self, counts: pd.Series) -> str:
+        if counts["result"] != "detected":
+            read = f"{counts['fields']:,} of the {_FIELDS_OF_A_NEGATIVE} fields that WHO asks for before a negative"
+            return f"This is {read}." if 0 < counts["fields"] < _FIELDS_OF_A_NEGATIVE else ""
         counted, needed = counts["white_cells"], 200 if counts["infected"] >= 100 else 500
         if not 0 < counted < needed:
             return ""
@@ -117,6 +132,9 @@ def problems_of(fields: Sequence[LevelledField], device: torch.device | None = N
         covered = finding.objects["kind"].eq(RED_CELL).sum() * finding.cell_width**2
         if covered > _THIN_COVERAGE * find_view(unchecked[row]).area or finding.problem == quality.CROWDED:
             problems[row] = "a thin smear, and this model reads thick ones"
+        elif finding.problem == quality.BLANK and finding.cell_width > 0:
+            # Mere texture. A sparse thick smear shows no layer of cells either, but is then given no width.
+            problems[row] = quality.BLANK
     return problems
 
 

@@ -46,8 +46,6 @@ class ThinFilm(Film):
 
     def describe_density(self, counts: pd.Series) -> str:
         span = f"{two_figures(counts['low'])}% to {two_figures(counts['high'])}%"
-        if pd.isna(counts["parasitaemia"]):
-            return f"The parasitaemia lies from {span}; review the other suspect cells to narrow that."
         return (
             f"The parasitaemia is {two_figures(counts['parasitaemia'])}% ({span}), "
             f"or about {two_figures(counts['per_microlitre'])} parasites a microlitre."

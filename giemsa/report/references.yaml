@@ -127,12 +127,6 @@ resnet:
   - IEEE Conference on Computer Vision and Pattern Recognition, 770-778
   - 2016
   - 10.1109/CVPR.2016.90
-rogan_gladen:
-  - [Rogan W. J., Gladen B.]
-  - Estimating prevalence from the results of a screening test
-  - American Journal of Epidemiology 107(1), 71-76
-  - 1978
-  - 10.1093/oxfordjournals.aje.a112510
 sanity_checks: [[Adebayo J., others], Sanity checks for saliency maps, "arXiv:1810.03292", 2018]
 shap: [[Lundberg S. M., Lee S.-I.], A unified approach to interpreting model predictions, "arXiv:1705.07874", 2017]
 sklearn:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from PIL import Image
 
 from giemsa.datamodules.extras import PREFIX, extras_in
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
@@ -18,6 +19,7 @@ from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
 from giemsa.datamodules.fields.photograph_files import PhotographLoader
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.sources import CellSource, Origin
+from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.cell_images import describe_patients, require_patients
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, are_near_copies
 from giemsa.datamodules.images.pictures import PictureDataModule
@@ -237,7 +239,7 @@ class AnnotatedFields(PictureDataModule):
         assert self.trainer is not None
         samples = self.samples.iloc[rows]
         fields, cut_outs = samples[samples["in_field"]].drop_duplicates("picture"), samples[~samples["in_field"]]
-        pictures = [(source, row) for source in self.sources for row in range(len(source.pictures))]
+        pictures = self._pictures()
 
         def photograph(row: int) -> Photograph:
             return self.examples.photograph(*pictures[self.samples["picture"][row]])
@@ -250,6 +252,15 @@ class AnnotatedFields(PictureDataModule):
             num_workers=self.num_workers or None,
         )
         return Chained(photographs, self.loader(cut_outs.index.to_numpy(), place))
+
+    def picture_of(self, picture: int) -> Image.Image:
+        """A field that the user gave, by a sample's `picture`."""
+        source, row = self._pictures()[picture]
+        assert source.listing is not None
+        return decode(source.listing.source.read(source.pictures["id"][row]))
+
+    def _pictures(self) -> list[tuple[CellSource, int]]:
+        return [(source, row) for source in self.sources for row in range(len(source.pictures))]
 
     def choose_memory(self) -> Memory:
         return self.examples.choose_memory(self.sources, self.pixels, self.samples, self.hard_rows, self.seed)

@@ -12,19 +12,19 @@ from giemsa.fields.objects import RED_CELL
 from giemsa.runtime import cache
 
 # Raise it when the drawing changes.
-_DRAWING_VERSION = 1
-_INFECTED_SHARES = {"D1": 0.0, "D2": 0.1, "D3": 0.18, "D4": 0.0}
-_CONTROLS = 6
+_DRAWING_VERSION = 2
+_INFECTED_SHARES = {"D1": 0.0, "D2": 0.02, "D3": 0.08, "D4": 0.0}
+_CELL_WIDTH = 48
 
 
 class DrawnPatients(Photographs):
-    """Four drawn patients, of whom two are infected, and six healthy controls.
+    """Four drawn patients, of whom two are infected.
 
     Args:
         fields: Photographs of each.
     """
 
-    def __init__(self, fields: int = 3, **kwargs: Any) -> None:
+    def __init__(self, fields: int = 9, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.fields = fields
 
@@ -34,17 +34,19 @@ class DrawnPatients(Photographs):
         self.synthetic = True
 
         def draw(folder: Path) -> None:
-            draw_patients(folder / "patients", _INFECTED_SHARES, self.fields, self.seed)
-            draw_patients(
-                folder / "controls", {f"H{number}": 0 for number in range(_CONTROLS)}, self.fields, self.seed + 1
-            )
+            draw_patients(folder, _INFECTED_SHARES, self.fields, self.seed, cell_width=_CELL_WIDTH)
 
         folder = cache.built_once("synthetic", cache.key_of("patients", _DRAWING_VERSION, self.fields, self.seed), draw)
-        return folder / "patients" / "manifest.csv", folder / "controls"
+        return folder / "manifest.csv", self.controls_path
 
 
 def draw_patients(
-    folder: Path, infected_shares: dict[str, float], fields: int, seed: int, size: tuple[int, int] = (1280, 960)
+    folder: Path,
+    infected_shares: dict[str, float],
+    fields: int,
+    seed: int,
+    size: tuple[int, int] = (1280, 960),
+    cell_width: int = 64,
 ) -> None:
     """Write a folder for each patient, and manifest.csv with the true result and parasitaemia."""
     rows = []
@@ -52,7 +54,7 @@ def draw_patients(
         (folder / patient).mkdir(parents=True)
         names, truths = [f"{patient}/field-{field + 1}.jpg" for field in range(fields)], []
         for field, name in enumerate(names):
-            drawn = draw_photograph([seed, number, field], cell_width=64, size=size, infected_share=share)
+            drawn = draw_photograph([seed, number, field], cell_width=cell_width, size=size, infected_share=share)
             Image.fromarray(drawn.photograph).save(folder / name, quality=92)
             truths.append(drawn.truth[drawn.truth["kind"] == RED_CELL])
         percent = round(100 * pd.concat(truths)["infected"].mean(), 2)

@@ -72,8 +72,8 @@ class CellsJob(ClassificationJob[ImageClassifier, CellImages]):
         if len(classes) == 2 and settings.threshold is None and settings.target_sensitivity is None:
             threshold = max(threshold, settings.refer_below)
             is_found = infected["probability"] >= threshold
-        self.model.operating_point = OperatingPoint(
-            Decision(threshold=threshold), white_cell_floor=0.0, found=int(is_found.sum()), infected=len(infected)
+        self.model.operating_point = OperatingPoint.from_counts(
+            Decision(threshold=threshold), int(is_found.sum()), len(infected), white_cell_floor=0.0
         )
 
     def extend_results(self, results: Results, summary: Summary) -> None:

@@ -7,8 +7,10 @@ from torch import Tensor
 
 from giemsa.batches import Outputs
 from giemsa.datamodules.fields.photographs import Photographs
+from giemsa.diagnosis.counts import names_of
 from giemsa.diagnosis.patients import score_patients
 from giemsa.diagnosis.reader import Diagnosis, Reader
+from giemsa.diagnosis.wording import name_samples
 from giemsa.evaluation.decision import DecisionSettings
 from giemsa.fields.records import FieldRecords
 from giemsa.inputs import Purpose
@@ -25,7 +27,7 @@ from giemsa.runtime.cache import key_of
 from giemsa.runtime.ranks import describe_hardware, device_of
 from giemsa.runtime.threads import spare_threads
 
-_FIELD_COLUMNS = ["field", "patient", "red_cells", "white_cells", "infected", "used", "reason"]
+_FIELD_COLUMNS = ["red_cells", "white_cells", "infected", "used", "reason"]
 
 
 class DiagnosisJob(Job[FieldReader, Photographs]):
@@ -43,7 +45,7 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         FieldRecords(files.root).keep_only({record.key for record in records})
         diagnosis = reader.diagnose_records(data.samples, records, data.corrections, data.synthetic)
         suspects, threads = (
-            choose_suspects(diagnosis.objects, diagnosis.log_odds),
+            choose_suspects(diagnosis.objects, diagnosis.log_odds, diagnosis.patients),
             spare_threads(device_of(self.trainer)),
         )
         shown = {row: records[row] for row in diagnosis.fields.index}
@@ -55,16 +57,16 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         fields = _listed(diagnosis.fields).assign(picture=of_fields)
         extras = extras_beside(pd.DataFrame(columns=[*diagnosis.patients, *fields]), data.grouping, fields.index)
         files.write(files.fields, fields.join(extras.columns))
-        extras = extras.by_patient(fields["patient"])
-        files.write(files.patients, diagnosis.patients.join(extras.columns, on="patient"))
+        extras = extras.by_patient(name_samples(fields))
+        patients = diagnosis.patients.set_axis(name_samples(diagnosis.patients)).join(extras.columns)
+        files.write(files.patients, patients)
         caveats = self._score(diagnosis, extras)
         marks = [] if data.corrections is None else data.corrections.marks.to_numpy().tolist()
         summary: DiagnosisSummary = {
             "model": self.model.title,
             "review_key": key_of(sorted(records[row].key for row in fields.index), fields["field"].tolist(), marks),
-            "sensitivity": reader.point.sensitivity.quantile(0.5),
             "controls": len(shares := diagnosis.control_shares),
-            "judged_by_validation": diagnosis.judged_by_validation,
+            "from_known_laboratories": diagnosis.from_known_laboratories,
             "false_alarms": shares.quantile([0, 0.5, 1]).tolist() if len(shares) else [],
             "caveats": data.caveats + caveats + diagnosis.caveats,
             "hardware": describe_hardware(self.trainer),
@@ -79,8 +81,8 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
 
     def _score(self, diagnosis: Diagnosis, extras: Extras) -> list[str]:
         """Write the scores of the new patients whose result is known. Returns a caveat if subgroups go without."""
-        patients = diagnosis.patients
-        scored = patients[~patients["trained_on"] & (patients["known_result"] != "")].set_index("patient")
+        patients = diagnosis.patients.set_axis(name_samples(diagnosis.patients))
+        scored = patients[~patients["trained_on"] & (patients["known_result"] != "")]
         if metrics := score_patients(scored):
             self.files.write(self.files.metrics, {"test": metrics})
             extras.measure(self.files, scored, lambda own: {"n": len(own), **score_patients(own)}, list(metrics))
@@ -90,4 +92,4 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
 
 
 def _listed(fields: pd.DataFrame) -> pd.DataFrame:
-    return fields.rename(columns={"id": "field"})[_FIELD_COLUMNS]
+    return names_of(fields).join(fields[_FIELD_COLUMNS])

@@ -5,8 +5,9 @@ from lightning import Trainer
 
 from giemsa.datamodules.fields.photographs import Photographs
 from giemsa.diagnosis.counts import CONFIRMED, REJECTED
-from giemsa.errors import format_series
-from giemsa.evaluation.parasitaemia import POWER, TAIL
+from giemsa.diagnosis.evidence import CONVINCING, INTERVAL, SUSPICIOUS
+from giemsa.diagnosis.limits import POWER
+from giemsa.diagnosis.result import RULED_OUT
 from giemsa.fields.film import Film
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.cells.methods import name_network
@@ -27,7 +28,7 @@ def describe_diagnosis(trainer: Trainer, model: ImageModel, data: Photographs, f
         "data": _describe_photographs(patients, data.synthetic, film),
         "model": f"The classifier was {name_network(model)}, trained in an earlier run and used unchanged{threshold}. "
         + " ".join([film.finder_sentence, *model.describe_scoring()]),
-        "controls": _describe_false_alarms(summary),
+        "controls": _describe_evidence(summary),
         "review": _describe_review(read_csv(files.suspects)),
         "density": f"Densities assume {cells} a microlitre, unless the patient's own count was given.",
         "scores": _describe_scores(patients) if files.metrics.exists() else "",
@@ -40,29 +41,26 @@ def _describe_photographs(patients: pd.DataFrame, is_synthetic: bool, film: Film
     used, aside = (int(patients[name].sum()) for name in ("fields", "fields_set_aside"))
     photographs = format_count(used + aside, "synthetic photograph" if is_synthetic else "photograph")
     counted = format_count(int(patients[film.denominator].sum()), film.denominator.replace("_cells", " cell"))
+    people = format_count(patients["patient"].nunique(), "patient")
     checks = f"Quality checks set {aside:,} aside. " if aside else ""
     return (
-        f"The data were {photographs} of {film.name} smears, reported as {format_count(len(patients), 'patient')}. "
+        f"The data were {photographs} of {film.name} smears, reported as {people}. "
         f"{checks}In the {used:,} that were read, {counted} were counted."
     )
 
 
-def _describe_false_alarms(summary: DiagnosisSummary) -> str:
-    sources = [format_count(summary["controls"], "healthy control")] if summary["controls"] else []
-    if judged := summary["judged_by_validation"]:
-        sources.append(f"the model's validation patients (for {format_count(judged, 'patient')})")
-    sensitivity = f"the sensitivity on validation cells ({summary['sensitivity']:.1%})"
-    if not sources:
-        return (
-            "No false-alarm rate was known for this laboratory, so malaria was reported as detected only where a "
-            f"review confirmed a parasite. Limits of detection and intervals allow for {sensitivity}."
-        )
+def _describe_evidence(summary: DiagnosisSummary) -> str:
+    controls = f" and {format_count(summary['controls'], 'healthy control')}" if summary["controls"] else ""
     return (
-        f"The false-alarm rate and its spread between slides were estimated from {format_series(sources)}. Malaria was "
-        f"reported as detected where false alarms alone would give the count with a probability below {TAIL:.1%}, or "
-        f"a review confirmed a parasite. Counts were corrected for false alarms and {sensitivity} [@rogan_gladen]. "
-        f"Their {1 - 2 * TAIL:.0%} intervals invert a binomial test that averages over both rates, and the limit of "
-        f"detection is the infection that would be detected {POWER:.0%} of the time."
+        "Each slide's scores were modelled as a mixture of healthy objects and parasites. What healthy slides look "
+        f"like was estimated from the model's validation data{controls}, allowing for variation between slides and "
+        "laboratories, and the parasites' expected scores were lowered for a lack of sharpness, resolution, colour or "
+        f"exposure. Malaria was reported as detected where some parasitaemia was {CONVINCING} times as likely as none, "
+        f"and still {SUSPICIOUS} times without the most suspect field, or where a review confirmed a parasite. It was "
+        f"reported as not detected where no parasitaemia was {SUSPICIOUS} times as likely as none, and the limit of "
+        f"detection was {RULED_OUT:.0%} or less. That limit is the infection that was found in {POWER:.0%} of "
+        f"simulated copies. Intervals hold every parasitaemia with "
+        f"at least {1 / INTERVAL:.0%} of the highest likelihood."
     )
 
 

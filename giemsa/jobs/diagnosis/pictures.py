@@ -14,6 +14,8 @@ from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
 from giemsa.diagnosis.counts import call_objects
 from giemsa.diagnosis.reader import Reader
+from giemsa.diagnosis.result import Outcome
+from giemsa.diagnosis.wording import name_samples
 from giemsa.fields.crops import close_up
 from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
 from giemsa.fields.overlay import draw_overlay
@@ -26,7 +28,7 @@ from giemsa.runtime.memory import within_memory
 from giemsa.runtime.threads import map_ahead
 
 # Of each patient, those that are not yet reviewed.
-_FEWEST_SUSPECTS, _MOST_SUSPECTS = 3, 24
+_FEWEST_SUSPECTS, _FEWEST_TO_SETTLE, _MOST_SUSPECTS = 3, 8, 24
 _OVERLAY_SIDE, _THUMBNAIL_SIDE = 1000, 400
 
 
@@ -37,12 +39,16 @@ class _Drawn(NamedTuple):
     suspects: Iterable[tuple[Image.Image, np.ndarray]] = ()
 
 
-def choose_suspects(objects: pd.DataFrame, log_odds: pd.Series) -> pd.DataFrame:
+def choose_suspects(objects: pd.DataFrame, log_odds: pd.Series, patients: pd.DataFrame) -> pd.DataFrame:
     """The likeliest of the objects that are not yet judged, and all that were."""
     objects = objects.loc[log_odds[objects.index].dropna().sort_values(ascending=False, kind="stable").index]
     unjudged = objects[objects["review"] == ""]
-    rank = unjudged.groupby("patient").cumcount()
-    shown = unjudged[(rank < _FEWEST_SUSPECTS) | (unjudged["infected"] & (rank < _MOST_SUSPECTS))]
+    rank = unjudged.groupby(name_samples(unjudged)).cumcount()
+    is_open = name_samples(unjudged).isin(name_samples(patients[patients["result"] == Outcome.INCONCLUSIVE]))
+    shown = unjudged[
+        (rank < np.where(is_open, _FEWEST_TO_SETTLE, _FEWEST_SUSPECTS))
+        | (unjudged["infected"] & (rank < _MOST_SUSPECTS))
+    ]
     return pd.concat([shown, objects[objects["review"] != ""]])
 
 

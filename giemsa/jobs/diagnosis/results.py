@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from giemsa.diagnosis.counts import CONFIRMED, REJECTED
 from giemsa.diagnosis.result import Outcome
-from giemsa.diagnosis.wording import describe_patient
+from giemsa.diagnosis.wording import describe_patient, name_samples
 from giemsa.fields.film import Film
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.review import PictureBudget
@@ -44,10 +44,9 @@ class DiagnosisSummary(TypedDict):
     model: str
     # Of the photographs, their calls and the corrections, so that a browser keeps each report's review apart.
     review_key: str
-    sensitivity: float
     controls: int
-    # Patients whose false-alarm rate is that of the model's validation patients.
-    judged_by_validation: int
+    # Patients whose slides look like those that the model was validated on.
+    from_known_laboratories: int
     # The lowest, the median and the highest share of a control's cells that were called infected.
     false_alarms: list[float]
     caveats: list[str]
@@ -57,19 +56,24 @@ class DiagnosisSummary(TypedDict):
 def read_results(files: DiagnosisFiles, film: Film) -> Results:
     summary: DiagnosisSummary = read_json(files.summary)
     patients, metrics = read_own_columns(files, files.patients), json_if_there(files.metrics)
-    patients = patients.assign(words=[describe_patient(patient, film) for _, patient in patients.iterrows()])
+    words = [describe_patient(patient, film) for _, patient in patients.iterrows()]
+    patients = patients.assign(words=words, name=name_samples(patients))
     # Those who need attention come first, and within a result the higher counts.
     share = patients["infected"] / patients[film.denominator].clip(lower=1)
     patients = patients.iloc[np.lexsort((-share, patients["result"].map(list(Outcome).index)))]
     tally = patients["result"].value_counts().reindex([*map(str, Outcome)], fill_value=0)
-    totals = {"patients": len(patients), **tally, **patients[["fields", "fields_set_aside", "red_cells"]].sum()}
+    totals = {
+        "patients": patients["patient"].nunique(),
+        **tally,
+        **patients[["fields", "fields_set_aside", "red_cells"]].sum(),
+    }
     # The headline describes a single patient.
     shown = patients.head(_PATIENTS_ON_THE_CONSOLE if len(patients) > 1 else 0)
-    lines = [f"  {patient}: {words}" for patient, words in zip(shown["patient"], shown["words"], strict=True)]
+    lines = [f"  {patient}: {words}" for patient, words in zip(shown["name"], shown["words"], strict=True)]
     results = Results(
         Verdict(_headline(patients, tally), summary["caveats"], _findings(summary, film, bool(metrics))),
         read_csv(files.objects),
-        patients.drop(columns="words"),
+        patients.drop(columns=["words", "name"]),
         metrics,
         subtitle=f"{film.name.capitalize()} smears, read by {summary['model']}. Ranges are 95% intervals.",
         totals={name.replace(" ", "_"): int(total) for name, total in totals.items()},
@@ -87,29 +91,25 @@ def read_results(files: DiagnosisFiles, film: Film) -> Results:
 
 def _headline(patients: pd.DataFrame, tally: pd.Series) -> str:
     if len(patients) == 1:
-        return f"{patients['patient'].iloc[0]}: {patients['words'].iloc[0]}"
-    found = f"Malaria parasites were detected in {tally[Outcome.DETECTED]:,} of {len(patients):,} patients"
+        return f"{patients['name'].iloc[0]}: {patients['words'].iloc[0]}"
+    unit = "patients" if patients["patient"].is_unique else "samples"
+    found = f"Malaria parasites were detected in {tally[Outcome.DETECTED]:,} of {len(patients):,} {unit}"
     if not (undecided := tally[Outcome.INCONCLUSIVE]):
         return f"{found}."
     return f"{found}; {undecided:,} {'is' if undecided == 1 else 'are'} inconclusive."
 
 
 def _findings(summary: DiagnosisSummary, film: Film, is_scored: bool) -> list[str]:
-    scores = [_ABOUT_SCORES] if is_scored else []
-    if judged := summary["judged_by_validation"]:
-        return [
-            *scores,
-            f"The photographs of {format_count(judged, 'patient')} look like those of a laboratory that the model was "
-            "validated in, so they are judged against its false alarms there. Any others need --data.controls.",
-        ]
+    findings = [_ABOUT_SCORES] if is_scored else []
+    if known := summary["from_known_laboratories"]:
+        findings.append(
+            f"The photographs of {format_count(known, 'patient')} look like those of a laboratory that the model was "
+            "validated in, so its false alarms and its sensitivity there are used."
+        )
     if not summary["controls"]:
-        return [*scores, "There are no healthy controls, so only a review can show that a patient is infected."]
+        return [*findings, "Healthy slides from this laboratory, as --data.controls, would narrow the intervals."]
     called = film.describe_rates(*summary["false_alarms"])
-    return [
-        *scores,
-        f"In {format_count(summary['controls'], 'healthy control')}, the model called {called}. "
-        "Each patient's count is judged against that spread.",
-    ]
+    return [*findings, f"In {format_count(summary['controls'], 'healthy control')}, the model called {called}."]
 
 
 def _render_patients(files: DiagnosisFiles, patients: pd.DataFrame, summary: DiagnosisSummary, film: Film) -> Markup:
@@ -122,12 +122,14 @@ def _render_patients(files: DiagnosisFiles, patients: pd.DataFrame, summary: Dia
     judged = suspects[suspects["review"] != ""].itertuples()
     earlier = [[cell.field, str(cell.x), str(cell.y), labels[cell.review]] for cell in judged]
     # The suspect cells come first, and in the patients' order, since they matter most where the page travels alone.
-    place = pd.Series(range(len(patients)), index=patients["patient"])
+    place = {name: number for number, name in enumerate(patients["name"])}
     by_patient = {}
     for name, table in (("suspects", suspects), ("fields", fields)):
-        table = table.sort_values("patient", key=lambda names: names.map(place), kind="stable")
+        table = table.assign(name=name_samples(table)).sort_values(
+            "name", key=lambda names: names.map(place), kind="stable"
+        )
         table["picture"] = [budget.address_of(picture) for picture in table["picture"]]
-        by_patient[name] = {patient: rows.to_dict("records") for patient, rows in table.groupby("patient")}
+        by_patient[name] = {patient: rows.to_dict("records") for patient, rows in table.groupby("name")}
     return render(
         __package__,
         "patients.html",

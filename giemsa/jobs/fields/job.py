@@ -14,11 +14,11 @@ from giemsa.datamodules.fields.annotated_fields import AnnotatedFields
 from giemsa.datamodules.fields.annotations.meanings import INFECTED
 from giemsa.datamodules.fields.sources import Origin
 from giemsa.errors import UserError
-from giemsa.evaluation.decision import DecisionSettings, fit_decision, to_logits
+from giemsa.evaluation.decision import Decision, DecisionSettings, fit_decision, to_logits
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
-from giemsa.fields.laboratories import Laboratory
-from giemsa.fields.operating_point import OperatingPoint
+from giemsa.fields.clarity import CLARITY
+from giemsa.fields.operating_point import OperatingPoint, faintest_at
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.cells import explanations
@@ -30,6 +30,7 @@ from giemsa.jobs.fields.measures import measure_subtype
 from giemsa.jobs.fields.preview import LEGEND, write_previews
 from giemsa.jobs.fields.results import Adaptation, FieldsFiles, FieldsSummary
 from giemsa.jobs.fields.thresholds import ThresholdRule
+from giemsa.jobs.fields.validation import with_validation
 from giemsa.jobs.scoring import score_batches
 from giemsa.lightning_modules.fields.field_model import FieldModel
 from giemsa.report.results import Results
@@ -38,7 +39,6 @@ from giemsa.runtime.ranks import ALONE
 F = TypeVar("F", bound=FieldModel)
 # The log-odds of an annotated object that the finder missed.
 NOT_FOUND = -1e4
-_FEWEST_CONTROL_CHANCES = 50
 _OF_A_FIELD = ["picture", "picture_id", "patient", "split", "source", "origin", "in_field"]
 
 
@@ -74,8 +74,12 @@ class FieldsJob(Job[F, AnnotatedFields]):
         """The objects with their `probability` and `prediction`."""
 
     @abstractmethod
-    def false_alarms(self, calls: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
-        """For each patient of these fields, the false `alarms` in so many `chances`."""
+    def with_chances(self, fields: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
+        """Each field with the `chances` that the model had to raise a false alarm in it."""
+
+    @abstractmethod
+    def candidates(self, calls: pd.DataFrame) -> pd.DataFrame:
+        """Those that lie in whole fields and may be infected, marked or not."""
 
     @abstractmethod
     def compare(self, calls: pd.DataFrame, fields: pd.DataFrame, is_remembered: bool) -> dict[str, float]:
@@ -99,6 +103,9 @@ class FieldsJob(Job[F, AnnotatedFields]):
         """Of predictions.csv: the labelled and the called name of each kind that was learned."""
         return [name for kind in self.model.learned_subtypes for name in (kind, f"{kind}_called")]
 
+    def faintest(self, decision: Decision) -> float:
+        return faintest_at(self.prevalence if decision.calibrated else None)
+
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         return {name: Rows(samples, values) for name, values in outputs.items()}
 
@@ -107,7 +114,7 @@ class FieldsJob(Job[F, AnnotatedFields]):
         if purpose.learns:
             start = model.starting_model
             model.card = {"credits": start.card["credits"]} if start and "credits" in start.card else {}
-            model.operating_point = self._fit_operating_point(*of_split("val", objects, fields), settings)
+            self._fit_operating_point(*of_split("val", objects, fields), settings)
         calls, summary = self.call(objects, model.operating_point), summarise(self, purpose)
         metrics = self.write(calls, fields, summary, purpose)
         if purpose.needs_labels:
@@ -152,17 +159,16 @@ class FieldsJob(Job[F, AnnotatedFields]):
 
     @classmethod
     def prepare_to_share(cls, model: F) -> list[str]:
-        laboratories = [laboratory.without_patients() for laboratory in model.operating_point.laboratories]
-        model.operating_point = replace(model.operating_point, laboratories=laboratories)
         return [
-            "For each laboratory, the range of its fields' colours and sizes, and the distribution of false-alarm "
-            "rates that was fitted to its validation patients. The counts of single patients are left out."
+            "For each laboratory, the range of its fields' colours and sizes, and how its validation objects scored, "
+            "summed over its patients."
         ]
 
     def scored_fields(self, rows: Mapping[str, Rows]) -> pd.DataFrame:
         """The photographs that were scored, each indexed by the row of its first sample."""
         samples = self.data.samples.iloc[rows["fields"].samples.numpy() if "fields" in rows else []]
-        return samples[_OF_A_FIELD].assign(unit=self.data.units(samples))
+        clarity = np.reshape([one.clarity for one in rows["fields"].values] if len(samples) else [], (-1, len(CLARITY)))
+        return samples[_OF_A_FIELD].assign(unit=self.data.units(samples), **dict(zip(CLARITY, clarity.T, strict=True)))
 
     def each_field(self, rows: Mapping[str, Rows]) -> Iterator[tuple[pd.Series, pd.DataFrame]]:
         """Each of those, with the objects that the scorer gave for it."""
@@ -174,9 +180,7 @@ class FieldsJob(Job[F, AnnotatedFields]):
         """A few more samples, on this rank alone."""
         return score_batches(self, model, self.data.scoring_loader(rows, ALONE)).own()
 
-    def _fit_operating_point(
-        self, objects: pd.DataFrame, fields: pd.DataFrame, settings: DecisionSettings
-    ) -> OperatingPoint:
+    def _fit_operating_point(self, objects: pd.DataFrame, fields: pd.DataFrame, settings: DecisionSettings) -> None:
         """On the validation objects, and the fields that they lie in."""
         found, infected = self.representative(objects[objects["found"]]), self.representative(objects)
         labels, infected = (found["label"] == INFECTED).to_numpy(dtype=int), infected[infected["label"] == INFECTED]
@@ -190,26 +194,17 @@ class FieldsJob(Job[F, AnnotatedFields]):
         threshold = self.threshold_rule.choose(found, len(infected), settings, point.decision.threshold)
         point = self.complete(OperatingPoint(replace(point.decision, threshold=threshold)), objects)
         calls = self.call(objects, point)
-        return replace(
+        self.model.operating_point = replace(
             point,
             found=int((calls["prediction"][infected.index] == INFECTED).sum()),
             infected=len(infected),
             borrows_sensitivity=len(_stand_ins(infected)) > 0,
-            laboratories=self._laboratories(calls, fields),
+            faintest=self.faintest(point.decision),
         )
-
-    def _laboratories(self, calls: pd.DataFrame, fields: pd.DataFrame) -> list[Laboratory]:
-        known = [] if self.model.starting_model is None else self.model.starting_model.operating_point.laboratories
-        # What was measured with other weights no longer holds.
-        laboratories = [Laboratory(earlier.low, earlier.high) for earlier in known]
-        for name, laboratory in self.data.laboratories().items():
-            own = fields[fields["source"] == name]
-            units = self.false_alarms(calls[calls["source"] == name], own)
-            if units["chances"].sum() >= _FEWEST_CONTROL_CHANCES:
-                laboratory.alarms, laboratory.cells = units["alarms"].tolist(), units["chances"].tolist()
-                laboratory.has_patients = bool(own["patient"].ne("").all())
-            laboratories.append(laboratory)
-        return laboratories
+        candidates = self.candidates(calls)
+        self.model.operating_point = with_validation(
+            self.model, self.data, candidates, self.with_chances(fields, candidates), calls.loc[infected.index]
+        )
 
     def _adaptation(self, calls: pd.DataFrame, fields: pd.DataFrame) -> Adaptation:
         """The model before and after, on the held-out new data and on what it remembered."""

@@ -97,9 +97,11 @@ class ThickJob(FieldsJob[ThickClassifier]):
         is_called = np.where(objects["kind"] == PARASITE, table["prediction"] == INFECTED, point.counts(objects))
         return objects.assign(**table, called=is_called & objects["found"])
 
-    def false_alarms(self, calls: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
-        slides = thick_measures.count_by_slide(calls, fields)
-        return pd.DataFrame({"alarms": slides["false_alarms"], "chances": CHANCES_A_FIELD * slides["fields"]})
+    def with_chances(self, fields: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
+        return fields.assign(chances=CHANCES_A_FIELD * fields["boxes_parasites"])
+
+    def candidates(self, calls: pd.DataFrame) -> pd.DataFrame:
+        return calls[calls["kind"] == PARASITE]
 
     def compare(self, calls: pd.DataFrame, fields: pd.DataFrame, is_remembered: bool) -> dict[str, float]:
         calls, fields = (table[(table["origin"] == Origin.REMEMBERED) == is_remembered] for table in (calls, fields))

@@ -20,6 +20,7 @@ from giemsa.evaluation.patients import per_patient
 from giemsa.evaluation.predictions import PREDICTED, Reason, called, predictions_table, refer, withhold
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings
+from giemsa.fields.objects import RED_CELL
 from giemsa.fields.operating_point import OperatingPoint
 from giemsa.fields.screening import Screening
 from giemsa.inputs import Purpose
@@ -33,6 +34,7 @@ from giemsa.jobs.fields import thin_measures, thin_results
 from giemsa.jobs.fields.job import NOT_FOUND, FieldsJob
 from giemsa.jobs.fields.methods import describe_fields
 from giemsa.jobs.fields.thresholds import LeastSensitivity
+from giemsa.jobs.fields.validation import tally_slides
 from giemsa.jobs.methods import Procedure, used_samples
 from giemsa.jobs.subgroups import extras_beside
 from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
@@ -93,8 +95,12 @@ class ThinJob(FieldsJob[FieldClassifier]):
         is_lost = _whole_model_calls(objects, point) & (table["prediction"] != INFECTED)
         return objects.assign(**table, lost_by_shortcut=is_lost)
 
-    def false_alarms(self, calls: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
-        return thin_measures.false_alarms_by_unit(calls[calls["in_field"]])
+    def with_chances(self, fields: pd.DataFrame, candidates: pd.DataFrame) -> pd.DataFrame:
+        healthy = candidates[(candidates["kind"] == RED_CELL) & (candidates["label"] != INFECTED)]
+        return fields.assign(chances=fields["picture"].map(healthy["picture"].value_counts()).fillna(0))
+
+    def candidates(self, calls: pd.DataFrame) -> pd.DataFrame:
+        return calls[calls["in_field"]]
 
     def compare(self, calls: pd.DataFrame, fields: pd.DataFrame, is_remembered: bool) -> dict[str, float]:
         cells = calls[calls["origin"] == Origin.REMEMBERED] if is_remembered else self.representative(calls)
@@ -175,10 +181,10 @@ class ThinJob(FieldsJob[FieldClassifier]):
             return {}
         metrics = {}
         for split, part in scored.items():
-            units = thin_measures.false_alarms_by_unit(calls[calls["in_field"] & (calls["split"] == split)])
-            metrics[split] = thin_measures.measure_cells(part) | {
-                "detection_limit": thin_measures.detection_limit(part, units)
-            }
+            objects, faintest = self.candidates(calls[calls["split"] == split]), self.faintest(self.model.decision)
+            slides = tally_slides(objects, self.with_chances(objects.drop_duplicates("picture"), objects), faintest)
+            limit = thin_measures.detection_limit(part, slides, faintest, self.model.film)
+            metrics[split] = thin_measures.measure_cells(part) | {"detection_limit": limit}
         files.write(files.metrics, metrics)
         files.write(files.sources, thin_measures.measure_sources(cells))
         extras.measure(files, scored[min(scored)], thin_measures.measure_cells, thin_measures.SOURCE_METRICS)

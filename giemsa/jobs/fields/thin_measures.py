@@ -7,15 +7,22 @@ import pandas as pd
 from sklearn.metrics import average_precision_score
 
 from giemsa.datamodules.fields.annotated_fields import CLASSES
-from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
+from giemsa.datamodules.fields.annotations.meanings import INFECTED
+from giemsa.diagnosis.evidence import Expected, visible_medians
+from giemsa.diagnosis.healthy_slides import NO_SLIDE, expect_healthy, weigh_slide
+from giemsa.diagnosis.limits import limit_before_reading
+from giemsa.diagnosis.mixture import mixture_of
 from giemsa.evaluation.intervals import Estimate, estimate
 from giemsa.evaluation.metrics import measure
-from giemsa.evaluation.parasitaemia import RED_CELLS_A_MICROLITRE, Controls, Counting, sensitivity_from
-from giemsa.fields.objects import RED_CELL
+from giemsa.evaluation.parasitaemia import RED_CELLS_A_MICROLITRE
+from giemsa.fields.film import Film
+from giemsa.fields.operating_point import strengths_of
+from giemsa.fields.sensitivity import Parasites, Sensitivity
+from giemsa.fields.tally import Tally
 from giemsa.jobs.fields.measures import at_compared_sensitivity, flat_estimates
 
 # The limit of detection is given for as many red cells as WHO has a microscopist read.
-CELLS_READ = 5000
+CELLS_READ, _FIELDS = 5000, 25
 _FEWEST_INFECTED = 5
 SOURCE_METRICS = ("false_alarms", "sensitivity", "average_precision")
 
@@ -37,35 +44,20 @@ def measure_cells(cells: pd.DataFrame) -> dict[str, Any]:
     return metrics | {"false_alarms": estimate(*(1000 * (1 - specificity[end]) for end in ("value", "high", "low")))}
 
 
-def false_alarms_by_unit(cells: pd.DataFrame) -> pd.DataFrame:
-    """The `alarms` on anything healthy in each patient's fields, and their red cells, which are the `chances`.
-
-    Annotators skip clumps, which diagnose calls too. Calls on cells without a box count as false as far as they
-    exceed the patient's share of true calls.
-    """
-    is_called, is_healthy, is_boxed = (
-        cells["prediction"] == INFECTED,
-        cells["label"] == UNINFECTED,
-        cells["label"] != "",
-    )
-    marks = {"healthy": is_healthy, "alarms": is_called & is_healthy, "hits": is_called & is_boxed & ~is_healthy}
-    marks |= {"boxed": is_boxed, "unboxed": ~is_boxed, "unboxed_calls": is_called & ~is_boxed}
-    marks["chances"] = (is_healthy | ~is_boxed) & (cells["kind"] == RED_CELL)
-    counts = pd.DataFrame(marks).groupby(cells["unit"]).sum().query("healthy > 0")
-    unexplained = (counts["unboxed_calls"] - counts["unboxed"] * counts["hits"] / counts["boxed"]).clip(lower=0).round()
-    alarms = counts["alarms"] + unexplained
-    return pd.DataFrame({"alarms": alarms, "chances": counts["chances"].clip(lower=alarms)}).astype(int)
-
-
-def detection_limit(cells: pd.DataFrame, units: pd.DataFrame) -> Estimate:
-    """In parasites a microlitre, with the spread of the false alarms between these patients."""
+def detection_limit(cells: pd.DataFrame, slides: list[Tally], faintest: float, film: Film) -> Estimate:
+    """In parasites a microlitre, for one more healthy slide of a laboratory with these `slides` and infected cells."""
     infected = cells[cells["label"] == INFECTED]
-    if units.empty or infected.empty:
+    strengths = strengths_of(infected["probability"], faintest)
+    if not (slides and len(strengths)):
         return estimate(np.nan, np.nan, np.nan)
-    has_patients = bool(cells["patient"][cells["in_field"]].ne("").all())
-    controls = Controls(units["alarms"].to_numpy(), units["chances"].to_numpy(), has_patients)
-    sensitivity = sensitivity_from(int((infected["prediction"] == INFECTED).sum()), len(infected))
-    limit = Counting(CELLS_READ, controls.false_alarms(), sensitivity).detection_limit()
+    sensitivity = Sensitivity.of(strengths)
+    mixture = mixture_of(sensitivity.spread)
+    parasites = sensitivity.expect(
+        [Parasites(sensitivity.median, len(infected), infected["patient"].nunique())], cost=0
+    )
+    weighed = (weigh_slide(tally, mixture, visible_medians(parasites), film.unmarked) for tally in slides)
+    healthy = expect_healthy(sum(weighed, NO_SLIDE))
+    limit = limit_before_reading(Expected(mixture, parasites, healthy, healthy), np.full(_FIELDS, CELLS_READ / _FIELDS))
     return estimate(float(f"{RED_CELLS_A_MICROLITRE * limit:.2g}"), np.nan, np.nan)
 
 
