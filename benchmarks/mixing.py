@@ -45,7 +45,9 @@ def check_limits(
     healthy = {person.laboratory: rest for person, *rest in slides[::-1] if not person.count("infected")}
     expectations, random = Expectations(reader.point, reader.scorer.film), np.random.default_rng(0)
     for laboratory, (samples, records) in healthy.items() if trials else ():
-        fields, objects = counts.tabulate(samples, records, reader.scorer.classifier.names, reader.point, None)
+        fields, objects = counts.tabulate(
+            samples, records, reader.scorer.classifier.names, reader.scorer.film, reader.point, None
+        )
         fields = counts.count_objects(fields, counts.counted_objects(objects, fields), reader.scorer.film)
         setting = expectations.setting_of(fields := fields[fields["used"]], Controls(fields[:0], expectations))
         fields = fields.iloc[np.arange(round(CELLS / fields["chances"].mean())) % len(fields)]

@@ -23,8 +23,7 @@ from giemsa.datamodules.fields.photograph_files import prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS
 from giemsa.datamodules.image_files import decode
 from giemsa.diagnosis.reader import Reader
-from giemsa.fields.clarity import CLARITY
-from giemsa.fields.objects import RED_CELL
+from giemsa.fields.objects import RED_CELL, diameters
 from giemsa.fields.records import FieldRecord, record_all
 from giemsa.paths import SHIPPED_MODEL
 
@@ -66,7 +65,7 @@ class Scores:
         picture = decode(path.read_bytes())
         if damage == "none" or (plain := self.of([path])[0].scored).problem:
             return picture
-        return DAMAGE[damage](picture, float(plain.clarity[CLARITY.index("resolution")]))
+        return DAMAGE[damage](picture, float(np.median(diameters(plain.objects[plain.objects["kind"] == RED_CELL]))))
 
 
 def patients_of(data: Path, name: str) -> list[Person]:

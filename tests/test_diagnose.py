@@ -252,10 +252,10 @@ def test_workers_and_batches_change_no_score_even_in_a_zip(command, diagnosed, p
 def test_one_field_alone_is_not_detected_and_an_infected_control_is_named(command, diagnosed, photos):
     shutil.copytree(diagnosed / "records", "again/records")
     giemsa(*command[:4], photos / "patients/ill/field-1.jpg", *command[5:], "--run_dir", "again")
-    assert patients("again")["reason"].str.contains("in one field only").tolist() == [True]
+    assert patients("again")["reason"].str.contains("rests on one field").tolist() == [True]
     shutil.copytree(photos / "controls", "controls", ignore=shutil.ignore_patterns("a", "d", "*.csv"))
     shutil.copytree(photos / "patients/ill", "controls/sick")
-    assert "in the controls sick than" in giemsa(*command[:6], "controls", "--run_dir", diagnosed)
+    assert "The controls sick score" in giemsa(*command[:6], "controls", "--run_dir", diagnosed)
 
 
 def test_a_manifests_columns_reach_the_patients_and_name_subgroups(command, diagnosed, photos):

@@ -61,7 +61,7 @@ def tabulated(views, patient="P", is_control=False):
     ]
     samples = pd.DataFrame({"id": names, "patient": patient, "sample": "", "is_control": is_control})
     point = OperatingPoint(white_cell_floor=0)
-    return counts.tabulate(samples, records, ClassNames(["healthy", "infected"]), point, None)
+    return counts.tabulate(samples, records, ClassNames(["healthy", "infected"]), ThinFilm(), point, None)
 
 
 def counted(views, **who):

@@ -241,4 +241,12 @@ def test_the_reason_names_the_part_of_the_clarity_that_costs_most():
 def test_controls_of_thick_smears_are_judged_by_the_field(calls_a_field, flagged):
     fields = [fields_of(str(row), [0, 0, calls], row, CHANCES_A_FIELD) for row, calls in enumerate(calls_a_field)]
     controls = Controls(pd.concat(fields), Expectations(OperatingPoint(sensitivity=SENSITIVITY), ThickFilm()))
-    assert controls.outliers(ThickFilm.many_calls) == flagged
+    assert controls.outliers == flagged
+
+
+def test_a_control_with_a_light_infection_is_named():
+    fields = [fields_of(name, counts, name) for name, counts in (("well", CLEAN), ("ill", np.array(HEAVY) // 15))]
+    point = OperatingPoint(
+        laboratories=[Laboratory([size] * 12, [size] * 12) for size in (5, 20, 50)], sensitivity=SENSITIVITY
+    )
+    assert Controls(pd.concat(fields), Expectations(point, ThinFilm())).outliers == ["ill"]

@@ -61,6 +61,21 @@ def test_a_damaged_copy_keeps_the_truth_in_its_interval_and_says_what_to_do(read
     assert copy.result != "not detected"
 
 
+def test_heavy_compression_counts_as_a_loss_of_resolution(reader, ill):
+    for quality, is_named in ((92, False), (8, True)):
+        for number, field in enumerate(ill):
+            Image.fromarray(field.photograph).save(f"{number}.jpg", quality=quality)
+        assert ("small or compressed" in reader.diagnose(sorted(Path().glob("*.jpg"))).reason) == is_named
+
+
+@pytest.mark.parametrize("shift", [0, 12], ids=["copies", "overlaps"])
+def test_a_sharp_retake_counts_in_place_of_the_blurred_attempt(reader, ill, shift):
+    sharp = [Image.fromarray(field.photograph[:, shift:]) for field in ill]
+    blurred = [DAMAGE["sharpness"][0](Image.fromarray(field.photograph)) for field in ill]
+    figures = ["fields", "infected", "parasitaemia", "reason"]
+    assert reader.diagnose([*blurred, *sharp])[figures].equals(reader.diagnose(sharp)[figures])
+
+
 def test_a_blurred_thick_smear_lacks_sharpness():
     film, picture = ThickFilm(), Image.open(next((FORMAT_2 / "data/thick-patients").rglob("*.jpg")))
     sharp, soft = (

@@ -8,7 +8,7 @@ import pandas as pd
 from giemsa.datamodules.corrections import Corrections, refuse_rows
 from giemsa.datamodules.images.near_copies import are_near_copies, group_near_copies
 from giemsa.diagnosis.overlaps import find_overlaps
-from giemsa.fields.clarity import CLARITY
+from giemsa.fields.clarity import CLARITY, halvings
 from giemsa.fields.classifier import ClassNames
 from giemsa.fields.film import Film
 from giemsa.fields.laboratories import LOOK, is_unlike
@@ -39,6 +39,7 @@ def tabulate(
     samples: pd.DataFrame,
     records: Sequence[FieldRecord],
     names: ClassNames,
+    film: Film,
     point: OperatingPoint,
     provenance: Provenance | None,
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -61,6 +62,8 @@ def tabulate(
         sample=samples["sample"].where(samples["patient"] != "", ""),
         picture=samples.index,
         trained_on=False,
+        # In coarse steps, so that a copy of the same quality does not replace the first.
+        unclear=(halvings(measured[list(CLARITY)].to_numpy(), film.enough_clarity) @ point.sensitivity.costs).round(),
     )
     if len(readable := np.flatnonzero(fields["reason"] == "")):
         signatures = np.stack([records[row].signature for row in readable.tolist()])
@@ -102,7 +105,7 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
             patients = ", ".join(" ".join(sample).strip() for sample in samples.to_numpy())
             fields.loc[copies.index, "reason"] = f"it is given for several patients ({patients}), and shows only one"
         else:
-            first = (named if len(named) else copies).index[0]
+            first = (named if len(named) else copies)["unclear"].idxmin()
             fields.loc[copies.index.drop(first), "reason"] = f"it repeats {fields['id'][first]}"
 
 
@@ -113,8 +116,10 @@ def _mark_overlaps(fields: pd.DataFrame, objects: pd.DataFrame) -> np.ndarray:
     repeats, counted_as = np.full(len(fields), -1), positions.copy()
     for own in fields.groupby(["is_control", *SAMPLE]).indices.values():
         if len(own) > 1:
+            # An object counts in the first that shows it, so a sharp retake goes before a blurred attempt.
+            own = own[np.argsort(fields["unclear"].to_numpy()[own], kind="stable")]
             seen = np.concatenate([positions[starts[row] : starts[row + 1]] for row in own])
-            overlaps = find_overlaps(objects.iloc[seen], np.searchsorted(own, rows[seen]), len(own))
+            overlaps = find_overlaps(objects.iloc[seen], np.arange(len(own)).repeat(np.diff(starts)[own]), len(own))
             counted_as[seen] = seen[overlaps.counted_as]
             repeats[own] = np.where(overlaps.repeats < 0, -1, own[overlaps.repeats])
     fields["repeated"] = np.bincount(rows[counted_as != positions], minlength=len(fields))

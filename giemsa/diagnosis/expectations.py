@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from giemsa.diagnosis.evidence import Expected, visible_medians
+from giemsa.diagnosis.evidence import Evidence, Expected, visible_medians
 from giemsa.diagnosis.healthy_slides import NO_SLIDE, expect_healthy, weigh_slide
 from giemsa.diagnosis.mixture import mixture_of
 from giemsa.fields.clarity import CLARITY, halvings
@@ -33,13 +33,13 @@ class Expectations:
     """Of one model. It keeps what it has worked out for the laboratories that the model knows."""
 
     def __init__(self, point: OperatingPoint, film: Film) -> None:
-        self._point, self._film, self._mixture = point, film, mixture_of(point.sensitivity.spread)
+        self._point, self.film, self._mixture = point, film, mixture_of(point.sensitivity.spread)
         self._lookalikes = visible_medians(point.sensitivity.expect([], 0))
         self._slides = [[(self.weigh(tally), tally) for tally in own.slides] for own in point.laboratories]
         self._learned = count_distinct(point.laboratories)
 
     def weigh(self, tally: Tally) -> np.ndarray:
-        return weigh_slide(tally, self._mixture, self._lookalikes, self._film.unmarked)
+        return weigh_slide(tally, self._mixture, self._lookalikes, self.film.unmarked)
 
     def setting_of(self, fields: pd.DataFrame, controls: "Controls") -> Setting:
         """For the patient whose used fields these are."""
@@ -47,7 +47,7 @@ class Expectations:
         own = tuple(place for place, one in enumerate(point.laboratories) if one.slides and one.fits(look.to_numpy()))
         laboratories = [point.laboratories[place] for place in own]
         shares = fields["chances"].to_numpy() / max(fields["chances"].sum(), 1)
-        lacking = shares @ halvings(fields[list(CLARITY)].to_numpy(float), self._film.enough_clarity)
+        lacking = shares @ halvings(fields[list(CLARITY)].to_numpy(float), self.film.enough_clarity)
         costs = lacking * point.sensitivity.costs
         parasites = point.sensitivity.expect([one.parasites for one in laboratories if one.parasites], costs.sum())
         others = controls.other_than(fields)
@@ -81,7 +81,7 @@ class Controls:
     def __init__(self, fields: pd.DataFrame, expectations: Expectations) -> None:
         """`fields` are those that count."""
         self._names = fields["patient"].where(fields["has_patient"], "")
-        self._pictures, by_name = fields["picture"], fields.groupby(self._names)
+        self._fields, by_name = fields, fields.groupby(self._names)
         self.slides = by_name[["chances", *LEVEL_COLUMNS]].sum().join(by_name[CELL_COLOUR].median())
         self._keys = self.slides.index.map(patient_key)
         tallies = (Tally(slide[LEVEL_COLUMNS].tolist(), int(slide["chances"])) for _, slide in self.slides.iterrows())
@@ -93,20 +93,21 @@ class Controls:
 
     def other_than(self, fields: pd.DataFrame) -> tuple[int, ...]:
         """Nobody is their own control, whether they are known by their id or by a photograph."""
-        is_own = self.slides.index.isin(self._names[self._pictures.isin(fields["picture"])])
+        is_own = self.slides.index.isin(self._names[self._fields["picture"].isin(fields["picture"])])
         is_own |= self._keys.isin(fields["patient"][fields["has_patient"]].map(patient_key))
         return tuple(np.flatnonzero(~is_own).tolist())
 
-    def outliers(self, many: float) -> list[str]:
-        """Those who may be infected, since far more than `many` of their chances were called, or than the others'."""
-        usual = (
-            min(self.shares.drop(name).median(), many) if len(self.shares) > 1 else 0 for name in self.shares.index
-        )
-        return [
-            str(name)
-            for (name, share), other in zip(self.shares.items(), usual, strict=True)
-            if share > many + 5 * other
-        ]
+    @property
+    def outliers(self) -> list[str]:
+        """Those who may be infected: they would be `detected` as patients, or far more is called than is usual."""
+        many, alone, names = self._expectations.film.many_calls, Controls(self._fields[:0], self._expectations), []
+        for name, own in self._fields.groupby("patient"):
+            usual = min(self.shares.drop(name).median(), many) if len(self.shares) > 1 else 0
+            expected = self._expectations.setting_of(own, alone).expected
+            evidence = Evidence(own["chances"].to_numpy(), own[LEVEL_COLUMNS].to_numpy(), expected)
+            if self.shares[name] > many + 5 * usual or evidence.is_convincing:
+                names.append(str(name))
+        return names
 
     def _healthy(self, own: tuple[int, ...], others: tuple[int, ...], is_alike: bool) -> tuple[np.ndarray, np.ndarray]:
         """Controls of another stain or light count as another laboratory."""

@@ -14,7 +14,7 @@ from giemsa.fields.tally import Tally
 
 _AXES = (DEPTHS, np.log(REACHES), np.log(SHARES))
 # Standard deviations along those axes. That between slides is unknown, and is this times one of the factors.
-_BETWEEN_LABORATORIES, _BETWEEN_SLIDES = np.array([0.7, 0.08, 0.7]), np.array([0.3, 0.07, 0.5])
+_BETWEEN_LABORATORIES, _BETWEEN_SLIDES = np.array([0.7, 0.08, 0.7]), np.array([0.5, 0.07, 0.5])
 _FACTORS = {0.6: 0.3, 1.0: 0.5, 2.0: 0.2}
 # Calibration gives most models of whole fields about this reach. Any other is not ruled out.
 _USUAL_REACH, _REACH_DEVIATION, _ANY_REACH = 2.0, 0.12, 0.003

@@ -26,6 +26,8 @@ PARASITAEMIAS = np.append(0, SHARES)
 BOTH = np.abs(np.log((PARASITAEMIAS[:, None] + SHARES)[..., None] / SHARES)).argmin(axis=2)
 # No slide follows these curves exactly, so each count is negative binomial, with this shape.
 SHAPE = 16
+# The chance that a slide is not as it is expected to be.
+_OTHERWISE = 0.12
 _NEGLIGIBLE = -60
 
 
@@ -60,5 +62,6 @@ def likelihoods_of(counts: np.ndarray, means: np.ndarray) -> np.ndarray:
 
 def median_weights(expectation: Expectation, lowest: float = -np.inf) -> np.ndarray:
     """How likely each of `MEDIANS` is, if it is known to be no lower than the `lowest`."""
-    distances = (MEDIANS - np.clip(expectation.mean, MEDIANS[0], MEDIANS[-1])) / expectation.deviation
-    return softmax(np.where(lowest <= MEDIANS, -(distances**2) / 2, -np.inf))
+    means = np.clip([[expectation.mean], [expectation.otherwise]], MEDIANS[0], MEDIANS[-1])
+    logs = np.where(lowest <= MEDIANS, -(((MEDIANS - means) / expectation.deviation) ** 2) / 2, -np.inf)
+    return softmax(logs + np.log([[1 - _OTHERWISE], [_OTHERWISE]])).sum(axis=0)

@@ -55,7 +55,10 @@ def _diagnose(
     named = _named_counts(infected, scorer)
     row = {
         **counts[["fields", "red_cells", "white_cells", "infected"]],
-        **{name: round(100 * getattr(figures, name), film.decimals) for name in ("parasitaemia", "low", "high")},
+        **{
+            name: round(100 * np.minimum(getattr(figures, name), 1), film.decimals)
+            for name in ("parasitaemia", "low", "high")
+        },
         "per_microlitre": np.round(density * figures.parasitaemia * asexual_share),
         "detection_limit": np.round(density * figures.detection_limit),
         "result": result.outcome.value,

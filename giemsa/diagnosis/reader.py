@@ -65,7 +65,9 @@ class Reader:
         A photograph that is set aside has none. A warning then gives the reason, and so does `attrs["problem"]`.
         """
         samples, records = self._recorded([photographs_of([photograph])])
-        fields, objects = counts.tabulate(samples, records, self.scorer.classifier.names, self.point, None)
+        fields, objects = counts.tabulate(
+            samples, records, self.scorer.classifier.names, self.scorer.film, self.point, None
+        )
         table = counts.objects_table(counts.counted_objects(objects, fields), fields).reset_index(drop=True)
         if problem := table.attrs.setdefault("problem", fields["reason"][0]):
             warnings.warn(f"{fields['id'][0]} is set aside: {problem}.", stacklevel=2)
@@ -110,7 +112,9 @@ class Reader:
     ) -> Diagnosis:
         """`samples` has each record's `id`, `patient`, `sample` and `is_control`, and what a manifest knows."""
         scorer, point = self.scorer, self.point
-        fields, objects = counts.tabulate(samples, records, scorer.classifier.names, point, self.model.provenance)
+        fields, objects = counts.tabulate(
+            samples, records, scorer.classifier.names, scorer.film, point, self.model.provenance
+        )
         if corrections is not None:
             counts.apply_corrections(objects, fields, corrections, scorer.classifier.names.predicted)
         objects = counts.counted_objects(objects, fields)
@@ -120,10 +124,10 @@ class Reader:
         setting_of = partial(self._expectations.setting_of, controls=controls)
         patients, known = diagnose_patients(fields, objects, setting_of, scorer, point.white_cell_floor is not None)
         caveats = self._about_the_model(are_drawn) + about_photographs(patients, fields, healthy)
-        if outliers := controls.outliers(scorer.film.many_calls):
+        if outliers := controls.outliers:
             caveats.append(
-                f"Far more was called infected in the controls {format_list(outliers)} than on a healthy slide, "
-                "which raises every limit of detection. Check that they are free of malaria."
+                f"The controls {format_list(outliers)} score as infected slides do, which raises every limit of "
+                "detection and can hide an infection. Check that they are free of malaria."
             )
         table = counts.objects_table(objects, fields)
         return Diagnosis(patients, fields, healthy, table, objects["log_odds"], controls.shares, known, caveats)

@@ -14,21 +14,21 @@ _REASONS = {
     Reason.NO_FIELD: "No field could be counted; fields.csv says why. Photograph the slide again.",
     Reason.CONFIRMED: "The review confirmed {confirmed}.",
     Reason.CONVINCING: "Several fields hold objects that score as parasites do, and as healthy slides do not.",
-    Reason.ONE_FIELD: "What looks like parasites lies in one field only, as a drying or stain artefact can. "
+    Reason.ONE_FIELD: "The evidence of parasites rests on one field, which a drying or stain artefact could give. "
     f"To settle it, photograph more fields, or {_REVIEW}.",
     Reason.SUSPICIOUS: f"Some objects score higher than on most healthy slides. To settle it, {_REVIEW}.",
-    Reason.NO_DENOMINATOR: "Nothing is suspicious.",
+    Reason.NO_DENOMINATOR: "No infection shows.",
     Reason.RULED_OUT: f"Nothing is suspicious, and the slide could have shown {_AN_INFECTION}.",
-    Reason.TOO_FEW_FIELDS: f"Nothing is suspicious, but too little was seen to rule out {_AN_INFECTION}. "
+    Reason.TOO_FEW_FIELDS: f"No infection shows, but too little was seen to rule out {_AN_INFECTION}. "
     "To settle it, photograph {more}.",
-    Reason.UNCLEAR: f"Nothing is suspicious, but {_AN_INFECTION} could be missed in photographs like these.",
+    Reason.UNCLEAR: f"No infection shows, but {_AN_INFECTION} could be missed in photographs like these.",
     Reason.NEEDS_REVIEW: f"The model alone cannot rule out {_AN_INFECTION} on this slide. To settle it, {_REVIEW}.",
-    Reason.MAY_BE_BLIND: "Nothing is suspicious, but the model is not known to see this laboratory's parasites. "
+    Reason.MAY_BE_BLIND: "No infection shows, but the model is not known to see this laboratory's parasites. "
     "Have a microscopist read the slide, or adapt the model to this laboratory.",
 }
 _ADVICE = {
     "sharpness": "The photographs are soft. Focus again, and hold the camera still.",
-    "resolution": "The photographs are small. Use the camera's own files, not a messenger's copies, or zoom in.",
+    "resolution": "The photographs are small or compressed. Use the originals, not a messenger's copies, or zoom in.",
     "colour": "The photographs have little colour. Take them in colour, and check the stain.",
     "exposure": "The photographs are too dark, too bright or grainy. Set the light so that the glass is light grey.",
 }

@@ -18,8 +18,8 @@ _BETWEEN_SLIDES, _BETWEEN_LEARNED = 1.3, 1.0
 # The share of the median strength that is left in another laboratory, and a standard deviation around that. A model
 # that learned the parasites of one laboratory alone can be blind in the next.
 _ELSEWHERE_AFTER_ONE, _ELSEWHERE_AFTER_SEVERAL = (0.2, 2.3), (0.5, 0.9)
-# Fainter parasites have less to lose, but never less than this share of a cost. Each cost is uncertain by a share.
-_LEAST_OF_A_COST, _DOUBT_OF_A_COST = 0.5, 0.3
+# The standard deviation of a cost, as a share of it.
+_DOUBT_OF_A_COST = 0.3
 
 
 @dataclass
@@ -32,10 +32,14 @@ class Parasites:
 
 
 class Expectation(NamedTuple):
-    """The median strength of one slide's parasites is normally distributed, with this mean and standard deviation."""
+    """The median strength of one slide's parasites is normally distributed, with this mean and standard deviation.
+
+    A slide that only looks as it should, or has a fault that nothing measures, has the mean `otherwise`.
+    """
 
     mean: float
     deviation: float
+    otherwise: float
 
 
 @dataclass(frozen=True)
@@ -63,13 +67,13 @@ class Sensitivity:
 
     def expect(self, local: Sequence[Parasites], cost: float) -> Expectation:
         """For a slide whose lack of clarity has this `cost`, from a laboratory with these `local` parasites, if any."""
+        kept, deviation = _ELSEWHERE_AFTER_SEVERAL if self.laboratories > 1 else _ELSEWHERE_AFTER_ONE
+        mean = elsewhere = min(kept * self.median, self.median)
         if local:
             means = [self.median, *(parasites.median for parasites in local)]
             errors = (self.spread**2 / own.number + _BETWEEN_SLIDES**2 / own.slides for own in local)
             weights = 1 / np.array([_BETWEEN_LEARNED**2, *errors])
             mean, deviation = float(np.average(means, weights=weights)), weights.sum() ** -0.5
-        else:
-            kept, deviation = _ELSEWHERE_AFTER_SEVERAL if self.laboratories > 1 else _ELSEWHERE_AFTER_ONE
-            mean = min(kept * self.median, self.median)
-        cost *= np.clip(mean / max(self.median, 1), _LEAST_OF_A_COST, 1)
-        return Expectation(mean - cost, math.hypot(deviation, _BETWEEN_SLIDES, _DOUBT_OF_A_COST * cost))
+        return Expectation(
+            mean - cost, math.hypot(deviation, _BETWEEN_SLIDES, _DOUBT_OF_A_COST * cost), elsewhere - cost
+        )

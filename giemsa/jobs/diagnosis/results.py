@@ -69,13 +69,14 @@ def read_results(files: DiagnosisFiles, film: Film) -> Results:
     }
     # The headline describes a single patient.
     shown = patients.head(_PATIENTS_ON_THE_CONSOLE if len(patients) > 1 else 0)
-    lines = [f"  {patient}: {words}" for patient, words in zip(shown["name"], shown["words"], strict=True)]
+    advice = (" " + shown["reason"]).where(shown["result"] == Outcome.INCONCLUSIVE, "")
+    lines = ("  " + shown["name"] + ": " + shown["words"] + advice).tolist()
     results = Results(
         Verdict(_headline(patients, tally), summary["caveats"], _findings(summary, film, bool(metrics))),
         read_csv(files.objects),
         patients.drop(columns=["words", "name"]),
         metrics,
-        subtitle=f"{film.name.capitalize()} smears, read by {summary['model']}. Ranges are 95% intervals.",
+        subtitle=f"{film.name.capitalize()} smears, read by {summary['model']}. Ranges are intervals of at least 95%.",
         totals={name.replace(" ", "_"): int(total) for name, total in totals.items()},
         sections=[
             Section("patients", "Patients", partial(_render_patients, files, patients, summary, film)),

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,13 +24,21 @@ _LOST = -3.0
 _SMALL = 22
 
 
+class _Reading(NamedTuple):
+    """Of one photograph: the halvings of its clarity, the strength of each parasite, and the width of its objects."""
+
+    lacks: np.ndarray
+    strengths: np.ndarray
+    width: float
+
+
 def _as_messengers_send(picture: Image.Image, width: float) -> Image.Image:
     smaller = picture.resize([round(side * min(_SMALL / width, 1)) for side in picture.size])
     smaller.save(content := io.BytesIO(), "JPEG", quality=80)
     return Image.open(content)
 
 
-# Each takes a photograph and its resolution, and lowers mainly one part of the `CLARITY`.
+# Each takes a photograph and the width of its objects, and lowers mainly one part of the `CLARITY`.
 _DAMAGE: tuple[Callable[[Image.Image, float], Image.Image], ...] = (
     lambda picture, width: picture.filter(ImageFilter.GaussianBlur(0.055 * width)),
     _as_messengers_send,
@@ -51,26 +60,25 @@ def measure_costs(
     if richest.sum() < _FEWEST_PARASITES:
         return known
 
-    def read(copy: Image.Image, places: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        """Its clarity, and the strength at each place."""
+    def read(copy: Image.Image, places: np.ndarray) -> _Reading | None:
         (scored,) = scorer.score([scorer.film.prepare(np.asarray(copy))])
-        if scored.problem:
+        if (objects := scored.objects.dropna(subset="log_odds")).empty:
             return None
-        objects = scored.objects.dropna(subset="log_odds")
         holds = 2 * np.linalg.norm(places[:, None] - centres(objects), axis=2) <= diameters(objects)
         strengths = np.where(holds, point.strengths(point.probabilities(objects)), _LOST)
-        return scored.clarity, strengths.max(axis=1, initial=_LOST)
+        lacks = halvings(scored.clarity, scorer.film.enough_clarity)
+        return _Reading(lacks, strengths.max(axis=1, initial=_LOST), float(np.median(diameters(objects))))
 
-    lacks, losses, enough = [], [], scorer.film.enough_clarity
+    lacks, losses = [], []
     for number in richest.index:
         picture, places = picture_of(number), centres(parasites[parasites["picture"] == number])
         if (before := read(picture, places)) is None:
             continue
         for damage in _DAMAGE:
-            copy = damage(picture, float(before[0][CLARITY.index("resolution")]))
+            copy = damage(picture, before.width)
             if (after := read(copy, places * copy.width / picture.width)) is not None:
-                lacks += [halvings(after[0], enough) - halvings(before[0], enough)] * len(places)
-                losses += (before[1] - after[1]).tolist()
+                lacks += [after.lacks - before.lacks] * len(places)
+                losses += (before.strengths - after.strengths).tolist()
     weight = np.sqrt(_WEIGHT_OF_THE_KNOWN)
     rows, targets = np.vstack([*lacks, weight * np.eye(len(CLARITY))]), np.append(losses, weight * np.array(known))
     return lsq_linear(rows, targets, (_LEAST_SHARE * np.array(UNMEASURED_COSTS), np.inf)).x.tolist()
