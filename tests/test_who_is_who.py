@@ -52,6 +52,17 @@ DIAGNOSED = {
     "slides": {"P1/slide1/a": "P1|slide1", "P1/slide2/a": "P1|slide2", "north/slide3/a": "north/slide3|"},
     "never pooled": {"P1/thin/a": "P1|thin", "P1/thick/a": "P1|thick", "P2/100x/a": "P2|"},
     "batches": {"task_1/a": "|", "batch1/a": "|", "100x/a": "|", "images/set_a/a": "|"},
+    "joined names": {"P1_day0/a": "P1|day0", "P1-D3/a": "P1|D3", "P2_thin/a": "P2|thin", "P2 thick/a": "P2|thick"},
+    "one patient's joined names": {"P1_slide1/a": "P1|slide1", "P1_slide10/a": "P1|slide10"},
+    "whole ids": {"KH-7/a": "KH-7|", "S1_002/a": "S1_002|", "H1_P2/a": "H1_P2|", "P3_thin_neg/a": "P3_thin_neg|"},
+    "fields": {"P1/field1/a": "P1|", "P1/FOV 2/a": "P1|", "Ann/field1/a": "Ann|", "Ann/field2/a": "Ann|"},
+    "one patient's fields": {"P1/field1/z1": "P1|", "P1/field1/z2": "P1|", "P1/field12/z1": "P1|"},
+    "a slide's fields": {"P1/thin/field1/a": "P1|thin", "P1/thin/field2/a": "P1|thin", "P1/thick/a": "P1|thick"},
+    "a camera's folders": {"P1/DCIM/100CANON/a": "P1|", "P1/DCIM/101CANON/a": "P1|"},
+    "nobody's camera": {"card/DCIM/100CANON/a": "|", "card/DCIM/101CANON/a": "|"},
+    "within an id": {"P1/thin/a": "P1|", "P1/retake/a": "P1|retake", "KH-7/P2/left/a": "KH-7/P2|left"},
+    "within the only id": {"P1/thin/a": "P1|", "P1/retake/a": "P1|retake"},
+    "a wrapper like an id": {"KH24/P1/a": "P1|", "KH24/Ann/a": "Ann|"},
 }
 
 
@@ -63,6 +74,8 @@ def test_diagnosis_keeps_folders_apart(layout):
 def test_visits_keep_a_patient_who_is_named_in_another_way():
     assert set(samples_of(write(["day0/a", "day3/a"], "P01")).values()) == {"P01|day0", "P01|day3"}
     assert set(samples_of(write(["day0/A_1", "day3/A_2"]), "^(.)_").values()) == {"A|day0", "A|day3"}
+    assert set(samples_of(write(["field1/a", "field2/a"], "P02")).values()) == {"P02|"}
+    assert set(samples_of(write(["A1_D0/a", "A1_D3/a"], "joined"), "^(A1)_").values()) == {"A1|D0", "A1|D3"}
     listed = manifest("path\nfirst/c1_IMG_1.jpg\nsecond/c1_IMG_2.jpg\n")
     assert set(samples_of(listed).values()) == {"first|", "second|"}
 
@@ -79,6 +92,15 @@ TRAINED = {
     "ids across folders": {"am/P1_1": "", "am/P2_1": "", "pm/P1_2": "", "pm/P2_2": ""},
     "numbered photographs": {"Ann/DSC1": "Ann", "Ann/DSC2": "Ann", "Bob/DSC1": "Bob", "Bob/field2_a": "Bob"},
     "sites": {"north/P1/a": "north/P1", "south/P1/slide1/a": "south/P1", "site2/001/a": "site2/001"},
+    "joined names": {
+        f"{patient}{part}/a": patient
+        for patient in ("P01", "KH-7", "patient 3")
+        for part in (
+            *("", "_slide1", "_slide10", "-day0", " Day 3", "_D0", "visit2", "_2024-01-05", "_thin", "_field2"),
+            *("_D3_thick", "_thin_day7", "_before"),
+        )
+    },
+    "a name and a visit": {"Ann_Lee_day0/a": "Ann_Lee", "Ann_Lee_day3/a": "Ann_Lee", "Bob/2024-01-05/field1/a": "Bob"},
 }
 
 
@@ -86,6 +108,13 @@ TRAINED = {
 def test_training_keeps_a_person_together(layout):
     fields = list_plain_fields(write(layout), None).fields
     assert dict(zip(fields["id"].str.removesuffix(".jpg"), fields["patient"], strict=True)) == layout
+
+
+def test_training_says_which_folders_it_took_for_places():
+    [note] = list_plain_fields(write(["Ann/S001/a", "Ann/S002/a", "Bob/S003/a", "P4/a"]), None).notes
+    assert "Ann, Bob are taken for places" in note
+    assert "fields.csv" in note
+    assert not list_plain_fields(write(["study/P1/a", "study/P2/a"], "wrapped"), None).notes
 
 
 def test_cut_outs_in_a_patients_folder_are_that_patients():
@@ -128,7 +157,9 @@ def test_masks_are_left_out_by_name(photographs, masks):
     ("header", "cells", "samples"),
     [
         ("Sample,day", ["A,0", "a,", "B,3", ","], ["A", "A", "B", ""]),
-        ("day", ["0", "0.0", "D3", "0"], ["day0", "day0", "day3", "day0"]),
+        ("day", ["0", "0.0", "D3", "0"], ["day0", "day0", "D3", "day0"]),
+        ("day", ["D3", "3", "Day 7", "day 03"], ["D3", "D3", "Day 7", "D3"]),
+        ("timepoint", ["D28", "28h", "2", "V2"], ["D28", "28h", "visit2", "visit2"]),
         ("Time (h)", ["0", "0", "10.50", "100"], ["0h", "0h", "10.5h", "100h"]),
         ("day,hours", ["0,0", "0,6", "1,6", "0,0"], ["day0 0h", "day0 6h", "day1 6h", "day0 0h"]),
         ("day,hours", ["0,0", "0,0", "1,24", "0,0"], ["day0", "day0", "day1", "day0"]),

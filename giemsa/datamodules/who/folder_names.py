@@ -3,6 +3,7 @@
 import re
 from enum import Enum, auto
 from functools import lru_cache
+from pathlib import PurePosixPath
 
 from giemsa.class_names import SPECIES, means_infected
 from giemsa.datamodules.split_names import split_names
@@ -18,16 +19,19 @@ class FolderKind(Enum):
     TOOL = auto()
     VISIT = auto()
     SLIDE = auto()
+    # One view of a slide.
+    FIELD = auto()
     # A code such as P01, which is almost surely a person's.
     ID = auto()
     # Anything else: a person, a place, or a part of a person's photographs.
     NAME = auto()
 
 
+_CAMERA = re.compile(r"dcim|camera(_roll)?|\d{3}(canon|nikon|apple|media|msdcf|olymp|andro|_?pana|_?fuji|eos\w\w)")
 _TOOL = re.compile(
     r"((jpe?g|png|tiff?|raw|all|thin|thick)_?)?"
     r"(images?|imgs?|photos?|photographs?|pictures?|pics|fields?|smears?|slides|data)?"
-    r"|dcim|camera(_roll)?|\d{3}(canon|nikon|apple|media|msdcf|olymp|andro|_?pana|_?fuji)|patients|controls?|new_folder.*"
+    rf"|{_CAMERA.pattern}|patients|controls?|new_folder.*"
     r"|annotat(ed|ions?)|labels?|obj|ds\d?|default|export|data_?set|(coco|voc|yolo_?v?)\d*|vocdevkit"
     r"|(olympus|nikon|leica|zeiss|motic|amscope|optika|euromex|labomed|primo_?star|canon|sony|fujifilm|panasonic"
     r"|iphone|samsung|galaxy|huawei|xiaomi|redmi|tecno|infinix|microscope|camera|phone)([_\d].*)?|[bc]x_?[2-6][13]"
@@ -46,7 +50,8 @@ _VISIT = re.compile(
     r"(day|jour|dia|visite?|week|hours?|time_?point|follow_?up)_?\d+(_.*)?|visit_[a-z]|\d+_?(h|hrs?|hours?|days?)"
     r"|baseline|follow_?up|admission|discharge|(pre|post|before|after)(_?treatment)?"
 )
-_SLIDE = re.compile(rf"((thin|thick)_?)?(slide|smear|film|sample|specimen|field|fov|rep|replicate){_NUMBER}(_.*)?")
+_SLIDE = re.compile(rf"((thin|thick)_?)?(slide|smear|film|sample|specimen|rep|replicate){_NUMBER}(_.*)?")
+_FIELD = re.compile(rf"((thin|thick)_?)?(field|fov|hpf){_NUMBER}(_.*)?")
 # Elsewhere, D3 or H24 may well be a person.
 _SHORT_VISIT = re.compile(r"[dhjtvw]_?\d{1,2}")
 _CODE = re.compile(
@@ -54,6 +59,10 @@ _CODE = re.compile(
     r"|\d{3}.*|\d+_?[^\W\d_]+\d.*"
 )
 _YEAR_OR_MONTH = re.compile(r"(19|20)\d\d(_.*|0[1-9]|1[0-2])?")
+_AFTER_ID = re.compile(
+    rf"({_VISIT.pattern}|{_SHORT_VISIT.pattern}|{_SLIDE.pattern}|{_FIELD.pattern}|{_DATE}|thin|thick)(_.*)?"
+)
+_JOINT = re.compile(r"[\s_\-.]+|(?<=\d)(?=[^\W\d_]{3})")
 
 
 @lru_cache(maxsize=10_000)
@@ -72,7 +81,32 @@ def _kind_of(folder: str, is_within_id: bool) -> FolderKind:
         return FolderKind.VISIT
     if _SLIDE.fullmatch(name):
         return FolderKind.SLIDE
+    if _FIELD.fullmatch(name):
+        return FolderKind.FIELD
     return FolderKind.ID if looks_like_id(folder) else FolderKind.NAME
+
+
+def folders_of(file: str) -> tuple[str, ...]:
+    """From the outermost, with P01_day0 read as P01/day0."""
+    return tuple(part for folder in PurePosixPath(file).parts[:-1] for part in _parted(folder))
+
+
+@lru_cache(maxsize=10_000)
+def _parted(folder: str) -> tuple[str, ...]:
+    if _kind_of(folder, False) in (FolderKind.ID, FolderKind.NAME):
+        for joint in _JOINT.finditer(folder):
+            head, tail = folder[: joint.start()], folder[joint.end() :]
+            kinds = kinds_of((head, tail))
+            follows_id = kinds[0] is FolderKind.ID and _AFTER_ID.fullmatch(normalise_name(tail))
+            # After a word, only a visit counts: blood_sample_1 and blood_sample_2 may be two people.
+            if (follows_id and kinds[1] is not FolderKind.CLASS) or kinds == [FolderKind.NAME, FolderKind.VISIT]:
+                return (head, *_parted(tail))
+    return (folder,)
+
+
+def is_part_of_slide(folder: str) -> bool:
+    """A field's folder, or one that a camera began by itself."""
+    return _kind_of(folder, False) is FolderKind.FIELD or bool(_CAMERA.fullmatch(normalise_name(folder)))
 
 
 def looks_like_id(text: str) -> bool:

@@ -20,7 +20,8 @@ _TIMES = {
 _DATE_HEADERS = (
     *("visit_date", "sample_date", "collection_date", "date_of_visit", "date_of_collection", "date_collected", "date"),
 )
-_NUMBER = re.compile(r"(?:day|d|h|visit|v)? ?0*(\d+)(?:[.,](\d*?)0*)? ?(?:h|hrs?|hours?|d|days?)?", re.IGNORECASE)
+_NUMBER = re.compile(r"(day|d|h|visit|v)? ?0*(\d+)(?:[.,](\d*?)0*)? ?(h|hrs?|hours?|d|days?)?", re.IGNORECASE)
+_FORM_BY_INITIAL = {"d": "day{}", "h": "{}h", "v": "visit{}"}
 
 
 def samples_in(sheet: pd.DataFrame, photographs: pd.DataFrame, file: str) -> pd.Series:
@@ -59,11 +60,16 @@ def samples_by_folder(photographs: pd.DataFrame) -> pd.Series:
 
 
 def _times_in(cells: pd.Series, form: str) -> pd.Series:
-    """3, 3.0 and D3 are one day."""
+    """3, 3.0 and D3 are one day, named as it is first written. Only a bare number is named after its column."""
+    names: dict[str, str] = {}
 
     def name(cell: str) -> str:
-        number = _NUMBER.fullmatch(cell)
-        return form.format(".".join(filter(None, number.groups()))) if number else cell
+        if not (number := _NUMBER.fullmatch(cell)):
+            return cell
+        before, whole, fraction, after = number.groups("")
+        unit = (before or after)[:1].lower()
+        time = _FORM_BY_INITIAL.get(unit, form).format(f"{whole}.{fraction}".rstrip("."))
+        return names.setdefault(time, cell if unit else time)
 
     return one_spelling(filled(cells)).map(name)
 
