@@ -14,7 +14,7 @@ from giemsa.evaluation.image_domain import ImageDomain
 from giemsa.fields.classifier import healthy_class
 from giemsa.fields.laboratories import Laboratory
 from giemsa.fields.objects import RED_CELL
-from giemsa.fields.operating_point import OperatingPoint, faintest_at
+from giemsa.fields.operating_point import OperatingPoint, faintest_of
 from giemsa.fields.screening import Screening
 from giemsa.fields.sensitivity import Parasites
 from giemsa.fields.tally import LEVELS, Tally, levels_of
@@ -93,7 +93,7 @@ def _point_of_fields(entry: dict[str, Any], prevalence: float | None) -> Operati
         screening=Screening(**model.pop("shortcut")),
         white_cell_floor=model.pop("white_cell_floor", 0.0),
         borrows_sensitivity=bool(entry["card"].pop("borrows_sensitivity", False)),
-        faintest=faintest_at(prevalence if decision.calibrated else None),
+        faintest=faintest_of(decision, prevalence),
     )
     return replace(point, laboratories=[_laboratory(stored, point) for stored in model.pop("laboratories")])
 

@@ -111,10 +111,10 @@ def test_training_keeps_a_person_together(layout):
 
 
 def test_training_says_which_folders_it_took_for_places():
-    [note] = list_plain_fields(write(["Ann/S001/a", "Ann/S002/a", "Bob/S003/a", "P4/a"]), None).notes
+    [note] = list_plain_fields(write(["Ann/S001/a", "Ann/S002/a", "Bob/S003/a", "P4/a"]), None).doubts
     assert "Ann, Bob are taken for places" in note
     assert "fields.csv" in note
-    assert not list_plain_fields(write(["study/P1/a", "study/P2/a"], "wrapped"), None).notes
+    assert not list_plain_fields(write(["study/P1/a", "study/P2/a"], "wrapped"), None).doubts
 
 
 def test_cut_outs_in_a_patients_folder_are_that_patients():
@@ -227,3 +227,9 @@ def test_merged_cells_and_ditto_marks_repeat_the_value_above():
     workbook.active.merge_cells("B2:B4")
     workbook.save("list.xlsx")
     assert list(samples_of(Path("list.xlsx")).values()) == ["P1|"] * 3 + ["P2|"] * 3 + ["|"]
+
+
+@pytest.mark.parametrize("other", ["2024-01-05_P1", "slide2_P1", "day3 P1", "P1_retake"])
+def test_an_id_before_or_after_a_visit_is_one_person_in_training(other):
+    fields = list_plain_fields(write(["P1/a", f"{other}/b", "P2/c"]), None).fields.set_index("id")["patient"]
+    assert sorted(fields) == ["P1", "P1", "P2"]

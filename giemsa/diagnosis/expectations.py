@@ -17,7 +17,7 @@ from giemsa.fields.tally import LEVEL_COLUMNS, Tally
 from giemsa.spelling import patient_key
 
 # Photographs are called unclear when one part of their clarity is halved so many times, and that costs so much.
-_HALVINGS, _COST = 0.4, 0.5
+_HALVINGS, _COST = 0.4, 0.4
 
 
 class Setting(NamedTuple):

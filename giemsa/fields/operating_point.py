@@ -80,6 +80,11 @@ def strengths_of(probabilities: ArrayLike, faintest: float) -> np.ndarray:
     return logit(np.asarray(probabilities, float).clip(1e-9, 1 - 1e-9)) - logit(faintest)
 
 
-def faintest_at(prevalence: float | None) -> float:
-    """For probabilities that hold for this prevalence, if they hold for any: three times its odds."""
-    return _FAINTEST if prevalence is None else 3 * prevalence / (1 + 2 * prevalence)
+def faintest_of(decision: Decision, prevalence: float | None) -> float:
+    """Three times the odds of the `prevalence` that a model is calibrated for, or else its threshold.
+
+    A thick smear has none. Its doubtful objects grow in number with its parasites, so they are no healthy tail.
+    """
+    if prevalence is None:
+        return float(np.clip(decision.threshold, _FAINTEST, 0.5))
+    return 3 * prevalence / (1 + 2 * prevalence) if decision.calibrated else _FAINTEST

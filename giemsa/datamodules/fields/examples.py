@@ -108,6 +108,7 @@ class Examples(ABC):
         source = self.from_fields(name, kind, listing)
         source.listing, fields = listing, source.pictures
         source.notes[:0] = listing.notes
+        source.caveats += listing.doubts
         if len(aside := fields[fields["problem"] != ""]):
             source.notes.append(
                 f"Set aside as diagnose would, {len(aside):,} of {len(fields):,}: {_with_reasons(aside)}."

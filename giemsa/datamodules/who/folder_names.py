@@ -60,7 +60,7 @@ _CODE = re.compile(
 )
 _YEAR_OR_MONTH = re.compile(r"(19|20)\d\d(_.*|0[1-9]|1[0-2])?")
 _AFTER_ID = re.compile(
-    rf"({_VISIT.pattern}|{_SHORT_VISIT.pattern}|{_SLIDE.pattern}|{_FIELD.pattern}|{_DATE}|thin|thick)(_.*)?"
+    rf"({_VISIT.pattern}|{_SHORT_VISIT.pattern}|{_SLIDE.pattern}|{_FIELD.pattern}|{_DATE}|thin|thick|retake|repeat)(_.*)?"
 )
 _JOINT = re.compile(r"[\s_\-.]+|(?<=\d)(?=[^\W\d_]{3})")
 
@@ -87,20 +87,24 @@ def _kind_of(folder: str, is_within_id: bool) -> FolderKind:
 
 
 def folders_of(file: str) -> tuple[str, ...]:
-    """From the outermost, with P01_day0 read as P01/day0."""
+    """From the outermost, with P01_day0 and day0_P01 read as P01/day0."""
     return tuple(part for folder in PurePosixPath(file).parts[:-1] for part in _parted(folder))
 
 
 @lru_cache(maxsize=10_000)
 def _parted(folder: str) -> tuple[str, ...]:
-    if _kind_of(folder, False) in (FolderKind.ID, FolderKind.NAME):
-        for joint in _JOINT.finditer(folder):
-            head, tail = folder[: joint.start()], folder[joint.end() :]
-            kinds = kinds_of((head, tail))
-            follows_id = kinds[0] is FolderKind.ID and _AFTER_ID.fullmatch(normalise_name(tail))
-            # After a word, only a visit counts: blood_sample_1 and blood_sample_2 may be two people.
-            if (follows_id and kinds[1] is not FolderKind.CLASS) or kinds == [FolderKind.NAME, FolderKind.VISIT]:
-                return (head, *_parted(tail))
+    for joint in _JOINT.finditer(folder):
+        head, tail = folder[: joint.start()], folder[joint.end() :]
+        kinds = kinds_of((head, tail))
+        follows_id = kinds[0] is FolderKind.ID and _AFTER_ID.fullmatch(normalise_name(tail))
+        # After a word, only a visit counts: blood_sample_1 and blood_sample_2 may be two people.
+        follows = (follows_id and kinds[1] is not FolderKind.CLASS) or kinds == [FolderKind.NAME, FolderKind.VISIT]
+        if follows and _kind_of(folder, False) in (FolderKind.ID, FolderKind.NAME):
+            return (head, *_parted(tail))
+        # A bare number after a date may be a time of day.
+        is_part = kinds[0] in (FolderKind.VISIT, FolderKind.SLIDE) or is_date(head)
+        if is_part and kinds[1] is FolderKind.ID and tail[0].isalpha():
+            return (*_parted(tail), head)
     return (folder,)
 
 

@@ -14,11 +14,11 @@ from giemsa.datamodules.fields.annotated_fields import AnnotatedFields
 from giemsa.datamodules.fields.annotations.meanings import INFECTED
 from giemsa.datamodules.fields.sources import Origin
 from giemsa.errors import UserError
-from giemsa.evaluation.decision import Decision, DecisionSettings, fit_decision, to_logits
+from giemsa.evaluation.decision import DecisionSettings, fit_decision, to_logits
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings, ImageExplanationSettings
 from giemsa.fields.clarity import CLARITY
-from giemsa.fields.operating_point import OperatingPoint, faintest_at
+from giemsa.fields.operating_point import OperatingPoint, faintest_of
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.cells import explanations
@@ -102,9 +102,6 @@ class FieldsJob(Job[F, AnnotatedFields]):
     def subtype_columns(self) -> list[str]:
         """Of predictions.csv: the labelled and the called name of each kind that was learned."""
         return [name for kind in self.model.learned_subtypes for name in (kind, f"{kind}_called")]
-
-    def faintest(self, decision: Decision) -> float:
-        return faintest_at(self.prevalence if decision.calibrated else None)
 
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         return {name: Rows(samples, values) for name, values in outputs.items()}
@@ -199,7 +196,7 @@ class FieldsJob(Job[F, AnnotatedFields]):
             found=int((calls["prediction"][infected.index] == INFECTED).sum()),
             infected=len(infected),
             borrows_sensitivity=len(_stand_ins(infected)) > 0,
-            faintest=self.faintest(point.decision),
+            faintest=faintest_of(point.decision, self.prevalence),
         )
         candidates = self.candidates(calls)
         self.model.operating_point = with_validation(

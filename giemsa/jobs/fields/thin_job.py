@@ -21,7 +21,7 @@ from giemsa.evaluation.predictions import PREDICTED, Reason, called, predictions
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings
 from giemsa.fields.objects import RED_CELL
-from giemsa.fields.operating_point import OperatingPoint
+from giemsa.fields.operating_point import OperatingPoint, faintest_of
 from giemsa.fields.screening import Screening
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Export, Rows
@@ -179,9 +179,9 @@ class ThinJob(FieldsJob[FieldClassifier]):
         files.write(files.summary, summary | extras.names)
         if not purpose.needs_labels:
             return {}
-        metrics = {}
+        metrics, faintest = {}, faintest_of(self.model.decision, self.prevalence)
         for split, part in scored.items():
-            objects, faintest = self.candidates(calls[calls["split"] == split]), self.faintest(self.model.decision)
+            objects = self.candidates(calls[calls["split"] == split])
             slides = tally_slides(objects, self.with_chances(objects.drop_duplicates("picture"), objects), faintest)
             limit = thin_measures.detection_limit(part, slides, faintest, self.model.film)
             metrics[split] = thin_measures.measure_cells(part) | {"detection_limit": limit}

@@ -40,7 +40,7 @@ def describe_fields(
     entries: dict[str, list[Entry]],
     pattern: str | None,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """The table of the fields that `entries` has as keys, and notes for the user."""
+    """The table of the fields that `entries` has as keys, and what is doubtful about their patients."""
     ids = pd.Series(list(entries))
     sheets = [file for file in files if file.rpartition("/")[2].lower() == PATIENTS_FILE and RUN_MARKER not in files]
     listed = _listed_fields(source, sheets, index, ids)

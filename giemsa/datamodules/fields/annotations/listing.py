@@ -45,6 +45,8 @@ class AnnotatedListing:
     notes: list[str] = field(default_factory=list)
     # Files that are not read, although they may hold pictures.
     left_out: list[str] = field(default_factory=list)
+    # On who is who.
+    doubts: list[str] = field(default_factory=list)
 
 
 def list_annotated_fields(path: Path, pattern: str | None, class_names: Mapping[str, str]) -> AnnotatedListing | None:
@@ -80,10 +82,10 @@ def list_annotated_fields(path: Path, pattern: str | None, class_names: Mapping[
     corners, frame_notes = place(source, chosen)
     boxes, box_notes = _box_table(chosen, corners, meanings)
     used = {name: found.get(name, []) for name in sorted(set(pictures) - set(unlabelled))}
-    fields, field_notes = describe_fields(source, root, files, index, used, pattern)
+    fields, doubts = describe_fields(source, root, files, index, used, pattern)
     formats = " and ".join(sorted({entry.format for entry in chosen.values()}))
-    notes += frame_notes + box_notes + field_notes
-    return AnnotatedListing(source, fields, boxes, formats, notes, left_out + unlabelled)
+    notes += frame_notes + box_notes
+    return AnnotatedListing(source, fields, boxes, formats, notes, left_out + unlabelled, doubts)
 
 
 def list_plain_fields(path: Path, pattern: str | None) -> AnnotatedListing:
@@ -97,10 +99,10 @@ def list_plain_fields(path: Path, pattern: str | None) -> AnnotatedListing:
         return AnnotatedListing(listing.source, fields.assign(split="", healthy=healthy), no_boxes, _NO_ANNOTATIONS)
     files = files_in(source)
     pictures, left_out = photographs_among(files, source, path)
-    fields, notes = describe_fields(
+    fields, doubts = describe_fields(
         source, path, files, PictureIndex(pictures), {name: [] for name in pictures}, pattern
     )
-    return AnnotatedListing(source, fields, no_boxes, _NO_ANNOTATIONS, notes, left_out)
+    return AnnotatedListing(source, fields, no_boxes, _NO_ANNOTATIONS, [], left_out, doubts)
 
 
 def _folder_with_pictures(annotation_file: Path) -> tuple[Path, list[str]]:
