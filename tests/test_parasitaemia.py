@@ -52,6 +52,12 @@ def test_a_few_unmistakable_parasites_are_a_diagnosis_and_many_doubtful_objects_
     assert diagnose([500, 210, 60, 14, 2]).outcome != "detected"
 
 
+def test_the_interval_does_not_count_on_parasites_that_do_not_show():
+    # 48 of these objects are plainly parasites. The fainter ones may be dirt, or stand for as many unseen parasites.
+    low, high = diagnose([38, 27, 20, 23, 14, 8, 1, 1, 0, 1], cells=470).figures[1:3]
+    assert 0 < low < 48 / 470 < 200 / 470 < high
+
+
 def test_a_field_full_of_artefacts_is_no_diagnosis_and_no_negative():
     clean = evidence(CLEAN)
     spoiled = replace(clean, counts=clean.counts + np.outer(np.arange(10) == 3, HEAVY))

@@ -68,10 +68,10 @@ def test_heavy_compression_counts_as_a_loss_of_resolution(reader, ill):
         assert ("small or compressed" in reader.diagnose(sorted(Path().glob("*.jpg"))).reason) == is_named
 
 
-@pytest.mark.parametrize("shift", [0, 12], ids=["copies", "overlaps"])
+@pytest.mark.parametrize("shift", [0, 150], ids=["copies", "overlaps"])
 def test_a_sharp_retake_counts_in_place_of_the_blurred_attempt(reader, ill, shift):
-    sharp = [Image.fromarray(field.photograph[:, shift:]) for field in ill]
-    blurred = [DAMAGE["sharpness"][0](Image.fromarray(field.photograph)) for field in ill]
+    sharp = [Image.fromarray(field.photograph) for field in ill]
+    blurred = [DAMAGE["sharpness"][0](Image.fromarray(field.photograph[:, shift:])) for field in ill]
     figures = ["fields", "infected", "parasitaemia", "reason"]
     assert reader.diagnose([*blurred, *sharp])[figures].equals(reader.diagnose(sharp)[figures])
 

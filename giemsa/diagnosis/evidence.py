@@ -117,16 +117,23 @@ class Evidence:
         # The middle of the peak, which may be flat. It is 0 where none is about as likely.
         best = np.sqrt(np.prod(_span(self.likelihoods, np.exp(0.5))))
         best = max(best, self.review.confirmed.sum() / self.chances.sum())
-        ends = [best, *_span(self.likelihoods, INTERVAL)]
-        return float(best), float(min(ends)), float(max(*ends, _span(self._with_unseen(), INTERVAL)[1]))
+        low, high = _span(self.likelihoods, INTERVAL)
+        # The lower end does not count on parasites that are too faint to show, unless someone saw such ones.
+        if not self.review.confirmed[0]:
+            low *= self._fitted(self.expected.visible_medians) @ self.expected.mixture.parasites.sum(axis=1)
+        return float(best), float(min(best, low)), float(max(best, high, _span(self._with_unseen(), INTERVAL)[1]))
+
+    def _fitted(self, medians: np.ndarray) -> np.ndarray:
+        """Their weights, given the counts."""
+        weights = medians * np.einsum("drsm,dr->m", self.table, self.expected.healthy.sum(axis=2))
+        return weights / weights.sum()
 
     def _with_unseen(self) -> np.ndarray:
         """The likelihoods if the parasites may be faint, or partly invisible. They only raise the interval."""
         medians, healthy = self.expected.medians, self.expected.healthy
         likelihoods = _over(self._by_hypothesis(medians), healthy)
-        fits = medians * np.einsum("drsm,dr->m", self.table, healthy.sum(axis=2))
         with_unseen = np.convolve(np.pad(likelihoods, (len(_UNSEEN) - 1, 0), "edge"), _UNSEEN, "valid")
-        return likelihoods + (with_unseen - likelihoods) * fits[MEDIANS < _PLAIN_MEDIAN].sum() / fits.sum()
+        return likelihoods + (with_unseen - likelihoods) * self._fitted(medians)[MEDIANS < _PLAIN_MEDIAN].sum()
 
     @cached_property
     def _visible(self) -> np.ndarray:

@@ -28,6 +28,8 @@ BOTH = np.abs(np.log((PARASITAEMIAS[:, None] + SHARES)[..., None] / SHARES)).arg
 SHAPE = 16
 # The chance that a slide is not as it is expected to be.
 _OTHERWISE = 0.12
+# Parasites that are hard to see score more alike. Between these medians their spread grows from this to the usual.
+_FAINT_MEDIANS, _FAINT_SPREAD = (2, 5), 2.5
 _NEGLIGIBLE = -60
 
 
@@ -35,7 +37,8 @@ class Mixture:
     """For a model whose parasites' strengths have this standard deviation on one slide."""
 
     def __init__(self, spread: float) -> None:
-        self.parasites = shares_by_level(MEDIANS, spread)
+        spreads = np.interp(MEDIANS, _FAINT_MEDIANS, (min(spread, _FAINT_SPREAD), spread))
+        self.parasites = shares_by_level(MEDIANS, spreads[:, None])
         healthy = shares_by_level(np.outer(DEPTHS, REACHES), REACHES[:, None])[:, :, None, None]
         shares = SHARES[:, None, None]
         # The objects that one chance gives at each level, which is a fifth axis.

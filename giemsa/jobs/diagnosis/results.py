@@ -76,7 +76,7 @@ def read_results(files: DiagnosisFiles, film: Film) -> Results:
         read_csv(files.objects),
         patients.drop(columns=["words", "name"]),
         metrics,
-        subtitle=f"{film.name.capitalize()} smears, read by {summary['model']}. Ranges are intervals of at least 95%.",
+        subtitle=f"{film.name.capitalize()} smears, read by {summary['model']}. Ranges are meant as 95% intervals.",
         totals={name.replace(" ", "_"): int(total) for name, total in totals.items()},
         sections=[
             Section("patients", "Patients", partial(_render_patients, files, patients, summary, film)),
