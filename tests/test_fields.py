@@ -100,7 +100,8 @@ def test_validation_patients_are_the_controls_in_their_own_laboratory_only(field
     assert diagnosed(fields_run, "same")[1].loc["ill", "result"] == "detected"
     others = diagnosed(fields_run, other_laboratory / "new", "other")[1]
     assert set(others["result"]) == {"inconclusive"}
-    assert others["reason"].str.contains("--data.controls").all()
+    assert others["reason"].str.contains("To settle it, review").all()
+    assert [read_json(run, "summary.json")["from_known_laboratories"] for run in ("out", "other")] == [1, 0]
     assert others["unlike_training"].all()
     Image.open(next(Path("same/images").iterdir())).convert("L").save("grey.png")
     assert diagnosed(fields_run, "grey.png", "grey")[1]["unlike_training"].all()

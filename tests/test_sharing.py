@@ -110,7 +110,8 @@ def test_a_shared_image_model_holds_no_image_and_gives_the_same_scores(kind, run
     shared, images = kind.load_from_checkpoint("shared.ckpt").eval(), torch.rand(3, 3, 32, 32)
     assert torch.equal(shared(images), model(images))
     assert (shared.decision, getattr(shared, "domain", None)) == (model.decision, getattr(model, "domain", None))
-    assert shared.operating_point == model.operating_point
+    # As text, since the look of cut-outs is partly NaN.
+    assert repr(shared.operating_point) == repr(model.operating_point)
     # Sums over the healthy patients and over the others, and nothing of a single one.
     assert all(len(laboratory.slides) <= 2 for laboratory in shared.operating_point.laboratories)
 
@@ -122,5 +123,5 @@ def test_a_shared_model_of_whole_fields_diagnoses_the_same(fields_run):
     draw_laboratory("new", ["P1"], seed=5, boxed="none")
     for name, path in (("original", best(fields_run)), ("shared", "shared.ckpt")):
         giemsa("diagnose", "--ckpt_path", path, "--data.path", "new/fields.csv", "--run_dir", name)
-        assert read_json(name, "summary.json")["judged_by_validation"] == 1
+        assert read_json(name, "summary.json")["from_known_laboratories"] == 1
     assert Path("shared/patients.csv").read_text() == Path("original/patients.csv").read_text()

@@ -17,6 +17,7 @@ _DEPTHS_BELOW, _DEPTHS_ABOVE, _RAREST = 2, 4, 1e-4
 _TRIED = np.array([0, 0.35, 0.6, 1, 1.7])
 # More fields than this change nothing in the rule of separate fields.
 _MOST_FIELDS = 16
+# An interval that ends so many times as high as a usual slide's does so because of doubtful objects.
 _DOUBTFUL = 3
 
 

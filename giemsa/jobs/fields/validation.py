@@ -41,7 +41,8 @@ def with_validation(
     laboratories = data.laboratories()
     for name, laboratory in laboratories.items():
         parasites, pictures = own[own["source"] == name], fields[fields["source"] == name]
-        laboratory.slides = tally_slides(objects[objects["source"] == name], pictures, point.faintest)
+        slides = tally_slides(objects[objects["source"] == name], pictures, point.faintest)
+        laboratory.slides = [tally for tally in slides if tally.chances >= _FEWEST_CHANCES]
         if len(parasites) >= _FEWEST_PARASITES:
             median = float(np.median(if_clear(parasites)))
             laboratory.parasites = Parasites(median, len(parasites), parasites["patient"].nunique())
@@ -50,9 +51,8 @@ def with_validation(
     earlier = [Laboratory(laboratory.low, laboratory.high) for laboratory in start.laboratories]
     trained = data.samples.iloc[data.rows("train")]
     taught = set(trained["source"][(trained["label"] == INFECTED) & (trained["origin"] == Origin.GIVEN)])
-    new = count_distinct([*earlier, *(one for name, one in laboratories.items() if name in taught)]) - count_distinct(
-        earlier
-    )
+    teachers = [one for name, one in laboratories.items() if name in taught]
+    new = count_distinct([*earlier, *teachers]) - count_distinct(earlier)
     sensitivity = Sensitivity.of(if_clear(infected), laboratories=start.sensitivity.laboratories + new, costs=costs)
     return replace(point, laboratories=[*earlier, *laboratories.values()], sensitivity=sensitivity)
 
@@ -68,7 +68,7 @@ def tally_slides(objects: pd.DataFrame, fields: pd.DataFrame, faintest: float) -
     levels, tallies = levels_of(strengths_of(objects["probability"], faintest)), []
     for _, own in fields.groupby(is_ill):
         inside, total = objects["picture"].isin(own["picture"]), int(own["chances"].sum())
-        if total >= _FEWEST_CHANCES:
+        if total:
             counts = count_levels(levels[inside & ~is_infected])
             tallies.append(Tally(counts.tolist(), total, int((inside & is_infected).sum())))
     return tallies
