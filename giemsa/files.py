@@ -29,6 +29,7 @@ _TEXT_COLUMNS = {
     "reason",
     "field",
     "review",
+    "chosen",
     "picture",
     "stages",
     "known_result",

@@ -217,7 +217,8 @@ def _begin_scoring(job: AnyJob, command: str, config: Settings | None) -> None:
         "data": job.data.fingerprint("id", "label", "digest", "split"),
     }
     folder.require_same(identity)
-    folder.begin_afresh(command, identity)
+    with job.replacing_results():
+        folder.begin_afresh(command, identity)
     _save_config(job, config)
 
 

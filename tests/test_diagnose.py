@@ -19,7 +19,6 @@ from giemsa.datamodules.fields.drawn_patients import draw_patients
 from giemsa.fields import thin
 from giemsa.fields.drawing.fields import draw_photograph
 from giemsa.fields.objects import match_objects
-from giemsa.jobs import review
 from giemsa.jobs.diagnosis import pictures
 from tests.helpers import FORMAT_2, TINY, best, callback, giemsa, read_json, refusal, spawn
 from tests.test_report import HOSTILE, browser, opened  # noqa: F401
@@ -188,8 +187,9 @@ def test_nothing_stays_of_a_patient_who_is_removed(command, diagnosed, photos):
     records = list(Path("run/records").iterdir())
     assert len(records) == 3
     assert max(path.stat().st_size for path in records) < 20_000
-    shown = {*table("fields", "run")["picture"], *table("suspects", "run")["picture"]}
-    assert len(shown) == 3 + len(table("suspects", "run"))
+    fields, cells = table("fields", "run")["picture"], table("suspects", "run")["picture"].dropna()
+    shown = {*fields, *fields.str.replace(".jpg", ".svg"), *cells}
+    assert len(shown) == 6 + len(cells)
     assert {path.relative_to("run").as_posix() for path in Path("run/pictures").iterdir()} == {
         *shown,
         "pictures/mine.jpg",
@@ -204,9 +204,11 @@ def test_a_repeat_decodes_only_the_photographs_of_new_suspects(command, diagnose
     before = table("suspects")
     giemsa(*command, "--run_dir", diagnosed)
     assert (decoded, table("suspects").equals(before)) == ([], True)
-    before.query("patient == 'well'")[["field", "x", "y"]][:1].assign(label="uninfected").to_csv("marks.csv")
+    before.query("patient == 'well' and settles")[["field", "x", "y"]][:1].assign(label="uninfected").to_csv(
+        "marks.csv"
+    )
     giemsa(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
-    assert len(decoded) == len(table("suspects")) - len(before) == 1
+    assert len(decoded) == len(set(table("suspects")["picture"].dropna()) - set(before["picture"])) == 1
 
 
 @pytest.mark.parametrize(
@@ -229,7 +231,7 @@ def test_a_photograph_that_overflows_the_memory_is_set_aside_and_tried_again(
     assert patients("run")[["red_cells", "infected"]].equals(expected[["red_cells", "infected"]])
     giemsa(*flags)
     assert table("fields", "run")["used"].all()
-    assert {max(Image.open(Path("run", name)).size) for name in table("fields", "run")["picture"]} == {1000}
+    assert {max(Image.open(Path("run", name)).size) for name in table("fields", "run")["picture"]} == {640}
 
 
 @pytest.mark.slow
@@ -272,31 +274,10 @@ def test_a_manifests_columns_reach_the_patients_and_name_subgroups(command, diag
     }
 
 
-def test_a_correction_beside_a_cells_centre_is_from_another_photograph(command, diagnosed):
-    cell = table("objects").query("kind == 'red_cell'").iloc[0]
-    Path("marks.csv").write_text(f"id,x,y,label\n{cell['field']},{cell['x'] + 15},{cell['y']},infected\n")
-    assert "no red cell or parasite at that place" in refusal(
-        *command, "--data.corrections", "marks.csv", "--run_dir", diagnosed
-    )
-
-
 def test_other_models_are_refused(command, tiny_table_run, tiny_run):
     assert "a model that calls cells" in refusal("diagnose", "--ckpt_path", best(tiny_table_run), *command[3:])
     assert "was validated" in refusal("diagnose", "--ckpt_path", tiny_run / "checkpoints/last.ckpt", *command[3:])
     assert "fixes the settings" in refusal(*command, "--evaluation.threshold", 0.9)
-
-
-@pytest.mark.parametrize(
-    ("row", "message"),
-    [
-        ("other.jpg,5,5,infected", "'other.jpg' is not among these photographs"),
-        ("ill/field-1.jpg,9000,5,infected", "has no red cell or parasite at that place"),
-        ("ill/field-1.jpg,5,5,perhaps", "neither infected nor uninfected"),
-    ],
-)
-def test_corrections_that_fit_no_cell_are_refused(command, diagnosed, row, message):
-    Path("marks.csv").write_text(f"id,x,y,label\n{row}\n")
-    assert message in refusal(*command, "--data.corrections", "marks.csv", "--run_dir", diagnosed)
 
 
 def saved(page):
@@ -304,53 +285,6 @@ def saved(page):
         page.click("[data-save]")
     download.value.save_as("corrections.csv")
     return pd.read_csv("corrections.csv")
-
-
-@pytest.mark.parametrize("width", [1200, 360], ids=["desktop", "phone"])
-def test_a_review_survives_a_reload_and_changes_the_result(browser, command, diagnosed, width):  # noqa: F811
-    page = opened(browser, diagnosed, width)
-    page.click("[data-patient=well] > summary")
-    cards = page.locator("[data-patient=well] .review-card")
-    cards.nth(0).get_by_role("button", name="Infected", exact=True).click()
-    # A verdict moves on to the next cell.
-    for key in ("ArrowRight", "1", "ArrowLeft", "n"):
-        page.keyboard.press(key)
-    cards.nth(2).get_by_role("button", name="Not infected").click()
-    page.keyboard.press("Backspace")
-    assert cards.nth(0).locator("img").bounding_box()["height"] > 140
-    assert page.evaluate("document.documentElement.scrollWidth") <= width
-    page.reload()
-    suspects = table("suspects").query("patient == 'well'")
-    expected = suspects[["field", "x", "y"]][:2].assign(label=["infected", "uninfected"])
-    assert saved(page).to_numpy().tolist() == expected.to_numpy().tolist()
-
-    giemsa(*command, "--data.corrections", "corrections.csv", "--run_dir", "out")
-    assert patients().loc["well", ["result", "confirmed"]].tolist() == ["detected", 1]
-    assert table("objects").dropna(subset="review").set_index("review")["infected"].to_dict() == {
-        "confirmed": True,
-        "rejected": False,
-    }
-    # In another browser, the new report starts from the corrections that it was given.
-    assert len(saved(opened(browser, diagnosed, width))) == 2
-
-
-def test_names_stay_text_and_a_large_report_links_its_pictures(browser, command, diagnosed, photos, monkeypatch):  # noqa: F811
-    name = HOSTILE.replace("\\", "") + ', "a"'
-    shutil.copytree(photos / "patients/ill", Path("photos", name))
-    shutil.copytree(diagnosed / "records", "run/records")
-    monkeypatch.setattr(review.PictureBudget.__init__, "__defaults__", (50_000, 0))
-    flags = (*command[:3], "--data.path", "photos", "--run_dir", "run")
-    giemsa(*flags)
-    assert Path("run/report.html").stat().st_size < 120_000
-    page = browser.new_page()
-    page.goto(Path("run/report.html").absolute().as_uri())
-    assert (page.title(), name in page.inner_text("h1")) == ("giemsa report", True)
-    last = page.locator(".review-card").last
-    last.get_by_role("button", name="Infected", exact=True).click()
-    assert last.locator("img").get_attribute("src").startswith("pictures/")
-    assert last.locator("img").evaluate("image => image.decode().then(() => image.naturalWidth)") == 384
-    assert saved(page)["id"][0].startswith("'=1+1")
-    assert "Detected" in giemsa(*flags, "--data.corrections", "corrections.csv")
 
 
 @pytest.mark.slow
@@ -365,18 +299,16 @@ def test_a_cells_run_learns_from_the_review_of_its_labels_on_the_same_split(brow
     assert set(chosen["split"]) == {"train", "val", "test"}
     for position, cell in chosen.iterrows():
         page.locator(".review-card").nth(position).get_by_role("button", name=cell["prediction"]).click()
-    saved(page)
+    # A held key judges one cell, and undo takes back that verdict and no other.
+    page.locator(".review-card").nth(next(place for place in range(9) if place not in chosen.index)).focus()
+    for _ in range(3):
+        page.keyboard.down("y")
+    page.keyboard.up("y")
+    page.keyboard.press("Backspace")
+    assert len(saved(page)) == 3
     output = giemsa(*command, "--data.corrections", "corrections.csv", "--run_dir", "second")
     before, after = (table("splits", run).set_index("id") for run in ("first", "second"))
     assert after["split"].equals(before["split"])
     assert after["label"][after["label"] != before["label"]].to_dict() == chosen.set_index("id")["prediction"].to_dict()
     assert table("history", "first")["train_loss"][0] != table("history", "second")["train_loss"][0]
     assert "1 of the test labels have changed" in output
-
-
-def test_the_likeliest_cells_are_shown_even_where_their_probabilities_round_to_0():
-    objects = pd.DataFrame({"patient": "P", "probability": [0.0] * 5 + [np.nan], "infected": False, "review": ""})
-    log_odds = pd.Series([-20, -19, -14, -18, -13, np.nan])
-    for result, shown in (("not detected", [4, 2, 3]), ("inconclusive", [4, 2, 3, 1, 0])):
-        results = pd.DataFrame({"patient": ["P"], "result": result})
-        assert pictures.choose_suspects(objects, log_odds, results).index.tolist() == shown

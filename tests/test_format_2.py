@@ -80,13 +80,14 @@ def test_a_released_run_of_whole_fields_is_finished_and_its_test_repeats(kind):
     assert now["average_precision"]["value"] == pytest.approx(then["average_precision"]["value"], abs=0.005)
 
 
-def test_a_released_diagnose_folder_runs_again_with_its_review():
+@pytest.mark.parametrize("corrections", [DATA / "corrections.csv", "null"], ids=["given", "kept"])
+def test_a_released_diagnose_folder_runs_again_with_its_review(corrections):
     state = read_json(shutil.copytree(FORMAT_2 / "diagnose", "run"), "run.json")
     # A folder knows its photographs by their path, and they have moved since.
     state["identity"]["data"] = key_of(str(DATA / "patients"))
     Path("run/run.json").write_text(json.dumps(state))
     flags = ("--data.path", DATA / "patients", "--data.controls", DATA / "controls", "--run_dir", "run")
-    flags += ("--ckpt_path", best(FORMAT_2 / "fields"), "--data.corrections", DATA / "corrections.csv")
+    flags += ("--ckpt_path", best(FORMAT_2 / "fields"), "--data.corrections", corrections)
     giemsa("diagnose", "--config", "run/config.yaml", *flags)
     for name in ("objects", "controls"):
         assert_same_table(f"run/{name}.csv", FORMAT_2 / "diagnose" / f"{name}.csv")

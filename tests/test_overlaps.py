@@ -1,7 +1,6 @@
 """Photographs are cut from one large slide, so it is known which cell each of their objects is."""
 
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,10 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 import giemsa
-from giemsa.datamodules.corrections import Corrections
+from giemsa.datamodules.fields.verdicts import no_verdicts, with_meanings
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES
 from giemsa.diagnosis import counts, overlaps
-from giemsa.errors import UserError
+from giemsa.diagnosis.review import apply_verdicts
 from giemsa.fields.classifier import ClassNames
 from giemsa.fields.drawing import draw_photograph
 from giemsa.fields.finding import find_cells
@@ -73,13 +72,12 @@ def counted(views, **who):
 def corrected(views, *verdicts):
     """Each verdict is a photograph's number, a cell, and whether it is infected."""
     rows = [
-        {"id": f"{number}.jpg", "infected": infected, **views[number].set_index("cell").loc[cell, ["x", "y"]]}
+        {"id": f"{number}.jpg", "label": str(infected), **views[number].set_index("cell").loc[cell, ["x", "y"]]}
         for number, cell, infected in verdicts
     ]
     fields, objects = tabulated(views)
-    counts.apply_corrections(
-        objects, fields, Corrections(Path("corrections.csv"), pd.DataFrame(rows).assign(stage="")), None
-    )
+    given = with_meanings(pd.DataFrame(rows).reindex(columns=no_verdicts().columns, fill_value=""))
+    fields, objects = apply_verdicts(objects, fields, given, None)
     objects = counts.counted_objects(objects, fields)
     return counts.count_objects(fields, objects, ThinFilm()), counts.objects_table(objects, fields)
 
@@ -191,8 +189,8 @@ def test_a_verdict_on_any_sighting_applies_to_the_one_that_counts(views, photogr
     fields, table = corrected(views, *[(number, cell, True) for number in photographs])
     assert fields[["confirmed", "infected", "used"]].to_numpy().tolist() == [[1, 1, True], [0, 0, True], [0, 0, False]]
     assert table.query("infected").index.tolist() == [(0, views[0]["cell"].tolist().index(cell))]
-    with pytest.raises(UserError, match="both confirmed and rejected"):
-        corrected(views, (0, cell, False), (photographs[-1], cell, True))
+    disputed = corrected(views, (0, cell, False), (photographs[-1], cell, True))[1]
+    assert disputed.query("review != ''")[["review", "infected"]].to_numpy().tolist() == [["unsure", False]]
 
 
 def test_a_verdict_on_the_little_that_is_new_makes_its_photograph_count(views):

@@ -129,7 +129,10 @@ def test_each_visit_gets_a_result_of_its_own(reader, ill):
 def test_gametocytes_leave_the_density_only_if_a_reviewer_or_a_validated_model_names_them(ill):
     save(ill, "photos/P")
     giemsa("diagnose", "--data.path", "photos", "--run_dir", "out")
-    before, marks = pd.read_csv("out/patients.csv").iloc[0], pd.read_csv("out/suspects.csv")[["field", "x", "y"]][:6]
+    before, marks = (
+        pd.read_csv("out/patients.csv").iloc[0],
+        pd.read_csv("out/suspects.csv").query("infected")[["field", "x", "y"]][:6],
+    )
     assert before[["asexual", "gametocytes"]].isna().all()
     marks.assign(label="gametocyte").to_csv("marks.csv", index=False)
     printed = giemsa("diagnose", "--data.path", "photos", "--data.corrections", "marks.csv", "--run_dir", "out")

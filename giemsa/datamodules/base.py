@@ -28,6 +28,11 @@ class DataModule(LightningDataModule, ABC):
         # They limit what the results mean, and open the report.
         self.caveats: list[str] = []
 
+    @property
+    def job(self) -> str | None:
+        """The import path of a job that this data needs in place of the model's own."""
+        return None
+
     @abstractmethod
     def load(self, inputs: Inputs, purpose: Purpose) -> None:
         """Read and check the data, once, for a model that takes `inputs`."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,15 +12,11 @@ from giemsa.errors import UserError, format_list
 from giemsa.files import unescape_formulas
 
 
-class Corrections(NamedTuple):
-    """The verdicts on objects in fields. `marks` also has `infected`, `stage` and `species`."""
+def read_corrections(path: Path, texts: Sequence[str] = ()) -> pd.DataFrame:
+    """Indexed by the row number that a spreadsheet shows. A row without a label is not yet decided, and is left out.
 
-    path: Path
-    marks: pd.DataFrame
-
-
-def read_corrections(path: Path) -> pd.DataFrame:
-    """Indexed by the row number that a spreadsheet shows. A row without a label is not yet decided, and is left out."""
+    `texts` are further columns, which are empty if the file lacks them.
+    """
     if not path.is_file():
         raise UserError(f"--data.corrections takes the file that a report's review saves, and there is no {path}.")
     sheet = read_sheet(path)
@@ -34,6 +29,8 @@ def read_corrections(path: Path) -> pd.DataFrame:
     for axis in ("x", "y"):
         column = find_column(sheet, axis)
         table[axis] = pd.to_numeric(sheet[column].str.replace(",", "."), errors="coerce") if column else np.nan
+    for name in texts:
+        table[name] = unescape_formulas(sheet[column]) if (column := find_column(sheet, name)) else ""
     return table[table["label"] != ""]
 
 
@@ -41,7 +38,9 @@ def corrected_labels(samples: pd.DataFrame, classes: Sequence[str], path: Path) 
     """The class that the file gives each of its samples, by id."""
     corrections = read_corrections(path)
     labels = corrections["label"].map(lambda label: as_model_classes([label], classes, None).get(label))
-    refuse_rows(path, corrections[corrections["x"].notna()], "names a cell within a field, so it is for diagnose.")
+    refuse_rows(
+        path, corrections[corrections["x"].notna()], "names a cell within a field, so it is for diagnose or adapt."
+    )
     refuse_rows(path, corrections[~corrections["id"].isin(samples["id"])], "is not in this data.")
     refuse_rows(path, corrections[labels.isna()], f"has a label that is none of {format_list(classes, 8)}.")
     refuse_rows(path, corrections[labels.groupby(corrections["id"]).transform("nunique") > 1], "has two labels.")

@@ -1,26 +1,25 @@
 """From the photographs' records to the tables of fields and of objects."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.corrections import Corrections, refuse_rows
+from giemsa.datamodules.fields.overlaps import find_overlaps
 from giemsa.datamodules.images.near_copies import are_near_copies, group_near_copies
-from giemsa.diagnosis.overlaps import find_overlaps
 from giemsa.fields.clarity import CLARITY, halvings
 from giemsa.fields.classifier import ClassNames
 from giemsa.fields.film import Film
 from giemsa.fields.laboratories import LOOK, is_unlike
-from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
+from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL
 from giemsa.fields.operating_point import OperatingPoint
 from giemsa.fields.records import FieldRecord
 from giemsa.fields.tally import LEVEL_COLUMNS, levels_of
 from giemsa.runs.provenance import Provenance
 
-CONFIRMED, REJECTED = "confirmed", "rejected"
-# In radii. Any point of a photograph is near some cell, so a looser match would fit another photograph too.
-_SAME_CENTRE = 0.1
+CONFIRMED, REJECTED, UNSURE = "confirmed", "rejected", "unsure"
+# What a review says of an object, and by which model's queue it was `chosen`, if by any.
+UNREVIEWED = dict.fromkeys(("review", "reviewed_stage", "chosen", "model"), "")
 # The photographs that agree in these share a result.
 SAMPLE = ["patient", "sample"]
 
@@ -31,8 +30,10 @@ def call_objects(objects: pd.DataFrame, point: OperatingPoint, names: ClassNames
     probability, (healthy, infected, *_) = point.probabilities(objects), names.classes
     named = objects[names.predicted] if names.predicted else infected
     prediction = np.where(probability >= point.decision.threshold, named, np.where(np.isnan(probability), "", healthy))
-    called, level = ~np.isin(prediction, ["", healthy]), levels_of(point.strengths(probability))
-    return objects.assign(probability=probability, prediction=prediction, called=called, level=level)
+    called, strength = ~np.isin(prediction, ["", healthy]), point.strengths(probability)
+    return objects.assign(
+        probability=probability, prediction=prediction, called=called, strength=strength, level=levels_of(strength)
+    )
 
 
 def tabulate(
@@ -42,6 +43,7 @@ def tabulate(
     film: Film,
     point: OperatingPoint,
     provenance: Provenance | None,
+    judged: Collection[str] = (),
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The fields, indexed as the samples are; and every sighting of an object, by field and place in it.
 
@@ -62,8 +64,11 @@ def tabulate(
         sample=samples["sample"].where(samples["patient"] != "", ""),
         picture=samples.index,
         trained_on=False,
+        is_shared=False,
+        confirmed_aside=0,
+        cost=halvings(measured[list(CLARITY)].to_numpy(), film.enough_clarity) @ point.sensitivity.costs,
         # In coarse steps, so that a copy of the same quality does not replace the first.
-        unclear=(halvings(measured[list(CLARITY)].to_numpy(), film.enough_clarity) @ point.sensitivity.costs).round(),
+        unclear=lambda fields: fields["cost"].round(),
     )
     if len(readable := np.flatnonzero(fields["reason"] == "")):
         signatures = np.stack([records[row].signature for row in readable.tolist()])
@@ -72,12 +77,12 @@ def tabulate(
             fields.loc[readable, "trained_on"] = are_near_copies(signatures, provenance.signatures.numpy())
     if provenance is not None:
         fields["trained_on"] |= fields["patient"].isin(_known_names(fields, provenance))
-    _set_copies_aside(fields)
+    _set_copies_aside(fields, judged)
     fields["used"] = fields["reason"] == ""
     objects = pd.concat(dict(enumerate(one.objects for one in scored)), names=["row", "place"])
     objects = call_objects(objects[fields["used"].to_numpy()[objects.index.get_level_values("row")]], point, names)
     counted_as = _mark_overlaps(fields, objects)
-    return fields, objects.assign(infected=objects["called"], review="", reviewed_stage="", counted_as=counted_as)
+    return fields, objects.assign(infected=objects["called"], counted_as=counted_as, **UNREVIEWED)
 
 
 def counted_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
@@ -95,7 +100,7 @@ def _known_names(fields: pd.DataFrame, provenance: Provenance) -> pd.Series:
     return names[parts.index[provenance.saw_patient(parts)]]
 
 
-def _set_copies_aside(fields: pd.DataFrame) -> None:
+def _set_copies_aside(fields: pd.DataFrame, judged: Collection[str]) -> None:
     """A photograph may show a control and that same person as a patient, so each list is judged by itself."""
     for _, copies in fields[fields.duplicated(["is_control", "picture"], keep=False)].groupby(
         ["is_control", "picture"]
@@ -104,8 +109,11 @@ def _set_copies_aside(fields: pd.DataFrame) -> None:
         if len(samples := named[SAMPLE].drop_duplicates()) > 1:
             patients = ", ".join(" ".join(sample).strip() for sample in samples.to_numpy())
             fields.loc[copies.index, "reason"] = f"it is given for several patients ({patients}), and shows only one"
+            fields.loc[copies.index, "is_shared"] = True
         else:
-            first = (named if len(named) else copies)["unclear"].idxmin()
+            # Verdicts cannot be carried over to a copy that was turned, so the one that has them counts.
+            choice = named if len(named) else copies
+            first = choice.index[np.lexsort((choice["unclear"], ~choice["id"].isin(judged)))[0]]
             fields.loc[copies.index.drop(first), "reason"] = f"it repeats {fields['id'][first]}"
 
 
@@ -127,42 +135,6 @@ def _mark_overlaps(fields: pd.DataFrame, objects: pd.DataFrame) -> np.ndarray:
         fields.loc[row, "reason"] = f"it overlaps {fields['id'][repeats[row]]}, and shows hardly anything new"
     fields["used"] &= repeats < 0
     return counted_as
-
-
-def apply_corrections(
-    objects: pd.DataFrame, fields: pd.DataFrame, corrections: Corrections, subtype: str | None
-) -> None:
-    """Set `infected` and `review` of the scored object that each correction points at, in the sighting that counts.
-
-    Where the model names a `subtype`, stage or species, one that the reader gave replaces its `prediction`.
-    """
-    path, marks, patients = corrections.path, corrections.marks, fields[~fields["is_control"]]
-    row_of, rows = pd.Series(patients.index, index=patients["id"]), objects.index.get_level_values("row")
-    is_scored, counted_as = objects["probability"].notna().to_numpy(), objects["counted_as"].to_numpy()
-    targets = np.zeros(len(marks), int)
-    for name, positions in marks.groupby("id").indices.items():
-        row, own = row_of[name], marks.iloc[positions]
-        if not (fields["used"][row] or fields["repeated"][row]):
-            refuse_rows(path, own, f"is set aside, since {fields['reason'][row]}.")
-        cells = objects.iloc[scored := np.flatnonzero(is_scored & (rows == row))]
-        distances = np.linalg.norm(centres(own)[:, None] - centres(cells), axis=2) / (diameters(cells) / 2)
-        refuse_rows(
-            path,
-            own[distances.min(axis=1, initial=np.inf) > _SAME_CENTRE],
-            "has no red cell or parasite at that place. Has it been replaced?",
-        )
-        targets[positions] = counted_as[scored[distances.argmin(axis=1)]]
-    verdicts, judged = marks["infected"].astype(bool), objects.index[targets]
-    torn = verdicts.groupby(targets).transform("nunique") > 1
-    refuse_rows(path, marks[torn], "has a cell that is both confirmed and rejected.")
-    objects.loc[judged, "infected"] = verdicts.to_numpy()
-    objects.loc[judged, "review"] = np.where(verdicts, CONFIRMED, REJECTED)
-    objects.loc[judged, "reviewed_stage"] = marks["stage"].to_numpy()
-    if subtype is not None:
-        is_named = (marks[subtype] != "").to_numpy()
-        objects.loc[judged[is_named], "prediction"] = marks[subtype].to_numpy()[is_named]
-    # A verdict on the little that is new in an overlapping photograph must count, so that photograph does too.
-    fields.loc[rows[targets].unique(), ["used", "reason"]] = [True, ""]
 
 
 def count_objects(fields: pd.DataFrame, objects: pd.DataFrame, film: Film) -> pd.DataFrame:

@@ -9,6 +9,7 @@ import pandas as pd
 from giemsa.diagnosis.evidence import Evidence, Expected, visible_medians
 from giemsa.diagnosis.healthy_slides import NO_SLIDE, expect_healthy, weigh_slide
 from giemsa.diagnosis.mixture import mixture_of
+from giemsa.diagnosis.survey import Survey
 from giemsa.fields.clarity import CLARITY, halvings
 from giemsa.fields.film import Film
 from giemsa.fields.laboratories import CELL_COLOUR, LOOK, count_distinct, resembles_a_control
@@ -18,6 +19,7 @@ from giemsa.spelling import patient_key
 
 # Photographs are called unclear when one part of their clarity is halved so many times, and that costs so much.
 _HALVINGS, _COST = 0.4, 0.4
+_NO_SURVEY = Survey()
 
 
 class Setting(NamedTuple):
@@ -41,7 +43,7 @@ class Expectations:
     def weigh(self, tally: Tally) -> np.ndarray:
         return weigh_slide(tally, self._mixture, self._lookalikes, self.film.unmarked)
 
-    def setting_of(self, fields: pd.DataFrame, controls: "Controls") -> Setting:
+    def setting_of(self, fields: pd.DataFrame, controls: "Controls", survey: Survey = _NO_SURVEY) -> Setting:
         """For the patient whose used fields these are."""
         point, look = self._point, fields[LOOK].median()
         own = tuple(place for place, one in enumerate(point.laboratories) if one.slides and one.fits(look.to_numpy()))
@@ -49,7 +51,9 @@ class Expectations:
         shares = fields["chances"].to_numpy() / max(fields["chances"].sum(), 1)
         lacking = shares @ halvings(fields[list(CLARITY)].to_numpy(float), self.film.enough_clarity)
         costs = lacking * point.sensitivity.costs
-        parasites = point.sensitivity.expect([one.parasites for one in laboratories if one.parasites], costs.sum())
+        local = [one.parasites for one in laboratories if one.parasites]
+        is_surveyed = survey.slides is not None and resembles_a_control(look, survey.slides)
+        parasites = point.sensitivity.expect(local, costs.sum(), survey.parasites if is_surveyed else None)
         others = controls.other_than(fields)
         is_alike = bool(others) and resembles_a_control(look, controls.slides.iloc[list(others)])
         worth = costs * (lacking >= _HALVINGS)

@@ -47,7 +47,8 @@ def _diagnose(
     counts = _counts_of(fields, film)
     evidence = Evidence(used["chances"].to_numpy(), used[LEVEL_COLUMNS].to_numpy(), setting.expected, _review(objects))
     a_chance = film.per_red_cell(Figures(1, 1, 1, 1), counts).detection_limit if len(used) else np.nan
-    result = decide(Slide(evidence, RULED_OUT / a_chance, film.most_chances, setting.fault is not None))
+    is_unclear, is_seen_aside = setting.fault is not None, fields["confirmed_aside"].any()
+    result = decide(Slide(evidence, RULED_OUT / a_chance, film.most_chances, is_unclear, is_seen_aside))
     counts["result"] = result.outcome.value
     figures, density = film.per_red_cell(result.figures, counts), counts["red_cells_per_microlitre"]
     gametocytes = _count_gametocytes(infected, setting.names_gametocytes)
@@ -91,12 +92,12 @@ def _counts_of(fields: pd.DataFrame, film: Film) -> pd.Series:
 
 def _review(objects: pd.DataFrame) -> Review:
     levels, verdicts = objects["level"].to_numpy(), objects["review"].to_numpy()
-    if (verdicts == "").all():
+    if (is_open := ~np.isin(verdicts, (CONFIRMED, REJECTED))).all():
         return Review()
     confirmed, rejected = (
         np.bincount(levels[verdicts == one] + 1, minlength=LEVELS + 1) for one in (CONFIRMED, REJECTED)
     )
-    return Review(confirmed, rejected, int(levels[verdicts == ""].max(initial=-1)) + 1)
+    return Review(confirmed, rejected, int(levels[is_open].max(initial=-1)) + 1)
 
 
 def _count_gametocytes(infected: pd.DataFrame, is_validated: bool) -> float:
@@ -110,7 +111,7 @@ def _count_gametocytes(infected: pd.DataFrame, is_validated: bool) -> float:
 def _named_counts(infected: pd.DataFrame, scorer: FieldScorer) -> dict[str | None, str]:
     """Such as "ring: 3; schizont: 1", under the kind of subtype that the model's calls name."""
     names = scorer.classifier.names
-    counts = infected["prediction"][infected["prediction"] != names.classes[0]].value_counts()
+    counts = infected["prediction"][~infected["prediction"].isin(["", names.classes[0]])].value_counts()
     return {names.predicted: "; ".join(f"{name}: {count}" for name, count in counts.items())}
 
 

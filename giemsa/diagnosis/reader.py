@@ -12,7 +12,6 @@ import torch
 from PIL import Image
 
 from giemsa import checkpoint as checkpoints
-from giemsa.datamodules.corrections import Corrections
 from giemsa.datamodules.fields.photograph_files import photographs_at_once, prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import KNOWN_COLUMNS, RED_CELL_COUNTS, WHITE_CELL_COUNTS
 from giemsa.datamodules.fields.photographs import refuse_ill_controls
@@ -20,6 +19,8 @@ from giemsa.diagnosis import counts
 from giemsa.diagnosis.expectations import Controls, Expectations
 from giemsa.diagnosis.given import Given, Listed, photographs_of, require_count
 from giemsa.diagnosis.patients import diagnose_patients
+from giemsa.diagnosis.review import apply_verdicts
+from giemsa.diagnosis.survey import Survey, measure_sensitivity
 from giemsa.diagnosis.wording import about_photographs
 from giemsa.errors import UserError, format_list
 from giemsa.fields.records import FieldRecord, record_all
@@ -34,15 +35,15 @@ from giemsa.runtime.threads import map_ahead, spare_threads
 class Diagnosis(NamedTuple):
     """The tables that `giemsa diagnose` writes, and what its report needs besides.
 
-    `log_odds` ranks the objects, whose probabilities are rounded. `control_shares` is what the
-    model called of each control.
+    `scores` has all that is known of the objects, unrounded. `control_shares` is what the model called of each control.
     """
 
     patients: pd.DataFrame
     fields: pd.DataFrame
     controls: pd.DataFrame
     objects: pd.DataFrame
-    log_odds: pd.Series
+    scores: pd.DataFrame
+    survey: Survey
     control_shares: pd.Series
     from_known_laboratories: int
     caveats: list[str]
@@ -107,30 +108,33 @@ class Reader:
         self,
         samples: pd.DataFrame,
         records: Sequence[FieldRecord],
-        corrections: Corrections | None = None,
+        verdicts: pd.DataFrame | None = None,
         are_drawn: bool = False,
     ) -> Diagnosis:
         """`samples` has each record's `id`, `patient`, `sample` and `is_control`, and what a manifest knows."""
-        scorer, point = self.scorer, self.point
+        scorer, point, judged = self.scorer, self.point, set() if verdicts is None else set(verdicts["id"])
         fields, objects = counts.tabulate(
-            samples, records, scorer.classifier.names, scorer.film, point, self.model.provenance
+            samples, records, scorer.classifier.names, scorer.film, point, self.model.provenance, judged
         )
-        if corrections is not None:
-            counts.apply_corrections(objects, fields, corrections, scorer.classifier.names.predicted)
+        if verdicts is not None and judged:
+            fields, objects = apply_verdicts(objects, fields, verdicts, scorer.classifier.names.predicted)
         objects = counts.counted_objects(objects, fields)
         fields = counts.count_objects(fields, objects, scorer.film)
         fields, healthy = fields[~fields["is_control"]], fields[fields["is_control"]]
         controls = Controls(healthy[healthy["used"]], self._expectations)
-        setting_of = partial(self._expectations.setting_of, controls=controls)
+        survey = measure_sensitivity(objects, fields, self.model.mark) if judged else Survey()
+        setting_of = partial(self._expectations.setting_of, controls=controls, survey=survey)
         patients, known = diagnose_patients(fields, objects, setting_of, scorer, point.white_cell_floor is not None)
         caveats = self._about_the_model(are_drawn) + about_photographs(patients, fields, healthy)
+        if unsure := int(objects["review"].eq(counts.UNSURE).sum()):
+            caveats.append(f"Judged cells that are unsure or disputed, and so count by their scores alone: {unsure:,}.")
         if outliers := controls.outliers:
             caveats.append(
                 f"The controls {format_list(outliers)} score as infected slides do, which raises every limit of "
                 "detection and can hide an infection. Check that they are free of malaria."
             )
         table = counts.objects_table(objects, fields)
-        return Diagnosis(patients, fields, healthy, table, objects["log_odds"], controls.shares, known, caveats)
+        return Diagnosis(patients, fields, healthy, table, objects, survey, controls.shares, known, caveats)
 
     @cached_property
     def _expectations(self) -> Expectations:

@@ -27,6 +27,7 @@ class Outcome(StrEnum):
 class Reason(Enum):
     NO_FIELD = auto()
     CONFIRMED = auto()
+    SEEN_ASIDE = auto()
     CONVINCING = auto()
     ONE_FIELD = auto()
     SUSPICIOUS = auto()
@@ -47,12 +48,14 @@ class Slide:
         ruled_out: `RULED_OUT` as a share of its chances; NaN if none of the cells that they count against was found.
         most_chances: As many as anyone could be asked to photograph.
         is_unclear: Better photographs would show more.
+        is_seen_aside: A parasite was confirmed in a field that could not be counted.
     """
 
     evidence: Evidence
     ruled_out: float = RULED_OUT
     most_chances: int = 20_000
     is_unclear: bool = False
+    is_seen_aside: bool = False
 
     @cached_property
     def limit(self) -> float:
@@ -80,8 +83,9 @@ class Result(NamedTuple):
 
 # The first that holds gives the result, so each may assume that those above it do not.
 RULES = (
-    Rule(Reason.NO_FIELD, Outcome.INCONCLUSIVE, lambda slide: not slide.evidence.chances.any()),
     Rule(Reason.CONFIRMED, Outcome.DETECTED, lambda slide: slide.evidence.review.confirmed.any()),
+    Rule(Reason.SEEN_ASIDE, Outcome.DETECTED, lambda slide: slide.is_seen_aside),
+    Rule(Reason.NO_FIELD, Outcome.INCONCLUSIVE, lambda slide: not slide.evidence.chances.any()),
     Rule(
         Reason.CONVINCING,
         Outcome.DETECTED,
@@ -104,7 +108,7 @@ RULES = (
 
 def decide(slide: Slide) -> Result:
     reason, outcome, _ = next(rule for rule in RULES if rule.holds(slide))
-    if reason is Reason.NO_FIELD:
+    if not slide.evidence.chances.any():
         return Result(outcome, reason, Figures())
     best, low, high = slide.evidence.estimate
     figures = Figures(best, low if outcome is Outcome.DETECTED else 0.0, high, slide.limit)

@@ -4,8 +4,10 @@ import pandas as pd
 
 from giemsa.diagnosis.expectations import Setting
 from giemsa.diagnosis.result import RULED_OUT, Outcome, Reason, Result
+from giemsa.diagnosis.survey import Survey
 from giemsa.errors import format_list
 from giemsa.fields.film import Film, two_figures
+from giemsa.fields.unjudged import about_too_few
 from giemsa.report.wording import format_count
 
 _REVIEW = "review the suspect cells in the report"
@@ -13,6 +15,7 @@ _AN_INFECTION = f"an infection of {RULED_OUT:.0%}"
 _REASONS = {
     Reason.NO_FIELD: "No field could be counted; fields.csv says why. Photograph the slide again.",
     Reason.CONFIRMED: "The review confirmed {confirmed}.",
+    Reason.SEEN_ASIDE: "The review confirmed a parasite in a field that is set aside, which the figures leave out.",
     Reason.CONVINCING: "Several fields hold objects that score as parasites do, and as healthy slides do not.",
     Reason.ONE_FIELD: "The evidence of parasites rests on one field, which a drying or stain artefact could give. "
     f"To settle it, photograph more fields, or {_REVIEW}.",
@@ -52,14 +55,28 @@ def describe_patient(patient: pd.Series, film: Film) -> str:
     if patient["result"] == Outcome.NOT_DETECTED:
         missed = f"An infection below {two_figures(patient['detection_limit'])} parasites a microlitre could be missed."
         return f"Not detected. {missed} {film.shortfall(patient)}".strip()
+    if patient["result"] == Outcome.DETECTED and patient["parasitaemia"] == 0:
+        return "Detected. The parasites are too few to count."
+    if not patient["fields"]:
+        return f"{patient['result'].capitalize()}. No field could be counted."
     if patient["result"] == Outcome.DETECTED:
         sexual = patient["gametocytes"]
         apart = f"That density leaves out {format_count(int(sexual), 'gametocyte')}." if sexual > 0 else ""
         return " ".join(filter(None, ["Detected.", film.describe_density(patient), apart, film.shortfall(patient)]))
-    if not patient["fields"]:
-        return "Inconclusive. No field could be counted."
     density = film.describe_density(patient) if patient["parasitaemia"] > 0 else ""
     return f"Inconclusive. {film.describe_count(patient)}." + (density and f" If it is infected: {density}")
+
+
+def about_survey(survey: Survey) -> list[str]:
+    if survey.sensitivity is not None:
+        share, low, high = (f"{part:.0%}" for part in survey.sensitivity.values())
+        return [
+            f"By the review, the model calls {share} ({low} to {high}) of the parasites in these photographs. "
+            "The parasitaemias allow for that."
+        ]
+    if not survey.surveyed + survey.confirmed:
+        return []
+    return [f"The model's sensitivity here is not yet measured. {about_too_few(survey.surveyed, survey.confirmed)}"]
 
 
 def name_samples(table: pd.DataFrame) -> pd.Series:

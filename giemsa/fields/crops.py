@@ -18,7 +18,7 @@ _NEAREST_OUTLINE, _FARTHEST_OUTLINE = 0.55, 0.99
 _RAYS = 32
 # The outline is drawn in by this much, since a cell's edge is blurred into the lit slide.
 _INSET = 0.03
-_CLOSE_UP_MARGIN = 1.7
+CLOSE_UP_MARGIN = 1.7
 _CELLS_FOR_THE_LOOK = 24
 
 
@@ -45,7 +45,7 @@ class PlainCrops:
 
 def close_up(photograph: Image.Image, x: float, y: float, diameter: float, size: int) -> Image.Image:
     """A cell with its surroundings, which show whether a speck lies on it or belongs to a neighbour."""
-    side = _CLOSE_UP_MARGIN * diameter
+    side = CLOSE_UP_MARGIN * diameter
     return _resized_part(photograph, x, y, side, side, size, Image.Resampling.BICUBIC)
 
 

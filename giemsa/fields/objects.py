@@ -15,6 +15,8 @@ BOX = ["x", "y", "width", "height"]
 MATCH_RADIUS = 0.7
 # Objects differ in size, so the one that holds a place need not have the nearest centre.
 _CANDIDATES = 6
+# For a field in which nothing was found.
+_USUAL_WIDTH = 56.0
 
 
 def numbers_in(objects: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
@@ -28,6 +30,10 @@ def centres(objects: pd.DataFrame) -> np.ndarray:
 
 def diameters(objects: pd.DataFrame) -> np.ndarray:
     return (objects["width"].to_numpy(dtype=float) + objects["height"].to_numpy(dtype=float)) / 2
+
+
+def typical_width(objects: pd.DataFrame) -> float:
+    return float(np.median(diameters(objects))) if len(objects) else _USUAL_WIDTH
 
 
 def nearest_objects(objects: pd.DataFrame, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -105,6 +105,6 @@ class FieldRecords:
 
     def keep_only(self, keys: Collection[str]) -> None:
         """So that nothing stays of a patient who was removed."""
-        for path in self.folder.glob("[0-9a-f]" * 32 + ".npz"):
+        for path in self.folder.glob("[0-9a-fp]" * 32 + ".npz"):
             if path.stem not in keys:
                 path.unlink()

@@ -31,6 +31,14 @@ class Parasites:
     slides: int = 1
 
 
+class Measured(NamedTuple):
+    """The same as a review found it on so many `slides`, with its standard deviation."""
+
+    median: float
+    deviation: float
+    slides: int
+
+
 class Expectation(NamedTuple):
     """The median strength of one slide's parasites is normally distributed, with this mean and standard deviation.
 
@@ -65,8 +73,8 @@ class Sensitivity:
         spread = np.average([(upper - lower) / 1.35, USUAL_SPREAD], weights=[np.size(strengths), _WEIGHT_OF_THE_USUAL])
         return cls(float(median), float(np.clip(spread, *_SPREADS)), **others)
 
-    def expect(self, local: Sequence[Parasites], cost: float) -> Expectation:
-        """For a slide whose lack of clarity has this `cost`, from a laboratory with these `local` parasites, if any."""
+    def expect(self, local: Sequence[Parasites], cost: float, reviewed: Measured | None = None) -> Expectation:
+        """For a slide whose lack of clarity has this `cost`. Its laboratory may have `local` or `reviewed` ones."""
         kept, deviation = _ELSEWHERE_AFTER_SEVERAL if self.laboratories > 1 else _ELSEWHERE_AFTER_ONE
         mean = elsewhere = min(kept * self.median, self.median)
         if local:
@@ -74,6 +82,10 @@ class Sensitivity:
             errors = (self.spread**2 / own.number + _BETWEEN_SLIDES**2 / own.slides for own in local)
             weights = 1 / np.array([_BETWEEN_LEARNED**2, *errors])
             mean, deviation = float(np.average(means, weights=weights)), weights.sum() ** -0.5
+        if reviewed is not None:
+            weights = 1 / np.array([deviation**2, reviewed.deviation**2 + _BETWEEN_SLIDES**2 / reviewed.slides])
+            mean, deviation = float(np.average([mean, reviewed.median], weights=weights)), weights.sum() ** -0.5
+            elsewhere = min(elsewhere, mean)
         return Expectation(
             mean - cost, math.hypot(deviation, _BETWEEN_SLIDES, _DOUBT_OF_A_COST * cost), elsewhere - cost
         )

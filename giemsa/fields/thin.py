@@ -22,7 +22,7 @@ class ThinFilm(Film):
     name = "thin"
     denominator, denominator_a_microlitre = "red_cells", RED_CELLS_A_MICROLITRE
     decimals = 4
-    legend = "a green dot marks a red cell, an orange box whatever the model called infected"
+    legend = "a green ring marks a red cell, an orange box whatever the model called infected"
     finder_sentence = "Red cells were found by giemsa's cell finder, which was trained on drawn fields."
 
     def prepare(self, photograph: np.ndarray) -> np.ndarray:

@@ -3,6 +3,7 @@
 import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import pandas as pd
@@ -79,6 +80,10 @@ class Job(ABC, Generic[M, D]):
         """What this run did, for a paper. It is called after `evaluate`, and again after `explain`."""
         return None
 
+    def replacing_results(self) -> AbstractContextManager[None]:
+        """Around the removal of a folder's earlier results. If entering it raises an error, nothing is removed."""
+        return nullcontext()
+
     def check_training(self, settings: DecisionSettings) -> None:
         """Refuse, before training, what cannot work."""
 
@@ -93,6 +98,9 @@ class Job(ABC, Generic[M, D]):
     def enter_stage(self, trained: list[list[nn.Module]], stage: int) -> list[str]:
         """Get ready to train only the layers `trained[stage]`, and say in a line or so what was cached for it."""
         return []
+
+    def before_epoch(self) -> None:
+        """All ranks call this before each training epoch."""
 
     def after_epoch(self) -> None:
         """All ranks call this after each training epoch, before its checkpoint is saved."""
@@ -133,7 +141,7 @@ AnyJob = Job[Model, SampleDataModule]
 
 
 def create_job(trainer: Trainer, model: Model, data: DataModule) -> AnyJob:
-    return pkgutil.resolve_name(model.job)(trainer, model, data)
+    return pkgutil.resolve_name(data.job or model.job)(trainer, model, data)
 
 
 def job_of(trainer: Trainer) -> AnyJob:

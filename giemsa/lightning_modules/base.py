@@ -87,6 +87,11 @@ class Model(LightningModule, ABC):
         """The same for models that make the same predictions."""
         return checkpoints.fingerprint_of(self.to_checkpoint())
 
+    @property
+    def mark(self) -> str:
+        """A short form of that for a table, which no spreadsheet takes for a number."""
+        return f"m{self.fingerprint[:7]}"
+
     def gives_way_to(self, trained: type) -> bool:
         """Whether a model of the class `trained` keeps that class when a preset that names this one fine-tunes it."""
         return type(self) in trained.__mro__[1:]

@@ -55,7 +55,7 @@ def _environment(package: str) -> jinja2.Environment:
 
 
 def picture_uri(path: Path, small: bool = False) -> str:
-    content, kind = path.read_bytes(), "jpeg" if path.suffix == ".jpg" else "png"
+    content, kind = path.read_bytes(), {".jpg": "jpeg", ".svg": "svg+xml"}.get(path.suffix, "png")
     if small:
         buffer = io.BytesIO()
         with Image.open(path) as picture:

@@ -71,6 +71,7 @@ class Results:
         patients: A row for each patient. They are private.
         metrics: By split, then by name.
         headline_metrics: The test metrics that open the report; all of them by default.
+        lead: What the report shows right under its headline. It is private.
         subtitle: The model and the method, in a line under the headline.
         figures: Those that name no section are shown at the end of the report.
         cases: Pictures of single samples, for the loggers. Those with one name form a gallery.
@@ -96,6 +97,7 @@ class Results:
     totals: Mapping[str, float] = field(default_factory=dict)
     shared_summary: dict[str, object] = field(default_factory=dict)
     methods: Methods | None = None
+    lead: Callable[[], Markup] = Markup
 
     @property
     def headline_figures(self) -> dict[str, Estimate]:

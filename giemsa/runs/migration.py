@@ -49,3 +49,11 @@ def migrate_config(config: Settings, version: int) -> Settings:
             for name in UNREAD_BY_THICK_MODELS:
                 model.get("init_args", {}).pop(name, None)
     return config
+
+
+def verdicts_in_suspects(suspects: pd.DataFrame, version: int) -> pd.DataFrame:
+    """Up to format 2, a folder's suspects.csv was all that it had of a review."""
+    if version >= 3 or suspects.empty:
+        return suspects[:0]
+    labels = suspects["review"].map({"confirmed": "infected", "rejected": "uninfected"})
+    return suspects[["x", "y"]].assign(id=suspects["field"], label=labels).dropna(subset="label")

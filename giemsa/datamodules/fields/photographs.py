@@ -1,19 +1,16 @@
 """The data module for a laboratory's photographs of blood smears."""
 
-import hashlib
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from giemsa.class_names import means_infected
 from giemsa.datamodules.base import DataModule
-from giemsa.datamodules.corrections import Corrections, read_corrections, refuse_rows
 from giemsa.datamodules.extras import extra_names
-from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, Meaning, meaning_of
 from giemsa.datamodules.fields.photograph_files import PhotographLoader, prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import about_left_out, list_photographs
+from giemsa.datamodules.fields.verdicts import DIGEST_LENGTH, digest_of, gather_verdicts
 from giemsa.datamodules.grouping import Grouping
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
@@ -30,19 +27,13 @@ def refuse_ill_controls(samples: pd.DataFrame) -> None:
         raise UserError(f"The controls are people without malaria, and {format_list(ill, 3)} are known to have it.")
 
 
-def _is_infection(label: str) -> bool | None:
-    """A stage or a species confirms a parasite, and a platelet or an artefact rejects it."""
-    meaning = meaning_of(label, {})
-    return means_infected(label) if meaning is None or meaning.kind == IGNORED else meaning.kind == INFECTED
-
-
 class Photographs(DataModule):
     """Photographs of smears: a folder for each patient, a zip of that, a manifest, or one photograph.
 
     Args:
         path: The patients' photographs.
         controls: Photographs of people without malaria, from the same laboratory. They give the false-alarm rate.
-        corrections: The file that the review in an earlier report saved.
+        corrections: The file that the review in an earlier report saved. The run folder keeps its verdicts.
         patient_pattern: A regular expression whose first group is the patient, searched for in each file's name.
         subgroups: Also score the patients for each value of these columns of the manifest.
         batch_size: Photographs that each device scores together; by default 4, or 1 on a CPU.
@@ -69,7 +60,6 @@ class Photographs(DataModule):
         self.batch_size, self.num_workers = batch_size, num_workers
         self.controls_path = None if controls is None else Path(controls).expanduser().absolute()
         self.patient_pattern = patient_pattern
-        self.corrections: Corrections | None = None
         self._sources: dict[bool, Source] = {}
 
     def locate(self) -> tuple[Path, Path | None]:
@@ -89,8 +79,6 @@ class Photographs(DataModule):
             samples = self._list_all()
             self.grouping.read(samples[~samples["is_control"]])
             self.samples = samples.drop(columns=extra_names(samples))
-            if self.corrections_path is not None:
-                self.corrections = self._read_corrections(self.corrections_path)
             if self.synthetic:
                 self.caveats.append("These photographs are drawn. The results say nothing about real patients.")
 
@@ -107,16 +95,10 @@ class Photographs(DataModule):
         refuse_ill_controls(samples)
         return samples
 
-    def _read_corrections(self, path: Path) -> Corrections:
-        marks, photographs = read_corrections(path), self.samples["id"][~self.samples["is_control"]]
-        refuse_rows(path, marks[~marks["id"].isin(photographs)], "is not among these photographs.")
-        refuse_rows(path, marks[marks[["x", "y"]].isna().any(axis=1)], "needs the x and y of its cell.")
-        marks["infected"] = marks["label"].map(_is_infection)
-        refuse_rows(path, marks[marks["infected"].isna()], "has a label that is neither infected nor uninfected.")
-        meanings = [meaning_of(label, {}) or Meaning(IGNORED) for label in marks["label"]]
-        return Corrections(
-            path, marks.assign(stage=[one.stage for one in meanings], species=[one.species for one in meanings])
-        )
+    def gather_verdicts(self, kept: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """Those of the corrections over the `kept` ones: on the patients' photographs, and on any that are gone."""
+        names = self.samples["id"][~self.samples["is_control"]]
+        return gather_verdicts(self.corrections_path, kept, self._sources[False], names)
 
     def fingerprint(self, *columns: str) -> str:
         """Of the path alone, so that photographs can be added or replaced, and only those are read."""
@@ -126,8 +108,8 @@ class Photographs(DataModule):
         return self._sources[bool(self.samples["is_control"][row])].read(self.samples["id"][row])
 
     def key_of(self, content: bytes) -> str:
-        """It names the record of a photograph with this content."""
-        return key_of(self._inputs.scorer_key, hashlib.sha256(content).digest())
+        """It names the record of a photograph with this content, and starts with the digest that verdicts name."""
+        return (digest_of(content) + self._inputs.scorer_key)[: 2 * DIGEST_LENGTH]
 
     def scoring_loader(self, rows: np.ndarray) -> PhotographLoader:
         """A photograph that has a record in the run folder is not decoded, and its record comes instead."""

@@ -102,7 +102,7 @@ def _render_patients(results: Results, summary: Summary, files: RunFiles) -> Mar
         patients=results.table("patients"),
         review=shown.assign(picture=[budget.address_of(name) for name in shown["picture"]]).to_dict("records"),
         n_doubtful=len(review),
-        earlier_corrections=[[name, "", "", label] for name, label in summary.get("corrections", {}).items()],
+        earlier_corrections=summary.get("corrections", {}),
         classes=summary["classes"],
         review_key=key_of(summary["data_fingerprint"], summary.get("corrections")),
     )

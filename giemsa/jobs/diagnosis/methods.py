@@ -11,7 +11,7 @@ from giemsa.diagnosis.result import RULED_OUT
 from giemsa.fields.film import Film
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.cells.methods import name_network
-from giemsa.jobs.diagnosis.results import DiagnosisFiles, DiagnosisSummary
+from giemsa.jobs.diagnosis.files import DiagnosisFiles, DiagnosisSummary
 from giemsa.jobs.methods import name_hardware
 from giemsa.lightning_modules.images.model import ImageModel
 from giemsa.report.methods import Methods, installed_versions
@@ -29,7 +29,7 @@ def describe_diagnosis(trainer: Trainer, model: ImageModel, data: Photographs, f
         "model": f"The classifier was {name_network(model)}, trained in an earlier run and used unchanged{threshold}. "
         + " ".join([film.finder_sentence, *model.describe_scoring()]),
         "controls": _describe_evidence(summary),
-        "review": _describe_review(read_csv(files.suspects)),
+        "review": " ".join([_describe_review(read_csv(files.suspects)), *summary["about_the_review"]]),
         "density": f"Densities assume {cells} a microlitre, unless the patient's own count was given.",
         "scores": _describe_scores(patients) if files.metrics.exists() else "",
         "hardware": name_hardware(trainer),

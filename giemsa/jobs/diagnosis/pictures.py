@@ -14,49 +14,37 @@ from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
 from giemsa.diagnosis.counts import call_objects
 from giemsa.diagnosis.reader import Reader
-from giemsa.diagnosis.result import Outcome
-from giemsa.diagnosis.wording import name_samples
 from giemsa.fields.crops import close_up
-from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters
-from giemsa.fields.overlay import draw_overlay
+from giemsa.fields.objects import BOX, RED_CELL, WHITE_CELL, centres, diameters, numbers_in, typical_width
 from giemsa.fields.records import FieldRecord
-from giemsa.fields.view import find_view
-from giemsa.jobs.diagnosis.results import DiagnosisFiles
+from giemsa.fields.resizing import resize_pixels
+from giemsa.jobs.diagnosis.files import DiagnosisFiles
 from giemsa.jobs.review import SIDE, ReviewPictures
 from giemsa.runtime.console import track
 from giemsa.runtime.memory import within_memory
 from giemsa.runtime.threads import map_ahead
 
-# Of each patient, those that are not yet reviewed.
-_FEWEST_SUSPECTS, _FEWEST_TO_SETTLE, _MOST_SUSPECTS = 3, 8, 24
-_OVERLAY_SIDE, _THUMBNAIL_SIDE = 1000, 400
+# A field's picture is halved for as long as its cells stay this wide, or it is longer than the longest side.
+_CELL_WIDTH, _LONGEST_SIDE = 56, 3200
 
 
 class _Drawn(NamedTuple):
     """Of one field: a JPEG, and each suspect's close-up with the crop that the classifier saw."""
 
-    overlay: bytes
+    picture: bytes
     suspects: Iterable[tuple[Image.Image, np.ndarray]] = ()
 
 
-def choose_suspects(objects: pd.DataFrame, log_odds: pd.Series, patients: pd.DataFrame) -> pd.DataFrame:
-    """The likeliest of the objects that are not yet judged, and all that were."""
-    objects = objects.loc[log_odds[objects.index].dropna().sort_values(ascending=False, kind="stable").index]
-    unjudged = objects[objects["review"] == ""]
-    rank = unjudged.groupby(name_samples(unjudged)).cumcount()
-    is_open = name_samples(unjudged).isin(name_samples(patients[patients["result"] == Outcome.INCONCLUSIVE]))
-    shown = unjudged[
-        (rank < np.where(is_open, _FEWEST_TO_SETTLE, _FEWEST_SUSPECTS))
-        | (unjudged["infected"] & (rank < _MOST_SUSPECTS))
-    ]
-    return pd.concat([shown, objects[objects["review"] != ""]])
+def marks_of(picture: str) -> str:
+    """The SVG file that marks the objects in a field's picture."""
+    return picture and f"{picture.removesuffix('.jpg')}.svg"
 
 
 def draw_pictures(
     reader: Reader,
     data: Photographs,
     records: Mapping[int, FieldRecord],
-    suspects: pd.MultiIndex,
+    suspects: pd.Index,
     files: DiagnosisFiles,
     threads: int,
 ) -> tuple[list[str], list[str]]:
@@ -66,9 +54,8 @@ def draw_pictures(
     """
     of_fields = {row: f"pictures/field-{record.key[:16]}.jpg" for row, record in records.items()}
     of_suspects = {(row, place): f"pictures/cell-{records[row].key[:16]}-{place + 1}.jpg" for row, place in suspects}
-    files.ledger.remove_own(
-        files.pictures, {files.root / name for name in (*of_fields.values(), *of_suspects.values())}
-    )
+    shown = (*of_fields.values(), *map(marks_of, of_fields.values()), *of_suspects.values())
+    files.ledger.remove_own(files.pictures, {files.root / name for name in shown})
 
     def if_there(name: str) -> str:
         return name if (files.root / name).exists() else ""
@@ -90,34 +77,49 @@ def draw_pictures(
     review, each = ReviewPictures(reader.model), map_ahead(draw, undrawn, threads)
     for row, drawn in zip(undrawn, track(each, "Drawing the pictures", len(undrawn)), strict=True):
         if drawn is not None:
-            files.write(files.root / of_fields[row], drawn.overlay)
+            files.write(files.root / marks_of(of_fields[row]), _draw_marks(reader, records[row]))
+            files.write(files.root / of_fields[row], drawn.picture)
             for place, (picture, crop) in zip(undrawn[row], drawn.suspects, strict=True):
                 files.write(files.root / of_suspects[row, place], review.draw(picture, crop))
     return [*map(if_there, of_fields.values())], [*map(if_there, of_suspects.values())]
 
 
 def _draw_field(reader: Reader, content: bytes, record: FieldRecord, places: list[int]) -> _Drawn:
-    scorer, side = reader.scorer, _THUMBNAIL_SIDE if record.scored.problem else _OVERLAY_SIDE
-    objects = call_objects(record.scored.objects, reader.point, scorer.classifier.names)
-    extent = max(record.size) if objects.empty else np.ptp(centres(objects), axis=0).max()
+    scorer, objects = reader.scorer, record.scored.objects
+    halvings = (
+        np.floor(np.log2(typical_width(objects) / _CELL_WIDTH)),
+        np.ceil(np.log2(max(record.size) / _LONGEST_SIDE)),
+    )
+    reduction = 2 ** max(0, *halvings)
     # Only suspects need every pixel.
-    pixels = np.asarray(picture := decode(content, 1 if places else extent / side))
-    overlay = _overlay(pixels, objects, picture.width / record.size[0], side)
+    pixels = np.asarray(picture := decode(content, 1 if places else reduction))
+    size = np.ceil(np.divide(record.size, reduction)).astype(int).tolist()
+    reduced = picture if list(picture.size) == size else Image.fromarray(resize_pixels(pixels, *size))
+    # A ring's colour is only a few pixels wide. The photograph's comment may name the patient.
+    reduced.save(jpeg := io.BytesIO(), "JPEG", quality=80, subsampling=0, comment=b"")
     if not places:
-        return _Drawn(overlay)
+        return _Drawn(jpeg.getvalue())
     chosen, cropping = objects.loc[places], scorer.cropper(scorer.film.prepare(pixels), scorer.candidates(objects))
     close_ups = [
         close_up(picture, x, y, width, SIDE) for (x, y), width in zip(centres(chosen), diameters(chosen), strict=True)
     ]
-    return _Drawn(overlay, zip(close_ups, cropping.cut_out(chosen, scorer.classifier.size), strict=True))
+    return _Drawn(jpeg.getvalue(), zip(close_ups, cropping.cut_out(chosen, scorer.classifier.size), strict=True))
 
 
-def _overlay(pixels: np.ndarray, objects: pd.DataFrame, zoom: float, side: int) -> bytes:
-    """Only the lit part, since an eyepiece's view fills a third of a phone's photograph."""
-    left, top, right, bottom = np.rint(find_view(pixels).bounds).astype(int)
-    objects = objects.assign(
-        **{name: zoom * objects[name] - start for name, start in zip(BOX, (left, top, 0, 0), strict=True)}
+def _draw_marks(reader: Reader, record: FieldRecord) -> str:
+    """Outlines, which hide nothing of a cell."""
+    objects = call_objects(record.scored.objects, reader.point, reader.scorer.classifier.names)
+    boxes, line = numbers_in(objects, BOX).round().astype(int), typical_width(objects) / 40
+
+    def rings(kind: str) -> str:
+        own = boxes[objects["kind"] == kind].tolist()
+        return "".join(f"M{x} {y - down // 2}a{across // 2} {down // 2} 0 1 0 .1 0" for x, y, across, down in own)
+
+    calls = boxes[objects["called"]].tolist()
+    squares = "".join(f"M{x - across // 2} {y - down // 2}h{across}v{down}h-{across}z" for x, y, across, down in calls)
+    return (
+        '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {} {}" fill="none">'.format(*record.size)
+        + f'<path d="{rings(RED_CELL)}" stroke="#00a000" stroke-opacity=".5" stroke-width="{line / 2:.2f}"/>'
+        + f'<path d="{rings(WHITE_CELL)}" stroke="#00c8ff" stroke-width="{line:.2f}"/>'
+        + f'<path d="{squares}" stroke="#ff8c00" stroke-width="{line:.2f}"/></svg>'
     )
-    cells, called = objects[objects["kind"].isin([RED_CELL, WHITE_CELL])], objects[objects["called"]]
-    draw_overlay(pixels[top:bottom, left:right], cells, side, called).save(content := io.BytesIO(), "JPEG", quality=80)
-    return content.getvalue()

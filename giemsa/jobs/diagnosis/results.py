@@ -1,56 +1,28 @@
 """The patients' results, as the console, the report and the loggers show them."""
 
+from collections.abc import Mapping
 from functools import partial
-from pathlib import Path
-from typing import TypedDict
 
 import numpy as np
 import pandas as pd
 from markupsafe import Markup
 
-from giemsa.diagnosis.counts import CONFIRMED, REJECTED
+from giemsa.class_names import SUBTYPES
 from giemsa.diagnosis.result import Outcome
 from giemsa.diagnosis.wording import describe_patient, name_samples
 from giemsa.fields.film import Film
 from giemsa.files import read_csv, read_json
+from giemsa.jobs.diagnosis.batch import describe_batch
+from giemsa.jobs.diagnosis.files import DiagnosisFiles, DiagnosisSummary
 from giemsa.jobs.review import PictureBudget
 from giemsa.report.page import render
 from giemsa.report.results import Results, Section, Verdict
 from giemsa.report.subgroups import show_subgroups
 from giemsa.report.wording import format_count
-from giemsa.runs.files import RunFiles, json_if_there, read_own_columns
+from giemsa.runs.files import json_if_there, read_own_columns
 
-_PATIENTS_ON_THE_CONSOLE = 20
+_PATIENTS_ON_THE_CONSOLE, _PATIENTS_ON_THE_FIRST_SCREEN = 20, 12
 _ABOUT_SCORES = "The scores are by patient, against the manifest's results. Inconclusive counts as wrong."
-
-
-class DiagnosisFiles(RunFiles):
-    def __init__(self, root: Path | str) -> None:
-        super().__init__(root)
-        self.objects, self.fields = self.root / "objects.csv", self.root / "fields.csv"
-        self.controls, self.suspects = self.root / "controls.csv", self.root / "suspects.csv"
-
-    @property
-    def pictures(self) -> Path:
-        return self.root / "pictures"
-
-    @property
-    def lasting(self) -> tuple[Path, ...]:
-        """A picture is drawn once, and removed when no page shows it any more."""
-        return (*super().lasting, self.pictures)
-
-
-class DiagnosisSummary(TypedDict):
-    model: str
-    # Of the photographs, their calls and the corrections, so that a browser keeps each report's review apart.
-    review_key: str
-    controls: int
-    # Patients whose slides look like those that the model was validated on.
-    from_known_laboratories: int
-    # The lowest, the median and the highest share of a control's cells that were called infected.
-    false_alarms: list[float]
-    caveats: list[str]
-    hardware: str
 
 
 def read_results(files: DiagnosisFiles, film: Film) -> Results:
@@ -79,12 +51,13 @@ def read_results(files: DiagnosisFiles, film: Film) -> Results:
         subtitle=f"{film.name.capitalize()} smears, read by {summary['model']}. Ranges are meant as 95% intervals.",
         totals={name.replace(" ", "_"): int(total) for name, total in totals.items()},
         sections=[
-            Section("patients", "Patients", partial(_render_patients, files, patients, summary, film)),
+            Section("patients", "Patients", partial(_render_patients, files, patients, film)),
             Section(
                 "method", "How to read this", partial(render, __package__, "method.html", summary=summary, film=film)
             ),
         ],
-        closing_lines=[*lines, f"All patients: {files.patients}"],
+        closing_lines=[*lines, *summary["about_the_review"], f"All patients: {files.patients}"],
+        lead=partial(_render_lead, patients, summary, totals),
     )
     show_subgroups(results, files)
     return results
@@ -107,38 +80,37 @@ def _findings(summary: DiagnosisSummary, film: Film, is_scored: bool) -> list[st
             f"The photographs of {format_count(known, 'patient')} look like those of a laboratory that the model was "
             "validated in, so its false alarms and its sensitivity there are used."
         )
+    findings += summary["about_the_review"]
     if not summary["controls"]:
         return [*findings, "Healthy slides from this laboratory, as --data.controls, would narrow the intervals."]
     called = film.describe_rates(*summary["false_alarms"])
     return [*findings, f"In {format_count(summary['controls'], 'healthy control')}, the model called {called}."]
 
 
-def _render_patients(files: DiagnosisFiles, patients: pd.DataFrame, summary: DiagnosisSummary, film: Film) -> Markup:
-    budget, suspects, fields = (
-        PictureBudget(files.root),
-        read_csv(files.suspects),
-        read_own_columns(files, files.fields),
+def _render_lead(patients: pd.DataFrame, summary: DiagnosisSummary, totals: Mapping[str, int]) -> Markup:
+    placed = patients[["name", "result"]].assign(place=range(len(patients)))
+    attention = pd.concat([placed[placed["result"] == result] for result in (Outcome.INCONCLUSIVE, Outcome.DETECTED)])
+    photographs = format_count(totals["fields"] + totals["fields_set_aside"], "photograph")
+    return render(
+        __package__,
+        "lead.html",
+        summary=summary,
+        counted=f"{photographs} of {format_count(totals['patients'], 'patient')}",
+        attention=attention.to_dict("records"),
+        most=_PATIENTS_ON_THE_FIRST_SCREEN,
     )
-    labels = {CONFIRMED: "infected", REJECTED: "uninfected"}
-    judged = suspects[suspects["review"] != ""].itertuples()
-    earlier = [[cell.field, str(cell.x), str(cell.y), labels[cell.review]] for cell in judged]
-    # The suspect cells come first, and in the patients' order, since they matter most where the page travels alone.
-    place = {name: number for number, name in enumerate(patients["name"])}
-    by_patient = {}
-    for name, table in (("suspects", suspects), ("fields", fields)):
-        table = table.assign(name=name_samples(table)).sort_values(
-            "name", key=lambda names: names.map(place), kind="stable"
-        )
-        table["picture"] = [budget.address_of(picture) for picture in table["picture"]]
-        by_patient[name] = {patient: rows.to_dict("records") for patient, rows in table.groupby("name")}
+
+
+def _render_patients(files: DiagnosisFiles, patients: pd.DataFrame, film: Film) -> Markup:
+    budget = PictureBudget(files.root)
+    batch = describe_batch(files, patients, film, budget)
     return render(
         __package__,
         "patients.html",
         patients=patients.to_dict("records"),
         results=list(Outcome),
         film=film,
-        review_key=summary["review_key"],
-        earlier_corrections=earlier,
+        batch=batch,
+        subtypes=SUBTYPES,
         links_pictures=budget.linked > 0,
-        **by_patient,
     )

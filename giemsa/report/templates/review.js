@@ -2,15 +2,17 @@
   const review = document.querySelector("[data-review]");
   const cards = [...review.querySelectorAll(".review-card")];
   const storageKey = `giemsa-review-${review.dataset.review}`;
-  const keyOf = ({ dataset }) => JSON.stringify([dataset.id, dataset.x, dataset.y]);
+  const keyOf = ({ id }) => JSON.stringify([id, "", ""]);
   const tally = review.querySelector("[data-tally]");
   // The verdicts by cell, starting from those that the run was given. "" takes one back.
   const earlier = JSON.parse(review.querySelector("[data-earlier]").dataset.earlier);
-  let verdicts = Object.fromEntries(earlier.map((row) => [JSON.stringify(row.slice(0, 3)), row[3]]));
+  let verdicts = Object.fromEntries(Object.entries(earlier).map(([id, label]) => [keyOf({ id }), label]));
+  // Each judged card, with the label that it had before.
+  const done = [];
   let isKept = true;
   let isSaved = true;
 
-  const labelOf = (card) => verdicts[keyOf(card)] ?? "";
+  const labelOf = (card) => verdicts[keyOf(card.dataset)] ?? "";
 
   function showCard(card) {
     for (const button of card.querySelectorAll("button")) button.ariaPressed = button.value === labelOf(card);
@@ -31,33 +33,34 @@
   }
 
   function judge(card, label) {
+    done.push([card, labelOf(card)]);
+    setLabel(card, label);
+  }
+
+  function setLabel(card, label) {
     // Read first, so that two tabs do not undo each other's work.
-    useStorage(() => localStorage.setItem(storageKey, JSON.stringify({ ...verdicts, [keyOf(card)]: label })));
-    verdicts[keyOf(card)] = label;
+    useStorage(() => localStorage.setItem(storageKey, JSON.stringify({ ...verdicts, [keyOf(card.dataset)]: label })));
+    verdicts[keyOf(card.dataset)] = label;
     isSaved = false;
     showCard(card);
     showTally();
   }
 
   function move(card, step) {
-    for (let index = cards.indexOf(card) + step; cards[index]; index += step) {
-      if (cards[index].closest("[hidden]")) continue;
-      cards[index].closest("details")?.setAttribute("open", "");
-      return cards[index].focus();
-    }
+    cards[cards.indexOf(card) + step]?.focus();
   }
 
   function save() {
-    // A leading apostrophe keeps a spreadsheet from running a name as a formula.
-    const quote = (text) => `"${text.replace(/^(?='*[=+\-@\t\r])/, "'").replaceAll('"', '""')}"`;
-    const rows = Object.entries(verdicts).flatMap(([key, label]) => {
-      const [id, x, y] = JSON.parse(key);
-      return label ? [[quote(id), x, y, quote(label)].join()] : [];
-    });
+    const rows = Object.entries(verdicts).flatMap(([key, label]) => (label ? [{ id: JSON.parse(key)[0], label }] : []));
     if (rows.length === 0) return void (tally.textContent = "There is nothing to save yet.");
-    const file = new Blob(["\ufeff", ["id,x,y,label", ...rows, ""].join("\n")], { type: "text/csv" });
-    Object.assign(document.createElement("a"), { href: URL.createObjectURL(file), download: "corrections.csv" }).click();
+    downloadCorrections(["id", "x", "y", "label"], rows);
     isSaved = true;
+  }
+
+  function undo() {
+    const [card, label] = done.pop() ?? [];
+    if (card) setLabel(card, label);
+    card?.focus();
   }
 
   function refresh() {
@@ -66,7 +69,8 @@
     showTally();
   }
 
-  review.addEventListener("click", ({ target }) => {
+  review.addEventListener("click", ({ target, detail }) => {
+    if (detail > 1) return;
     const card = target.closest(".review-card");
     if (target.matches("[data-save]")) save();
     else if (card && target.matches("button")) judge(card, target.value === labelOf(card) ? "" : target.value);
@@ -79,11 +83,13 @@
     const letter = buttons.length === 2 ? ["y", "n"].indexOf(event.key.toLowerCase()) : -1;
     const chosen = buttons[letter >= 0 ? letter : Number(event.key) - 1];
     const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
-    if (chosen) judge(card, chosen.value);
-    else if (event.key === "Backspace") judge(card, "");
-    else if (!step) return;
-    if (chosen || step) move(card, step ?? 1);
+    if (!(chosen || step || event.key === "Backspace")) return;
     event.preventDefault();
+    if (step) return move(card, step);
+    if (event.repeat) return;
+    if (!chosen) return undo();
+    judge(card, chosen.value);
+    move(card, 1);
   });
   addEventListener("storage", refresh);
   addEventListener("beforeunload", (event) => isKept || isSaved || event.preventDefault());
