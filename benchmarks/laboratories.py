@@ -42,6 +42,14 @@ def train(data: Path, run: Path, left_out: Collection[str], tested: Collection[s
     return run / "checkpoints/best.ckpt"
 
 
+def photographs_of(data: Path, name: str, patients: Collection[str], folder: Path) -> Path:
+    """Without their boxes, in a folder for each patient."""
+    for field, patient in annotated(data, name).fields[["id", "patient"]].to_numpy():
+        if patient in patients:
+            link(data / "thin" / name / field, folder / patient / Path(field).name)
+    return folder
+
+
 def _training_sources(data: Path, folder: Path, left_out: Collection[str], tested: Collection[str]) -> list[Path]:
     """Those of the reference run, as folders of links. The `tested` patients are their test split."""
     sources = [_annotated_copy(data, name, folder / name, tested) for name in ANNOTATED if name not in left_out]
@@ -52,7 +60,7 @@ def _training_sources(data: Path, folder: Path, left_out: Collection[str], teste
         sources.append(data / "thin/txl_pbc")
     for name in (name for name in HEALTHY if name not in left_out):
         for field in healthy_fields(data, name, sealed=False):
-            _link(field, folder / name / "uninfected" / field.name)
+            link(field, folder / name / "uninfected" / field.name)
         sources.append(folder / name)
     return sources
 
@@ -61,7 +69,7 @@ def _annotated_copy(data: Path, name: str, folder: Path, tested: Collection[str]
     listing = annotated(data, name)
     fields, boxes = listing.fields, listing.boxes
     for field in fields["id"]:
-        _link(data / "thin" / name / field, folder / field)
+        link(data / "thin" / name / field, folder / field)
     listed = {"path": fields["id"], "patient": fields["patient"], "split": _splits(fields["patient"], tested)}
     pd.DataFrame(listed).to_csv(folder / "fields.csv", index=False)
     corners = {
@@ -88,7 +96,7 @@ def _splits(patients: pd.Series, tested: Collection[str]) -> np.ndarray:
     return np.where(patients.isin(tested), "test", "train")
 
 
-def _link(file: Path, link: Path) -> None:
-    link.parent.mkdir(parents=True, exist_ok=True)
-    if not link.exists():
-        link.symlink_to(file.resolve())
+def link(file: Path, place: Path) -> None:
+    place.parent.mkdir(parents=True, exist_ok=True)
+    if not place.exists():
+        place.symlink_to(file.resolve())

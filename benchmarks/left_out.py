@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from damage import TRAINED_ON as DAMAGE
-from laboratories import ANNOTATED, HEALTHY, SEALED, annotated, healthy_fields, train
+from laboratories import ANNOTATED, HEALTHY, SEALED, annotated, healthy_fields, photographs_of, train
 from sklearn.metrics import average_precision_score
 
 import giemsa
@@ -99,6 +99,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--without", nargs="*", default=[*ANNOTATED, "none"], help="join several with +")
     parser.add_argument("--shipped", action="store_true", help="also score the shipped model, on Lahore and ALL-IDB")
+    parser.add_argument("--unlabelled", action="store_true", help="also train with the others' photographs, unlabelled")
     parser.add_argument("--damage", nargs="+", choices=DAMAGE, default=list(DAMAGE))
     parser.add_argument("--sealed", action="store_true", help="score the sealed patients, once all is chosen")
     options, flags = parser.parse_known_args()
@@ -114,6 +115,11 @@ def main() -> None:
         # The healthy fields that are not sealed were trained on.
         checkpoint = train(data, out / f"without-{without}", without.split("+"), SEALED, flags)
         models[f"without {without}"] = (checkpoint, laboratories, HEALTHY * options.sealed)
+        if options.unlabelled and without in ANNOTATED:
+            unsealed = set(annotated(data, without).fields["patient"]) - SEALED
+            added = [*flags, "--data.unlabelled", f"[{photographs_of(data, without, unsealed, out / without)}]"]
+            checkpoint = train(data, out / f"unlabelled-{without}", [without], SEALED, added)
+            models[f"unlabelled {without}"] = (checkpoint, laboratories, HEALTHY * options.sealed)
     for model, (checkpoint, laboratories, healthy) in models.items():
         reader = giemsa.load(checkpoint)
         own = [

@@ -216,7 +216,7 @@ def test_export_agrees_and_a_shared_checkpoint_holds_no_cells(fields_run, labora
     rows = pd.Index("north/" + data.samples["id"]).get_indexer(cells["id"])
     exported = onnxruntime.InferenceSession("model.onnx").run(None, {"images": data.pixels.array[rows]})[0][:, 1]
     # The file sees only the crop, and not how large its cell is.
-    found = pd.concat([data.samples, data.unlabelled]).query("found").groupby("picture")
+    found = pd.concat([data.samples, data.unboxed]).query("found").groupby("picture")
     gains = pd.concat(pd.Series(enlargement_odds(own, 1.3), own.index) for _, own in found)[rows]
     exported = expit(logit(exported) + read_json(fields_run, "summary.json")["decision"]["scale"] * gains.to_numpy())
     assert gains.max() > 0.1

@@ -86,6 +86,9 @@ class Evaluation(JobCallback):
         if is_first_rank(trainer) and not is_dev_run(trainer):
             RunFolder(job_of(trainer).files).mark(evaluated=False)
 
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        job_of(trainer).before_epoch()
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if not (is_dev_run(trainer) or is_paused(trainer)):
             job_of(trainer).after_epoch()

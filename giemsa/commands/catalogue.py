@@ -51,6 +51,8 @@ _TRAINING = [
     _config("A preset, an overlay or a YAML file. Repeat it: later ones override."),
     Option("--data.path", "DATA", "Class folders, a zip, a manifest, annotated fields, or a clinical table."),
     Option("--data.also", "LIST", "For whole fields: further sources, such as '[cells, healthy_fields]'."),
+    Option("--data.unlabelled", "LIST", "For thin smears: photographs that nobody has judged, to learn from too."),
+    Option("--data.corrections", "FILE", "What a report's review saved. With adapt, it replaces the boxes."),
     Option("--run_dir", "RUN", "Where everything goes (default: runs/<config>)."),
     Option("--data.patient_pattern", "REGEX", "Where the patient is in a file's name, such as '^([^_]+)_'."),
     Option("--data.target", "COLUMN", "The clinical table's target."),

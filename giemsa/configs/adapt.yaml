@@ -1,4 +1,4 @@
-# Adapt giemsa's own model, or that of --ckpt_path, to a few fields of yours, annotated or of healthy people.
+# Adapt giemsa's own model, or that of --ckpt_path, to your fields: reviewed, annotated or of healthy people.
 ckpt_path: shipped
 model:
   class_path: giemsa.lightning_modules.FieldClassifier

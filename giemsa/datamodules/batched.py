@@ -42,6 +42,10 @@ class BatchedDataModule(SampleDataModule[InputsT]):
         """What this epoch trains on. Every epoch must have as many rows."""
         return self.rows("train")
 
+    def validation_rows(self) -> np.ndarray:
+        """What each epoch's loss is measured on."""
+        return self.rows("val")
+
     def train_dataloader(self) -> ResumableLoader:
         def next_pass() -> tuple[RankShard, int]:
             # A callback may have ended the last epoch early.
@@ -55,7 +59,7 @@ class BatchedDataModule(SampleDataModule[InputsT]):
         return ResumableLoader(next_pass, self.num_workers, self._pins_memory)
 
     def val_dataloader(self) -> ResumableLoader:
-        rows = self.rows("val")
+        rows = self.validation_rows()
         # After training, the weights need not be those that the cached features came from.
         if self.trainer is not None and self.trainer.state.fn == "validate":
             return self.loader(rows)

@@ -11,7 +11,7 @@ from giemsa.spelling import means_unknown
 _PRIVATE = {
     "data": (
         *("path", "also", "class_names", "patient_pattern", "controls", "local_patients", "splits", "corrections"),
-        *("hold_out", "subgroups", "drop"),
+        *("hold_out", "subgroups", "drop", "unlabelled"),
     ),
     "explanations": ("patients",),
 }

@@ -25,6 +25,7 @@ _OF_ONE_COMMAND = {
         "corrections",
         "positive_class",
         "subgroups",
+        "unlabelled",
         *_OF_ITS_SOURCES,
     ),
     "explanations": ("patients", "thorough"),

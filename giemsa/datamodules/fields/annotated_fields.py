@@ -8,29 +8,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from PIL import Image
 
 from giemsa.datamodules.extras import PREFIX, extras_in
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
-from giemsa.datamodules.fields.cell_sampling import Mix, draw_epoch
-from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples
+from giemsa.datamodules.fields.cell_sampling import Mix, draw_epoch, with_presumed
+from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples, describe_sources
 from giemsa.datamodules.fields.joined_pixels import JoinedPixels
-from giemsa.datamodules.fields.joined_sources import join_sources, name_parts
+from giemsa.datamodules.fields.joined_sources import join_sources
 from giemsa.datamodules.fields.photograph_files import PhotographLoader
+from giemsa.datamodules.fields.source_pictures import SourcePictures
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.sources import CellSource, Origin
-from giemsa.datamodules.image_files import decode
-from giemsa.datamodules.images.cell_images import describe_patients, require_patients
-from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, are_near_copies
+from giemsa.datamodules.fields.unjudged_sources import keep_from_held_out, read_unlabelled
+from giemsa.datamodules.images.cell_images import require_patients
 from giemsa.datamodules.images.pictures import PictureDataModule
 from giemsa.datamodules.loader import Chained, Loader, RowReader
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.splits import SPLITS, refuse_crossing
+from giemsa.datamodules.splits import refuse_crossing
 from giemsa.errors import UserError, format_list
 from giemsa.fields.laboratories import LOOK, Laboratory
 from giemsa.fields.records import Photograph
 from giemsa.inputs import FieldInputs, ImageInputs, ImageTrainingData, Inputs, Memory, Purpose
 from giemsa.runs.provenance import Provenance
+from giemsa.runtime.cache import key_of
 from giemsa.runtime.ranks import Place, device_of, place_of
 from giemsa.spelling import patient_key
 
@@ -44,6 +44,7 @@ class AnnotatedFields(PictureDataModule):
 
     Args:
         also: Further sources of any of these kinds.
+        unlabelled: Photographs of thin smears that nobody has judged, to learn from as well.
         class_names: What your own class names mean, such as `{Pf: infected, RBC_normal: uninfected}`.
         only_parasites_boxed: In a source that boxes no healthy cell, every cell without a box is healthy.
         drawn_fields: How many fields of giemsa's own drawing to train on as well. They are never scored.
@@ -64,6 +65,7 @@ class AnnotatedFields(PictureDataModule):
         drawn_fields: int = 0,
         cells_per_epoch: int | None = None,
         drawn_share: float = 0.45,
+        unlabelled: list[str] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(path=path, **kwargs)
@@ -78,12 +80,16 @@ class AnnotatedFields(PictureDataModule):
             raise UserError("--data.drawn_share lies above 0 and up to 1. For none, give --data.drawn_fields 0.")
         self.drawn_fields, self.drawn_share = drawn_fields, drawn_share
         self.also = [str(Path(other).expanduser().absolute()) for other in also or []]
+        self.unlabelled = [Path(other).expanduser().absolute() for other in unlabelled or []]
         self.class_names = {str(name): meaning for name, meaning in (class_names or {}).items()}
         self.only_parasites_boxed, self.cells_per_epoch = only_parasites_boxed, cells_per_epoch
         self.examples: Examples
+        self.pictures: SourcePictures
         self.sources: list[CellSource] = []
         # The cells without a box, which diagnose would call too. Their rows in `pixels` follow the samples'.
-        self.unlabelled = pd.DataFrame()
+        self.unboxed = pd.DataFrame()
+        # The unjudged training cells that are learned as each class, once the model has scored them.
+        self.presumed: dict[str, list[int]] = {}
         # The healthy training cells that the model last found most suspect.
         self.hard_rows: list[int] = []
 
@@ -97,7 +103,10 @@ class AnnotatedFields(PictureDataModule):
         names = [
             name or f"{path.name} ({number})" for number, (name, path) in enumerate(zip(names, paths, strict=True), 1)
         ]
-        return [self.examples.read(path, name, path == paths[0]) for path, name in zip(paths, names, strict=True)]
+        return [self.read_first(paths[0], names[0]), *map(self.examples.read, paths[1:], names[1:])]
+
+    def read_first(self, path: Path, name: str) -> CellSource:
+        return self.examples.read(path, name, is_first=True)
 
     def read(self, inputs: ImageInputs, purpose: Purpose) -> pd.DataFrame:
         if self.own_split and inputs.provenance is not None:
@@ -111,15 +120,23 @@ class AnnotatedFields(PictureDataModule):
         self.unit, self.sources = self.examples.unit, self.read_sources()
         if purpose.learns and self.drawn_fields:
             self.sources += self.examples.drawn(self.drawn_fields)
+        if self.unlabelled and not purpose.learns:
+            raise UserError("--data.unlabelled is for fit. To score photographs, use giemsa diagnose.")
+        for number, path in enumerate(self.unlabelled, 1):
+            self.sources.append(read_unlabelled(self.examples, path, f"{path.name} (unlabelled {number})", self.seed))
         for source in self.sources:
             self.notes += [f"{source.name}: {note}" for note in source.notes]
             self.caveats += [f"{source.name}: {caveat}" for caveat in source.caveats]
-            if purpose.learns and self.by_patient and source.pictures["patient"].ne("").any():
+            is_split = purpose.learns and source.origin is Origin.GIVEN
+            if is_split and self.by_patient and source.pictures["patient"].ne("").any():
                 require_patients(source.pictures, source.pictures["patient"])
-        cells, self._picture_signatures, self._picture_names, notes = join_sources(self.sources)
+        cells, signatures, names, notes = join_sources(self.sources)
+        self.pictures = SourcePictures(self.sources, signatures, names)
         self.notes += notes
         cells["group"] = self.examples.groups(cells)
         is_sample = cells["label"].isin(CLASSES if purpose.needs_labels else [*CLASSES, ""])
+        # A review's photographs are split and scored whole, though few of their cells are judged.
+        is_sample |= cells["is_unjudged_source"] & (cells["origin"] == Origin.GIVEN) & (cells["label"] == "")
         if not is_sample.any():
             raise UserError("No cell has a label. Check the boxes in the pictures that giemsa check draws.")
         cells = pd.concat([cells[is_sample], cells[~is_sample & (cells["label"] != IGNORED)]])
@@ -128,7 +145,7 @@ class AnnotatedFields(PictureDataModule):
         if find_column(extras_in(cells), "source") is None:
             cells[f"{PREFIX}source"] = cells["source"].where(cells["origin"] == Origin.GIVEN)
             self.grouping.hidden, self.grouping.harmless = {"source"}, ["source"]
-        samples, self.unlabelled = cells[: is_sample.sum()].copy(), cells[is_sample.sum() :]
+        samples, self.unboxed = cells[: is_sample.sum()].copy(), cells[is_sample.sum() :].copy()
         if purpose is Purpose.TEST and not self.own_split and samples["patient"].eq("").any():
             self.caveats.append(
                 "Some pictures name no patient, so the intervals may be too narrow, and only copies of pictures "
@@ -151,6 +168,10 @@ class AnnotatedFields(PictureDataModule):
                 raise UserError(self._about_missing_class(real, split, label))
         if inputs.classes:
             self.refuse_seen(samples[samples["split"] == "test"], inputs.provenance)
+        if self.unlabelled:
+            free, caveats = keep_from_held_out(self.unboxed, samples, self.by_patient)
+            self.unboxed.loc[free, "split"] = "train"
+            self.caveats += caveats
         return samples
 
     def _assign_splits(self, samples: pd.DataFrame, shares: dict[str, float], folds: int | None) -> np.ndarray:
@@ -178,34 +199,14 @@ class AnnotatedFields(PictureDataModule):
         )
 
     def describe(self) -> list[str]:
-        samples, lines = self.samples, []
-        for source in self.sources:
-            own = samples[samples["source"] == source.name]
-            patients = own["patient"][own["patient"] != ""].nunique()
-            splits = ", ".join(name for name in SPLITS if name in set(own["split"]))
-            lines.append(
-                f"{source.name}: {len(source.pictures):,} {source.kind}; {patients or 'no'} patients; "
-                f"{self.examples.describe_counts(source, own)}; {splits or 'not used'}"
-            )
-        for source in self.sources:
-            if source.origin is Origin.GIVEN:
-                lines += describe_patients(f"Patients of {source.name}", source.pictures)
-        return [*lines, *super().describe()]
+        cells = pd.concat([self.samples, self.unlabelled_cells()])
+        return [*describe_sources(self.sources, cells, self.examples), *super().describe()]
 
     def signatures(self, rows: np.ndarray) -> torch.Tensor:
-        """Those of the pictures, since another copy of a field would give slightly other cells."""
-        return torch.from_numpy(self._picture_signatures[self.samples["picture"].iloc[rows].unique()])
+        return self.pictures.signatures_of(self.samples.iloc[rows])
 
     def copies_of_seen(self, samples: pd.DataFrame, provenance: Provenance) -> np.ndarray:
-        pictures, picture_of = np.unique(samples["picture"], return_inverse=True)
-        seen = (
-            np.empty((0, SIGNATURE_BYTES), np.uint8) if provenance.signatures is None else provenance.signatures.numpy()
-        )
-        names = self._picture_names[samples["picture"][~samples["in_field"]]]
-        parts = names.map(lambda name: [*name_parts(name)]).explode().dropna()
-        is_cut_from_seen = np.isin(pictures, parts.index[provenance.saw_alias(parts)])
-        is_seen = is_cut_from_seen | are_near_copies(self._picture_signatures[pictures], seen)
-        return provenance.saw_content(samples) | is_seen[picture_of]
+        return provenance.saw_content(samples) | self.pictures.were_seen(samples, provenance)
 
     def laboratories(self) -> dict[str, Laboratory]:
         """How the pictures of each source look, less those of the test."""
@@ -218,11 +219,41 @@ class AnnotatedFields(PictureDataModule):
         return cells["patient"].map(patient_key).where(cells["patient"] != "", cells["copies"])
 
     def training_data(self) -> ImageTrainingData:
+        """The model must also remember the patients and the pictures of the unlabelled photographs."""
         names = ("also", "class_names", "only_parasites_boxed", "patient_pattern")
-        return replace(super().training_data(), settings={name: getattr(self, name) for name in names})
+        training, unlabelled = super().training_data(), self.unlabelled_cells().drop_duplicates("picture")
+        samples = pd.concat([self.samples, unlabelled])
+        return replace(
+            training,
+            samples=samples,
+            train_rows=training.train_rows[training.labels[training.train_rows] >= 0],
+            signatures=self.pictures.signatures_of(samples[samples["split"].isin(["train", "val"])]),
+            settings={name: getattr(self, name) for name in names},
+        )
+
+    def fingerprint(self, *columns: str) -> str:
+        own, unlabelled = super().fingerprint(*columns), self.unlabelled_cells()["digest"].tolist()
+        return key_of(own, unlabelled) if unlabelled else own
+
+    def unlabelled_cells(self) -> pd.DataFrame:
+        """Those that may be learned from."""
+        return self.unboxed[(self.unboxed["origin"] == Origin.UNLABELLED) & (self.unboxed["split"] == "train")]
+
+    def _taught(self) -> pd.DataFrame:
+        """A row for each of `pixels`."""
+        return with_presumed(pd.concat([self.samples, self.unboxed]), self.presumed)
+
+    def class_indices(self) -> np.ndarray:
+        indices = np.append(super().class_indices(), np.full(len(self.unboxed), -1))
+        for label, rows in self.presumed.items():
+            indices[rows] = CLASSES.index(label)
+        return indices
+
+    def validation_rows(self) -> np.ndarray:
+        return np.flatnonzero((self.samples["split"] == "val") & (self.samples["label"] != ""))
 
     def training_rows(self, epoch: int) -> np.ndarray:
-        return draw_epoch(self.samples, self.hard_rows, self.cells_per_epoch, [self.seed, epoch], self._mix())
+        return draw_epoch(self._taught(), self.hard_rows, self.cells_per_epoch, [self.seed, epoch], self._mix())
 
     def source_weights(self) -> dict[str, float]:
         """What changes a source's share of each epoch from that of its size."""
@@ -232,17 +263,16 @@ class AnnotatedFields(PictureDataModule):
         return Mix(self.source_weights(), self.drawn_share)
 
     def training_reader(self) -> RowReader:
-        return self.examples.batches(self.sources, self.pixels, self.samples, self._mix())
+        return self.examples.batches(self.sources, self.pixels, self._taught(), self._mix())
 
     def scoring_loader(self, rows: np.ndarray, place: Place | None = None) -> Loader:
         """The photograph of each field, under the row of its first sample; and then the cut-outs."""
         assert self.trainer is not None
         samples = self.samples.iloc[rows]
         fields, cut_outs = samples[samples["in_field"]].drop_duplicates("picture"), samples[~samples["in_field"]]
-        pictures = self._pictures()
 
         def photograph(row: int) -> Photograph:
-            return self.examples.photograph(*pictures[self.samples["picture"][row]])
+            return self.examples.photograph(*self.pictures.places[self.samples["picture"][row]])
 
         photographs = PhotographLoader(
             photograph,
@@ -253,26 +283,18 @@ class AnnotatedFields(PictureDataModule):
         )
         return Chained(photographs, self.loader(cut_outs.index.to_numpy(), place))
 
-    def picture_of(self, picture: int) -> Image.Image:
-        """A field that the user gave, by a sample's `picture`."""
-        source, row = self._pictures()[picture]
-        assert source.listing is not None
-        return decode(source.listing.source.read(source.pictures["id"][row]))
-
-    def _pictures(self) -> list[tuple[CellSource, int]]:
-        return [(source, row) for source in self.sources for row in range(len(source.pictures))]
-
     def choose_memory(self) -> Memory:
         return self.examples.choose_memory(self.sources, self.pixels, self.samples, self.hard_rows, self.seed)
 
     def setup(self, stage: str) -> None:
         super().setup(stage)
-        self.hard_rows = []
+        self.hard_rows, self.presumed = [], {}
 
     def state_dict(self) -> dict[str, Any]:
-        return {**super().state_dict(), "hard_rows": self.hard_rows}
+        return {**super().state_dict(), "hard_rows": self.hard_rows, "presumed": self.presumed}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        super().load_state_dict({name: value for name, value in state_dict.items() if name != "hard_rows"})
+        super().load_state_dict({name: state_dict[name] for name in ("epoch", "batch")})
+        self.presumed = state_dict.get("presumed", {})
         # A run of format 2 drew other cells, whose rows come last.
         self.hard_rows = [row for row in state_dict["hard_rows"] if row < len(self.samples)]

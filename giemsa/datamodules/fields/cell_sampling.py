@@ -17,6 +17,8 @@ from giemsa.fields.stain import graft, intensified
 _FEWEST_CELLS = 2048
 _INFECTED_SHARE, _HARD_SHARE = 0.36, 0.2
 _GRAFTED_SHARE = 0.4
+# Of the cells that are presumed healthy, these teach more than the others.
+_SUSPECT_SHARE = 0.1
 # A cell on black does not show how pale its slide is. In its own field, its parasite may stand out this much more.
 _MOST_INTENSE = 3.0
 # As a host, a source without infected cells counts this many times, since only grafts show parasites in its look.
@@ -25,10 +27,14 @@ _HEALTHY_SOURCE_WEIGHT = 3
 
 @dataclass(frozen=True)
 class Mix:
-    """How the sources share an epoch: `weights` change that of some, and drawn cells take at most `drawn_share`."""
+    """How the sources share an epoch: `weights` change that of some, and drawn cells take at most `drawn_share`.
+
+    Half of the cells have their contrast lowered, down to `palest` times their own.
+    """
 
     weights: Mapping[str, float]
     drawn_share: float = 1.0
+    palest: float = 1.0
 
     def chances(self, cells: pd.DataFrame) -> np.ndarray:
         """A group's share grows with the square root of its size, so that a large one does not drown the others."""
@@ -41,6 +47,16 @@ class Mix:
         return chances / chances.sum()
 
 
+def with_presumed(cells: pd.DataFrame, presumed: Mapping[str, Sequence[int]]) -> pd.DataFrame:
+    """The rows of each label come from the highest score down. They share an epoch as groups of their own."""
+    cells = cells.assign(is_presumed=False)
+    for label, rows in presumed.items():
+        cells.loc[list(rows), ["label", "is_presumed"]] = [label, True]
+        is_suspect = (np.arange(len(rows)) < _SUSPECT_SHARE * len(rows)) & (label == UNINFECTED)
+        cells.loc[list(rows), "group"] += np.where(is_suspect, " (presumed, suspect)", " (presumed)")
+    return cells
+
+
 def draw_epoch(
     samples: pd.DataFrame,
     hard_rows: Sequence[int],
@@ -51,7 +67,8 @@ def draw_epoch(
     """Training rows: infected cells, the worst false alarms, and other healthy cells. Some come several times."""
     train, random = samples[samples["split"] == "train"], np.random.default_rng(seed)
     infected, healthy = (train[train["label"] == label] for label in (INFECTED, UNINFECTED))
-    count = count or max(_FEWEST_CELLS, 2 * len(infected))
+    # Every epoch has as many, also once further cells are presumed infected.
+    count = count or max(_FEWEST_CELLS, 2 * int((~infected["is_presumed"]).sum()))
     n_infected, n_hard = round(_INFECTED_SHARE * count), round(_HARD_SHARE * count) * bool(hard_rows)
     parts = [
         _draw(infected.index, mix.chances(infected), n_infected, random),
@@ -87,6 +104,7 @@ class CellBatches:
         # The look of a source without healthy cells would otherwise mean infection.
         share = _GRAFTED_SHARE if always_grafts or extra else 0.0
         self._grafted_shares = np.where(samples["source"].isin(with_class[UNINFECTED]), share, 1.0)
+        self._palest = mix.palest
         self._shows_no_glass = samples["on_black"].eq(True).to_numpy()
         self._subtypes = {name: pd.Index(values).get_indexer(samples[name]) for name, values in SUBTYPES.items()}
 
@@ -100,5 +118,7 @@ class CellBatches:
         if draws is not None and (grafted := draws[:, -1].numpy() < self._grafted_shares[rows]).any():
             places = np.searchsorted(self._host_chances, draws[:, -2].numpy()[grafted]).clip(max=len(self._hosts) - 1)
             pixels[grafted] = graft(pixels[grafted], self._pixels.array[self._hosts[places]])
+        if draws is not None and self._palest < 1 and (paled := draws[:, -4].numpy() < 0.5).any():
+            pixels[paled] = intensified(pixels[paled], self._palest ** (2 * draws[paled, -4]))
         subtypes = np.column_stack([indices[rows] for indices in self._subtypes.values()])
         return {"pixels": torch.from_numpy(pixels), "subtypes": torch.from_numpy(subtypes)}

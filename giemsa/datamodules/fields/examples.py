@@ -12,10 +12,12 @@ from giemsa.datamodules.fields.annotations import AnnotatedListing, list_annotat
 from giemsa.datamodules.fields.cell_sampling import Mix
 from giemsa.datamodules.fields.photograph_files import prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import about_left_out
-from giemsa.datamodules.fields.sources import CellSource
+from giemsa.datamodules.fields.sources import CellSource, Origin
 from giemsa.datamodules.image_files import decode
+from giemsa.datamodules.images.cell_images import describe_patients
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.datamodules.loader import RowReader
+from giemsa.datamodules.splits import SPLITS
 from giemsa.datamodules.who.file_names import find_patients
 from giemsa.errors import UserError, format_list
 from giemsa.fields.records import Photograph
@@ -69,6 +71,13 @@ class Examples(ABC):
         """For a model without a memory, what it can practise on instead, if this film has anything."""
         return None
 
+    def unjudged(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
+        """The source of photographs whose cells are unjudged, but for those at the listing's points."""
+        raise UserError(
+            f"A model of {self.inputs.film.name} smears learns only from boxes. It takes neither a review's verdicts "
+            "nor --data.unlabelled."
+        )
+
     def drawn(self, count: int) -> list[CellSource]:
         """Fields of giemsa's own drawing, if it can draw this film."""
         return []
@@ -116,6 +125,23 @@ class Examples(ABC):
         if listing.left_out:
             source.caveats.append(about_left_out(listing.left_out))
         return source
+
+
+def describe_sources(sources: Sequence[CellSource], cells: pd.DataFrame, examples: Examples) -> list[str]:
+    """A line for each, and then the patients of those that the user gave."""
+    lines = []
+    for source in sources:
+        own = cells[cells["source"] == source.name]
+        patients = own["patient"][own["patient"] != ""].nunique()
+        splits = ", ".join(name for name in SPLITS if name in set(own["split"]))
+        lines.append(
+            f"{source.name}: {len(source.pictures):,} {source.kind}; {patients or 'no'} patients; "
+            f"{examples.describe_counts(source, own)}; {splits or 'not used'}"
+        )
+    for source in sources:
+        if source.origin in (Origin.GIVEN, Origin.UNLABELLED):
+            lines += describe_patients(f"Patients of {source.name}", source.pictures)
+    return lines
 
 
 def require_usable(name: str, fields: pd.DataFrame) -> None:

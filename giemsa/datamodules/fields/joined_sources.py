@@ -34,6 +34,10 @@ _CELL_COLUMNS = [
     "picture",
     *BOX,
     "stands_alone",
+    "is_unjudged_source",
+    "chosen",
+    "model",
+    "weight",
 ]
 
 
@@ -67,9 +71,10 @@ def join_sources(sources: Sequence[CellSource]) -> JoinedSources:
     described = ["source", "origin", "patient", "split", "aliases", "other_patients", "copies"]
     described += [*LOOK, *extra_names(pictures)]
     cells = cells.join(pictures.reindex(columns=described).assign(picture_id=pictures["id"]), on="picture")
+    cells["is_unjudged_source"] = cells["is_unjudged_source"].eq(True)
     cells["kind"] = cells["kind"].astype("str").fillna(RED_CELL)
     cells["aliases"] = cells["aliases"].where(cells["in_field"], "")
-    if sum(source.origin is not Origin.DRAWN for source in sources) > 1:
+    if sum(source.origin in (Origin.GIVEN, Origin.REMEMBERED) for source in sources) > 1:
         for name in ("id", "picture_id"):
             cells[name] = cells["source"] + "/" + cells[name]
     signatures = np.concatenate([source.signatures for source in sources])
@@ -83,8 +88,11 @@ def _leave_out_repeats(cells: pd.DataFrame, pictures: pd.DataFrame, copies: np.n
         return []
     repeats, paths = cells["picture"][is_repeat].unique(), pictures["source"] + "/" + pictures["id"]
     infected = set(cells["picture"][cells["label"] == INFECTED])
+    unjudged = set(cells["picture"][cells["is_unjudged_source"]])
     if torn := [
-        f"{paths[row]} and {paths[copies[row]]}" for row in repeats if (row in infected) != (copies[row] in infected)
+        f"{paths[row]} and {paths[copies[row]]}"
+        for row in repeats
+        if (row in infected) != (copies[row] in infected) and unjudged.isdisjoint((row, copies[row]))
     ]:
         raise UserError(
             f"One photograph has parasites in one copy and none in another: {format_list(torn, 3, '; ')}. "

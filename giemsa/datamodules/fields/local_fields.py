@@ -1,23 +1,57 @@
 """The data module for adapting a trained model: a few local fields, beside cells that the model already knows."""
 
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
+from giemsa.datamodules.corrections import read_corrections
 from giemsa.datamodules.fields.annotated_fields import AnnotatedFields
-from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
+from giemsa.datamodules.fields.annotations.meanings import INFECTED
+from giemsa.datamodules.fields.cell_sampling import Mix
 from giemsa.datamodules.fields.examples import IF_UNBOXED
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.sources import CellSource, Origin
+from giemsa.datamodules.fields.unjudged_sources import read_reviewed
 from giemsa.errors import UserError
 from giemsa.inputs import Inputs
 
 _FEWEST_HEALTHY_CELLS = 50
-# Local cells take about half of each epoch.
-_LOCAL_WEIGHT = 1.5
+# Local cells take about half of each epoch. A review labels far fewer, so they need more weight for that.
+_LOCAL_WEIGHT, _REVIEWED_WEIGHT = 1.5, 6.0
+# A review finds the plainest parasites first, so paler copies of them stand in for the others.
+_PALEST = 0.4
+# The shares that are held out. A verdict that is held out teaches nothing, and costs more than a box does.
+_HELD_OUT, _HELD_OUT_OF_A_REVIEW = 0.4, 0.3
 
 
 class LocalFields(AnnotatedFields):
-    """A few annotated fields of one laboratory, or only its folder `uninfected`. Two in five are held out."""
+    """A few annotated fields of one laboratory, or only its folder `uninfected`. Two in five are held out.
+
+    With a review's verdicts as `corrections`, its photographs need no annotations.
+    """
+
+    @cached_property
+    def is_reviewed(self) -> bool:
+        """The corrections of a run's label review name cells by their ids, and no places."""
+        return self.corrections_path is not None and bool(read_corrections(self.corrections_path)["x"].notna().any())
+
+    @property
+    def job(self) -> str | None:
+        return "giemsa.jobs.fields.reviewed_job.ReviewedJob" if self.is_reviewed else None
+
+    def read_first(self, path: Path, name: str) -> CellSource:
+        if not (self.is_reviewed and self.corrections_path):
+            return super().read_first(path, name)
+        if not self.examples.purpose.learns:
+            raise UserError("A review's verdicts are for diagnose and for fit. To test a model, give annotated fields.")
+        return read_reviewed(self.examples, path, name, self.corrections_path, self.seed)
+
+    def _correct_labels(self, path: Path) -> None:
+        if not self.is_reviewed:
+            super()._correct_labels(path)
 
     def read_sources(self) -> list[CellSource]:
         if self.own_split:
@@ -31,7 +65,8 @@ class LocalFields(AnnotatedFields):
         sources = super().read_sources()
         if not learns:
             return sources
-        self.shares = {"train": 0.6, "val": 0.4}
+        held_out = _HELD_OUT_OF_A_REVIEW if self.is_reviewed else _HELD_OUT
+        self.shares = {"train": 1 - held_out, "val": held_out}
         if self.folds is not None or self.splits is not None or self.grouping.dividing_column:
             raise UserError("adapt holds out local fields by itself, and takes no folds, hold_out or --data.splits.")
         if inputs.memory is not None:
@@ -71,7 +106,7 @@ class LocalFields(AnnotatedFields):
             samples.loc[others.index, "is_known"] = is_known
         samples = super()._split_for_training(samples, inputs)
         local = samples[samples["source"] == self.sources[0].name]
-        healthy = local["split"][local["label"] == UNINFECTED].value_counts().reindex(list(self.shares), fill_value=0)
+        healthy = local["split"][local["label"] != INFECTED].value_counts().reindex(list(self.shares), fill_value=0)
         if healthy.min() < _FEWEST_HEALTHY_CELLS:
             raise UserError(
                 f"adapt needs {_FEWEST_HEALTHY_CELLS} healthy local cells to learn from and as many in other fields to "
@@ -93,5 +128,10 @@ class LocalFields(AnnotatedFields):
             return "adapt needs infected cells in two fields or more, local ones or others in --data.also."
         return f"adapt needs healthy cells in two fields or more. {IF_UNBOXED}"
 
+    def _mix(self) -> Mix:
+        return replace(super()._mix(), palest=_PALEST if self.is_reviewed else 1.0)
+
     def source_weights(self) -> dict[str, float]:
-        return super().source_weights() | {self.sources[0].name: _LOCAL_WEIGHT}
+        return super().source_weights() | {
+            self.sources[0].name: _REVIEWED_WEIGHT if self.is_reviewed else _LOCAL_WEIGHT
+        }

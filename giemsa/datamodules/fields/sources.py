@@ -18,11 +18,12 @@ DRAWN_STAND_INS = "drawn stand-ins"
 
 
 class Origin(Enum):
-    """Where a source comes from. Those that the user did not give go by these names."""
+    """Where a source comes from. Those that are drawn or remembered go by these names."""
 
     GIVEN = "given"
     DRAWN = "drawn by giemsa"
     REMEMBERED = "earlier laboratories"
+    UNLABELLED = "unlabelled"
 
 
 @dataclass

@@ -26,6 +26,7 @@ from giemsa.runs.provenance import Provenance
 
 # The seeds of drawn fields. Training takes those from 0 on.
 _NEVER_TRAINED_ON = range(10**9, 10**9 + 100)
+_UNBOXED = "cells have no box, and are neither learned nor scored."
 _ABOUT_STAND_INS = (
     "The checkpoint holds none of its training cells, so drawn ones stand in for them. "
     "Any figure on remembered cells is one on drawings."
@@ -47,7 +48,7 @@ class ThinExamples(Examples):
         pixels = PixelFile(cached.pixels, len(cells), self.inputs.image_size)
         source = CellSource(name, kind, fields, cached.signatures, name_places(cells, fields), pixels)
         if unboxed := int((cells["label"] == "").sum()):
-            remark = f"{unboxed:,} of {len(cells):,} cells have no box, and are neither learned nor scored."
+            remark = f"{unboxed:,} of {len(cells):,} {_UNBOXED}"
             if boxes_healthy_cells:
                 source.notes.append(remark)
             else:
@@ -59,12 +60,20 @@ class ThinExamples(Examples):
             return cut_out_source(path, name, self, pattern)
         return super().from_plain_pictures(path, name, pattern)
 
+    def unjudged(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
+        source = replace(self, only_parasites_boxed=False)._from_listing(name, listing)
+        notes, caveats = ([one for one in own if _UNBOXED not in one] for own in (source.notes, source.caveats))
+        cells = source.cells.assign(is_unjudged_source=True)
+        return replace(source, kind=kind, cells=cells, notes=notes, caveats=caveats)
+
     def drawn(self, count: int) -> list[CellSource]:
         return [self._drawn(range(count))]
 
     def describe_counts(self, source: CellSource, samples: pd.DataFrame) -> str:
-        infected = (samples["label"] == INFECTED).sum()
-        return f"{infected:,} infected and {len(samples) - infected:,} healthy cells"
+        infected, healthy, unjudged = (samples["label"].eq(label).sum() for label in (INFECTED, UNINFECTED, ""))
+        if source.origin is Origin.UNLABELLED:
+            return f"{unjudged:,} cells"
+        return f"{infected:,} infected and {healthy:,} healthy cells"
 
     def groups(self, samples: pd.DataFrame) -> pd.Series:
         """White cells and spots are few, and would otherwise seldom be drawn."""
@@ -76,7 +85,7 @@ class ThinExamples(Examples):
     def choose_memory(
         self, sources: Sequence[CellSource], pixels: Pixels, samples: pd.DataFrame, hard_rows: Sequence[int], seed: int
     ) -> Memory:
-        return choose_memory(samples, pixels.array, hard_rows, seed)
+        return choose_memory(samples[samples["label"] != ""], pixels.array, hard_rows, seed)
 
     def stand_in_memory(self, provenance: Provenance | None, seed: int) -> CellSource:
         """A model of single cells remembers where its data was. Any other gets drawn cells."""

@@ -20,6 +20,7 @@ from giemsa.explain.settings import ExplanationSettings, ImageExplanationSetting
 from giemsa.fields.clarity import CLARITY
 from giemsa.fields.operating_point import OperatingPoint, faintest_of
 from giemsa.inputs import Purpose
+from giemsa.jobs import methods
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.cells import explanations
 from giemsa.jobs.cells.results import extend_results
@@ -27,6 +28,7 @@ from giemsa.jobs.classification.results import read_classifier_results
 from giemsa.jobs.classification.summary import card_of, summarise
 from giemsa.jobs.fields.hard_cells import find_hard_rows
 from giemsa.jobs.fields.measures import measure_subtype
+from giemsa.jobs.fields.presumed_cells import presume_labels
 from giemsa.jobs.fields.preview import LEGEND, write_previews
 from giemsa.jobs.fields.results import Adaptation, FieldsFiles, FieldsSummary
 from giemsa.jobs.fields.thresholds import ThresholdRule
@@ -103,22 +105,42 @@ class FieldsJob(Job[F, AnnotatedFields]):
         """Of predictions.csv: the labelled and the called name of each kind that was learned."""
         return [name for kind in self.model.learned_subtypes for name in (kind, f"{kind}_called")]
 
+    def describe_intervals(self, samples: pd.DataFrame, unit: str, summary: Summary, metrics: dict[str, Any]) -> str:
+        return methods.describe_intervals(samples, unit, summary, metrics)
+
+    def for_the_threshold(self, found: pd.DataFrame) -> pd.DataFrame:
+        """Of the calibrated validation objects, those that the threshold is set on."""
+        return found
+
     def rows(self, samples: Tensor, outputs: Outputs) -> dict[str, Rows]:
         return {name: Rows(samples, values) for name, values in outputs.items()}
 
     def evaluate(self, rows: Mapping[str, Rows], purpose: Purpose, settings: DecisionSettings) -> None:
-        files, model, objects, fields = self.files, self.model, self.match(rows), self.scored_fields(rows)
+        model, objects, fields = self.model, self.match(rows), self.scored_fields(rows)
         if purpose.learns:
-            start = model.starting_model
-            model.card = {"credits": start.card["credits"]} if start and "credits" in start.card else {}
-            self._fit_operating_point(*of_split("val", objects, fields), settings)
-        calls, summary = self.call(objects, model.operating_point), summarise(self, purpose)
+            self.fit_operating_point(*of_split("val", objects, fields), settings)
+        calls, summary = self.call(objects, model.operating_point), self.summarise(purpose)
         metrics = self.write(calls, fields, summary, purpose)
         if purpose.needs_labels:
             self.write_details(calls, self._adaptation(*of_split("val", calls, fields)) if purpose.learns else {})
         if purpose.learns:
-            model.memory, model.card = self.data.choose_memory(), model.card | card_of(summary, metrics)
-            files.save_checkpoint(files.best, model.to_checkpoint())
+            self.save_model(card_of(summary, metrics))
+
+    def summarise(self, purpose: Purpose) -> Summary:
+        summary, taught = (
+            summarise(self, purpose),
+            self.data.unboxed["source"].filter(self.data.presumed.get(INFECTED, [])),
+        )
+        summary["caveats"] += [
+            f"Nothing was learned from {source.name}, since too few of its cells scored clearly as parasites."
+            for source in self.data.sources
+            if source.origin is Origin.UNLABELLED and source.name not in set(taught)
+        ]
+        return summary
+
+    def save_model(self, card: dict[str, Any]) -> None:
+        self.model.memory, self.model.card = self.data.choose_memory(), self.model.card | card
+        self.files.save_checkpoint(self.files.best, self.model.to_checkpoint())
 
     def write_details(self, calls: pd.DataFrame, adaptation: Adaptation) -> None:
         shown = calls[calls["split"] == calls["split"].min()]
@@ -139,6 +161,13 @@ class FieldsJob(Job[F, AnnotatedFields]):
             if self.files.metrics.exists()
             else read_classifier_results(self.files, extend_results)
         )
+
+    def before_epoch(self) -> None:
+        """A model that starts from nothing first learns from the labels alone, for half of its epochs."""
+        labelled_epochs = max((self.trainer.max_epochs or 0) // 2, 1)
+        is_ready = self.model.starting_model is not None or self.trainer.current_epoch >= labelled_epochs
+        if is_ready and not self.data.presumed and len(self.data.unlabelled_cells()):
+            self.data.presumed = presume_labels(self.model, self.data, None)
 
     def after_epoch(self) -> None:
         self.data.hard_rows = find_hard_rows(self.model, self.data)
@@ -177,8 +206,10 @@ class FieldsJob(Job[F, AnnotatedFields]):
         """A few more samples, on this rank alone."""
         return score_batches(self, model, self.data.scoring_loader(rows, ALONE)).own()
 
-    def _fit_operating_point(self, objects: pd.DataFrame, fields: pd.DataFrame, settings: DecisionSettings) -> None:
-        """On the validation objects, and the fields that they lie in."""
+    def fit_operating_point(self, objects: pd.DataFrame, fields: pd.DataFrame, settings: DecisionSettings) -> None:
+        """On the validation objects, and the fields that they lie in. The credits of a starting model carry over."""
+        start = self.model.starting_model
+        self.model.card = {"credits": start.card["credits"]} if start and "credits" in start.card else {}
         found, infected = self.representative(objects[objects["found"]]), self.representative(objects)
         labels, infected = (found["label"] == INFECTED).to_numpy(dtype=int), infected[infected["label"] == INFECTED]
         if not labels.any():
@@ -187,7 +218,7 @@ class FieldsJob(Job[F, AnnotatedFields]):
                 "a model that learns its own finder may need to train for longer."
             )
         point = OperatingPoint(fit_decision(to_logits(found["log_odds"]), labels, settings, self.prevalence))
-        found = found.assign(probability=point.probabilities(found))
+        found = self.for_the_threshold(found.assign(probability=point.probabilities(found)))
         threshold = self.threshold_rule.choose(found, len(infected), settings, point.decision.threshold)
         point = self.complete(OperatingPoint(replace(point.decision, threshold=threshold)), objects)
         calls = self.call(objects, point)

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
+from giemsa.datamodules.fields.annotated_fields import AnnotatedFields
+from giemsa.datamodules.fields.annotations.meanings import INFECTED, UNINFECTED
 from giemsa.datamodules.fields.sources import DRAWN_STAND_INS, Origin
 from giemsa.errors import format_series
 from giemsa.files import read_json
@@ -27,12 +29,16 @@ def describe_fields(
     """The film's job says which of the samples are `counted` as a `unit`, and what it adds to each topic."""
     trainer, model, data, files = job.trainer, job.model, job.data, job.files
     summary, learns = read_json(files.summary), procedure.purpose.learns
-    samples, drawn, remembered = (counted(data.samples[data.samples["origin"] == origin]) for origin in Origin)
+    samples, drawn, remembered = (
+        counted(data.samples[(data.samples["origin"] == origin) & (data.samples["label"].ne("") | (not learns))])
+        for origin in (Origin.GIVEN, Origin.DRAWN, Origin.REMEMBERED)
+    )
     are_drawn = bool(remembered["source"].eq(DRAWN_STAND_INS).any())
     topics = {
         "data": shared.describe_data(samples, unit, data, procedure),
         "source": "",
         "added": _describe_added(drawn["picture"].nunique(), len(remembered), unit, are_drawn) if learns else "",
+        "presumed": _describe_presumed(data) if learns and data.presumed else "",
         **shared.describe_split(samples, unit, data, summary, procedure, model.provenance),
         "finder": " ".join([model.film.finder_sentence, *model.describe_scoring()]),
         **describe_network(trainer, model, data, files, procedure),
@@ -45,7 +51,7 @@ def describe_fields(
     if metrics := json_if_there(files.metrics):
         if "test" not in metrics:
             topics["scored"] = "There was no test set: the metrics are those of the validation set."
-        topics["intervals"] = shared.describe_intervals(samples, unit, summary, metrics)
+        topics["intervals"] = job.describe_intervals(samples, unit, summary, metrics)
     return with_explanations_and_software(topics, trainer, data, files, procedure)
 
 
@@ -59,6 +65,15 @@ def _describe_added(drawn_fields: int, remembered: int, unit: str, are_drawn: bo
         kind = "drawn by giemsa" if are_drawn else "from the starting model's own data"
         sentences.append(f"Another {count} served to practise and check on; they were {kind}.")
     return " ".join(sentences)
+
+
+def _describe_presumed(data: AnnotatedFields) -> str:
+    reviewed = data.samples[data.samples["is_unjudged_source"] & (data.samples["split"] == "train")]
+    pictures = format_count(reviewed["picture"].nunique() + data.unlabelled_cells()["picture"].nunique(), "photograph")
+    return (
+        f"In {pictures} without boxes, none of them of a held-out patient, the model's own scores gave training labels "
+        f"to unjudged cells: {len(data.presumed[INFECTED]):,} infected and {len(data.presumed[UNINFECTED]):,} healthy."
+    )
 
 
 def _describe_sampling(model: FieldModel) -> str:

@@ -63,11 +63,11 @@ class ThinJob(FieldsJob[FieldClassifier]):
 
     def match(self, rows: Mapping[str, Rows]) -> pd.DataFrame:
         data, scores = self.data, []
-        known = pd.concat([data.samples, data.unlabelled])
+        known = pd.concat([data.samples, data.unboxed])
         of_picture = known.groupby("picture").indices
         for field, objects in self.each_field(rows):
             cells = known.iloc[of_picture[field["picture"]]]
-            cells = cells[(cells["split"] == field["split"]) | cells.index.isin(data.unlabelled.index)]
+            cells = cells[(cells["split"] == field["split"]) | cells.index.isin(data.unboxed.index)]
             scored = objects.dropna(subset="log_odds").reset_index(drop=True)
             findable = cells[cells["found"] & cells["kind"].isin(scored["kind"])]
             matches = self.model.film.match(findable, scored, scored["log_odds"].to_numpy())

@@ -31,7 +31,7 @@ def with_validation(
     point = model.operating_point
     start = OperatingPoint() if model.starting_model is None else model.starting_model.operating_point
     own = objects[(objects["label"] == INFECTED) & (objects["origin"] == Origin.GIVEN)]
-    costs = measure_costs(model.field_scorer(), point, own, data.picture_of, start.sensitivity.costs)
+    costs = measure_costs(model.field_scorer(), point, own, data.pictures.decoded, start.sensitivity.costs)
     lost = halvings(fields[list(CLARITY)].to_numpy(), model.film.enough_clarity) @ costs
 
     def if_clear(parasites: pd.DataFrame) -> np.ndarray:

@@ -70,8 +70,11 @@ class FieldClassifier(FieldModel):
         return self._scorer(self.operating_point.screening)
 
     def evaluation_scorer(self) -> FieldScorer:
-        """It spares no cell. The job applies the screening to its scores, and so can count what that loses."""
-        return self._scorer(Screening())
+        """It spares no cell. The job applies the screening to its scores, and so can count what that loses.
+
+        Nobody asks that of the model that another started from.
+        """
+        return self.field_scorer() if self.is_starting_model else self._scorer(Screening())
 
     def describe_scoring(self) -> list[str]:
         sentences = []

@@ -58,6 +58,7 @@ class FieldModel(ImageModel):
         self.memory: Memory | None = None
         # In a list, which keeps it out of this model's weights.
         self._starting_models: list[FieldModel] = []
+        self.is_starting_model = False
 
     @property
     def decision(self) -> Decision:
@@ -91,6 +92,7 @@ class FieldModel(ImageModel):
             # First, so that the copy holds no earlier one.
             self._starting_models = []
             self._starting_models = [deepcopy(self).cpu().eval()]
+            self._starting_models[0].is_starting_model = True
         super().prepare_to_learn(training)
 
     def learn_about(self, training: ImageTrainingData) -> None:
