@@ -119,6 +119,6 @@ class CellBatches:
             places = np.searchsorted(self._host_chances, draws[:, -2].numpy()[grafted]).clip(max=len(self._hosts) - 1)
             pixels[grafted] = graft(pixels[grafted], self._pixels.array[self._hosts[places]])
         if draws is not None and self._palest < 1 and (paled := draws[:, -4].numpy() < 0.5).any():
-            pixels[paled] = intensified(pixels[paled], self._palest ** (2 * draws[paled, -4]))
+            pixels[paled] = intensified(pixels[paled], self._palest ** (2 * draws[torch.from_numpy(paled), -4]))
         subtypes = np.column_stack([indices[rows] for indices in self._subtypes.values()])
         return {"pixels": torch.from_numpy(pixels), "subtypes": torch.from_numpy(subtypes)}
