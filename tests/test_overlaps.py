@@ -9,9 +9,10 @@ from PIL import Image
 from scipy.spatial import KDTree
 
 import giemsa
+from giemsa.datamodules.fields import overlaps
 from giemsa.datamodules.fields.verdicts import no_verdicts, with_meanings
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES
-from giemsa.diagnosis import counts, overlaps
+from giemsa.diagnosis import counts
 from giemsa.diagnosis.review import apply_verdicts
 from giemsa.fields.classifier import ClassNames
 from giemsa.fields.drawing import draw_photograph

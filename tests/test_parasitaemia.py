@@ -160,6 +160,7 @@ def test_controls_with_the_same_lookalikes_stop_a_false_diagnosis():
 RULE_CASES = {
     Reason.NO_FIELD: ("inconclusive", evidence([], fields=0), {}),
     Reason.CONFIRMED: ("detected", evidence(CLEAN, fields=1, confirmed=[1]), {}),
+    Reason.SEEN_ASIDE: ("detected", evidence([], fields=0), {"is_seen_aside": True}),
     Reason.CONVINCING: ("detected", evidence(HEAVY), {"ruled_out": np.nan}),
     Reason.ONE_FIELD: ("inconclusive", evidence(HEAVY, fields=1), {}),
     Reason.SUSPICIOUS: ("inconclusive", evidence([*CLEAN, 0, 0, 0, 0, 0, 1]), {}),

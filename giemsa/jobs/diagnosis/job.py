@@ -122,7 +122,7 @@ def _choose_suspects(diagnosis: Diagnosis, records: Mapping[int, FieldRecord], p
     is_explained = (turn <= _FEWEST_EXPLAINED) | ((queue["settles"] | queue["called"]) & (turn <= _MOST_EXPLAINED))
     queue = queue[["chosen", "chance", "settles", "rank"]].assign(is_explained=is_explained)
     judged = table[table["review"] != ""].assign(chosen="", settles=False, rank=-1, is_explained=False)
-    return pd.concat([table.loc[queue.index].join(queue), judged])
+    return pd.concat([table.loc[queue.index].assign(**{name: queue[name].array for name in queue}), judged])
 
 
 def _name_batch(path: Path) -> str:
