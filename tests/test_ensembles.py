@@ -19,6 +19,7 @@ from giemsa.evaluation.decision import Decision
 from giemsa.evaluation.ensemble import join_predictions, joint_decision
 from giemsa.evaluation.predictions import Reason, predictions_table, refer, withhold
 from giemsa.lightning_modules import ClinicalEnsembles, Ensemble, FieldClassifier, ImageClassifier, ThickClassifier
+from giemsa.paths import SHIPPED, checkpoint_file
 from tests.helpers import ROOT, TINY_TABLE, best, giemsa, predictions, read_json, refusal
 
 pytestmark = pytest.mark.usefixtures("no_plots")
@@ -116,7 +117,16 @@ def test_models_of_whole_fields_are_measured_on_the_cells_of_fields(fields_run):
     scored, metrics = results.predictions.query("source == 'north'"), results.metrics["test"]
     precision = average_precision_score(scored["label"] == "infected", scored["probability"])
     assert metrics["average_precision"]["value"] == pytest.approx(precision)
-    assert metrics["detection_limit"]["value"] > 3000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_model_that_is_sure_of_its_parasites_has_a_limit_of_detection(laboratory, members):
+    model = FieldClassifier.load_from_checkpoint(checkpoint_file(SHIPPED))
+    models = [model, recalibrated(model, shift=model.decision.shift + 0.1)][:members]
+    metrics = workflows.test(trainer("out"), models, AnnotatedFields(str(laboratory))).metrics["test"]
+    # Even a perfect reader of 5,000 cells needs 3,000 parasites a microlitre, and 50,000 are an infection of 1%.
+    assert 3000 < metrics["detection_limit"]["value"] < 50_000
 
 
 def test_members_that_answer_another_question_are_refused(tiny_run, tiny_table_run):

@@ -72,8 +72,9 @@ def test_the_figures_are_those_of_whole_fields_and_diagnose_gives_the_same_calls
         average_precision_score(infected, in_fields["probability"])
     )
     assert scores["average_precision"]["value"] > 0.9
-    # Even a perfect reader of 5,000 cells needs 3,000 parasites a microlitre.
-    assert scores["detection_limit"]["value"] > 3000
+    # This model is never sure of a cell, so no density would be detected without a review.
+    assert in_fields["probability"].max() < 0.95
+    assert scores["detection_limit"]["value"] is None
     sources = pd.read_csv(fields_run / "sources.csv").query("split == 'test'").set_index("source")
     hits = (
         cells.query("label == 'infected'")
