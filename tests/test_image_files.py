@@ -8,9 +8,10 @@ import pytest
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import ExifTags, Image
 
 from giemsa.datamodules.image_files import UnreadableImage, check_header, decode, resized
+from giemsa.datamodules.images.formats import FileKind, kind_by_content, kind_by_name
 
 COLOUR = np.random.default_rng(0).integers(0, 256, (12, 20, 3), dtype=np.uint8)
 GREY = COLOUR[..., 0]
@@ -234,3 +235,26 @@ def test_what_is_not_one_whole_picture_is_refused(kind):
 
 def test_a_phones_jpeg_with_a_second_frame_is_read():
     assert np.abs(np.asarray(decode(animation("MPO"))).astype(int) - SMEAR).mean() < 5
+
+
+@pytest.mark.parametrize("orientation", [1, 3, 6, 8])
+def test_an_iphones_heic_is_read_upright(orientation):
+    ramp = np.linspace(0, 255, 96 * 64).reshape(64, 96)
+    stored = Image.fromarray(np.dstack([ramp, np.tile(np.linspace(0, 255, 96), (64, 1)), 0 * ramp]).astype(np.uint8))
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = orientation
+    stored.save(content := io.BytesIO(), "HEIF", quality=95, exif=exif.tobytes())
+    upright = np.rot90(np.asarray(stored, float), {1: 0, 3: 2, 6: -1, 8: 1}[orientation])
+    assert np.abs(np.asarray(decode(content.getvalue())) - upright).mean() < 2
+    assert kind_by_content("IMG_1", content.getvalue()) is kind_by_name("IMG_1.HEIC") is FileKind.PICTURE
+
+
+@pytest.mark.parametrize("options", [{}, {"progressive": True}, {"restart_marker_rows": 1}])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixel(options):
+    noise = np.random.default_rng(0).integers(0, 256, (64, 96, 3), np.uint8)
+    Image.fromarray(noise).save(content := io.BytesIO(), "JPEG", **options)
+    whole = content.getvalue()
+    assert options.get("progressive") or decode(whole[:-2]).tobytes() == Image.open(content).tobytes()
+    for length in range(700, len(whole) - 8, 7):
+        with pytest.raises(UnreadableImage, match="damaged"):
+            decode(whole[:length])

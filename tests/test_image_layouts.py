@@ -202,9 +202,9 @@ def test_pictures_are_read_whatever_they_are_called(folder, zipped):
     ]
 
 
-@pytest.mark.parametrize("name", ["S001_photo.HEIC", "S001_photo"])
+@pytest.mark.parametrize("name", ["S001_photo.CZI", "S001_photo"])
 def test_a_picture_of_another_format_is_refused_by_name(folder, name):
-    (folder / "Uninfected" / name).write_bytes(b"\0\0\0\x18ftypheic")
+    (folder / "Uninfected" / name).write_bytes(b"ZISRAWFILE")
     with pytest.raises(UserError, match=f"Convert or remove Uninfected/{name}"):
         loaded_images(folder, patient_pattern=PATTERN)
 

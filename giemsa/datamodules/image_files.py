@@ -8,6 +8,7 @@ from contextlib import contextmanager, suppress
 
 import imagecodecs
 import numpy as np
+import pillow_heif
 from PIL import ExifTags, Image, ImageFile, ImageOps
 from tifffile import TiffFile
 
@@ -16,13 +17,15 @@ from giemsa.datamodules.images.formats import FORMAT_NAMES, MAX_PIXELS, TIFF_STA
 from giemsa.datamodules.images.tiff_files import TiffPicture
 
 MAX_FILE_BYTES = 512 * 2**20
+pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Older builds of Pillow lack AVIF.
 _FORMATS = [
     name
-    for name in ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "AVIF", "PPM")
+    for name in ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "AVIF", "HEIF", "PPM")
     if name in Image.registered_extensions().values()
 ]
-_PNG_DEPTH_OFFSET = 24
+PNG_DEPTH_OFFSET = 24
+_JPEG_START, _JPEG_END = b"\xff\xd8\xff", b"\xff\xd9"
 
 # Pillow warns below our own limit, and its filter cannot be scoped safely in reading threads.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -40,7 +43,14 @@ def check_header(content: bytes) -> None:
 def decode(content: bytes, reduction: float = 1) -> Image.Image:
     """The upright 8-bit RGB picture. A JPEG may come reduced by up to `reduction`, which is quicker."""
     with naming_damage():
-        return to_rgb(_decode_tiff(content) if TIFF_START.match(content) else _decode_other(content, reduction))
+        if TIFF_START.match(content):
+            return to_rgb(_decode_tiff(content))
+        try:
+            return to_rgb(_decode_other(content, reduction))
+        except OSError:
+            if content.startswith(_JPEG_START) and (whole := _with_end_marker(content, reduction)):
+                return to_rgb(whole)
+            raise
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -74,8 +84,8 @@ def _open(content: bytes) -> ImageFile.ImageFile:
         raise UnreadableImage(f"not a {FORMAT_NAMES} image" if content else "empty") from error
     if image.width * image.height > MAX_PIXELS:
         raise TooLarge
-    # A TIFF's or a JPEG's further frames are thumbnails and depth maps.
-    if image.format not in ("TIFF", "MPO") and (frames := getattr(image, "n_frames", 1)) > 1:
+    # A camera's further frames are thumbnails, depth maps and the rest of a burst.
+    if image.format not in ("TIFF", "MPO", "HEIF") and (frames := getattr(image, "n_frames", 1)) > 1:
         raise UnreadableImage(f"an animation of {frames} frames; save the one to use as a file of its own")
     return image
 
@@ -95,7 +105,7 @@ def _decode_other(content: bytes, reduction: float) -> Image.Image:
     if reduction >= 2:
         image.draft(None, (math.ceil(image.width / reduction), math.ceil(image.height / reduction)))
     # Pillow would keep only the high byte of deep colour, which is nearly empty for a 12-bit camera.
-    if image.format == "PNG" and content[_PNG_DEPTH_OFFSET] == 16:
+    if image.format == "PNG" and content[PNG_DEPTH_OFFSET] == 16:
         values = np.atleast_3d(imagecodecs.png_decode(content))
     elif content.startswith(b"P6") and image.tile[0].args == ("RGB", 65535):
         shape = (image.height, image.width, 3)
@@ -109,6 +119,14 @@ def _decode_other(content: bytes, reduction: float) -> Image.Image:
     colour_and_alpha = np.split(values, [3 if values.shape[2] >= 3 else 1], axis=2)
     pixels = np.dstack([to_8_bits(part) for part in colour_and_alpha if part.size])
     return _upright(pixels, image.getexif().get(ExifTags.Base.Orientation, 1))
+
+
+def _with_end_marker(jpeg: bytes, reduction: float) -> Image.Image | None:
+    """None if pixels may be missing too. Bytes before the marker then change the picture, or it ends in grey."""
+    ended, padded = (_decode_other(jpeg + padding + _JPEG_END, reduction) for padding in (b"", b"\x55" * 4096))
+    is_whole = ended.tobytes() == padded.tobytes() and ended.getpixel((-1, -1)) != (128, 128, 128)
+    # A progressive one may lack whole passes, which nothing shows.
+    return ended if is_whole and not ended.info.get("progressive") else None
 
 
 def _upright(pixels: np.ndarray, orientation: int) -> Image.Image:
