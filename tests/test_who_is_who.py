@@ -100,6 +100,12 @@ TRAINED = {
             *("_D3_thick", "_thin_day7", "_before"),
         )
     },
+    "other endings": {
+        f"{name}/a": name[name.index("P") :][:3]
+        for name in ("P01_100x", "P01_60x", "P02", "P02 (2)", "P03a", "P03b", "P04D0", "P04D3", "D0_P05", "D3_P05")
+    },
+    "codes after ids": {f"P{person}_S{slide}/a": f"P{person}" for person in range(3) for slide in range(2)},
+    "ids after sites": {f"S{site}_P{n}/a": f"S{site}_P{n}" for site in range(2) for n in range(3)},
     "a name and a visit": {"Ann_Lee_day0/a": "Ann_Lee", "Ann_Lee_day3/a": "Ann_Lee", "Bob/2024-01-05/field1/a": "Bob"},
 }
 
@@ -108,6 +114,13 @@ TRAINED = {
 def test_training_keeps_a_person_together(layout):
     fields = list_plain_fields(write(layout), None).fields
     assert dict(zip(fields["id"].str.removesuffix(".jpg"), fields["patient"], strict=True)) == layout
+
+
+def test_folders_that_may_be_visits_or_people_are_asked_about():
+    root = write(["D0/P01/a", "D0/P02/a", "D3/P01/a"])
+    with pytest.raises(UserError, match="D0, D3 each hold a P01") as refusal:
+        list_plain_fields(root, None)
+    assert list_plain_fields(root, str(refusal.value).split("'")[1]).fields["patient"].tolist() == ["P01", "P02", "P01"]
 
 
 def test_training_says_which_folders_it_took_for_places():

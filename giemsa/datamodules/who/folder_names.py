@@ -127,5 +127,9 @@ def kinds_of(folders: tuple[str, ...]) -> list[FolderKind]:
     return kinds
 
 
+def is_short_visit(folder: str) -> bool:
+    return bool(_SHORT_VISIT.fullmatch(normalise_name(folder)))
+
+
 def is_date(folder: str) -> bool:
     return bool(re.fullmatch(_DATE, normalise_name(folder)))

@@ -20,6 +20,7 @@ from giemsa.datamodules.who.folder_names import (
     kinds_of,
     looks_like_id,
 )
+from giemsa.datamodules.who.namesakes import joined_namesakes, refuse_visits_around_ids
 from giemsa.errors import format_list
 
 Folders = tuple[str, ...]
@@ -62,12 +63,14 @@ def _with_nih_names(by_folder: pd.Series, names: Sequence[str]) -> pd.Series:
 def read_together(names: Sequence[str], root: Path) -> tuple[pd.Series, list[str]]:
     """For training, each file's patient, and a note if the folders leave doubt."""
     folders = _without_wrapper(names, root)
+    refuse_visits_around_ids(set(folders))
     widest = {parts: _widest_patient(parts) for parts in set(folders)}
     # Beside Ann/left, Ann/x1 is Ann's too.
     known = set(widest.values())
     patients = pd.Series(
         ["/".join(own[:1] if own[:1] in known else own) for own in map(widest.__getitem__, folders)], dtype=str
     )
+    patients = patients.map({name: name for name in patients} | joined_namesakes(set(patients)))
     if crossing := _ids_across_folders(names, patients):
         return _named_as_by_nih(names), [
             f"Its folders are not taken for patients, since files that begin with {format_list(crossing, 3)} lie in "
