@@ -1,151 +1,37 @@
-import json
 import shutil
 from pathlib import Path
 
-import globox
 import numpy as np
 import openpyxl
-import pandas as pd
 import pytest
-from PIL import ExifTags, Image, ImageDraw
+from PIL import ExifTags, Image
 
-from giemsa.datamodules.fields.annotations import discovery, list_annotated_fields, list_plain_fields
-from giemsa.datamodules.fields.annotations.meanings import Meaning, meaning_of, require_meanings
+from giemsa.datamodules.fields.annotations import discovery, list_plain_fields
+from giemsa.datamodules.fields.annotations.meanings import Meaning, meaning_of
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images import sources
 from giemsa.errors import UserError
-
-SIZE = (200, 140)
-NAMES = ["rbc", "ring", "wbc"]
-BOXES = [("rbc", 10, 20, 30, 44), ("ring", 150, 60, 170, 76), ("wbc", 60, 100, 90, 130)]
-# What turns an upright picture into the pixels that are stored under each orientation.
-TO_STORED = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_90,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_270,
-}
-
-
-def put(path, content):
-    path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(content if isinstance(content, str) else json.dumps(content))
-
-
-def as_stored(image, orientation):
-    return image.transpose(TO_STORED[orientation]) if orientation in TO_STORED else image
-
-
-def draw(path, boxes=BOXES, size=SIZE, orientation=1):
-    image = Image.new("RGB", size, (225, 215, 220))
-    for _, *corners in boxes:
-        ImageDraw.Draw(image).ellipse(corners, (130, 70, 150))
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    path.parent.mkdir(parents=True, exist_ok=True)
-    as_stored(image, orientation).save(path, exif=exif)
-
-
-def stored_boxes(boxes, size, orientation):
-    """Found by turning each box's mask, so that the reader's arithmetic is not repeated."""
-    turned = []
-    for name, *corners in boxes:
-        mask = Image.new("L", size)
-        mask.paste(255, corners)
-        turned.append((name, *as_stored(mask, orientation).getbbox()))
-    return turned
-
-
-# Each writer takes {picture: (size, boxes)}.
-def coco(root, fields, file="annotations.json"):
-    content = {"images": [], "annotations": [], "categories": [{"id": i, "name": n} for i, n in enumerate(NAMES)]}
-    for number, (picture, ((width, height), boxes)) in enumerate(fields.items()):
-        content["images"].append({"id": number, "file_name": picture, "width": width, "height": height})
-        for name, x0, y0, x1, y1 in boxes:
-            box = {"image_id": number, "category_id": NAMES.index(name), "bbox": [x0, y0, x1 - x0, y1 - y0]}
-            content["annotations"].append(box)
-    put(root / file, content)
-
-
-def globox_set(fields):
-    return globox.AnnotationSet(
-        globox.Annotation(picture, size, [globox.BoundingBox.create(label=name, coords=box) for name, *box in boxes])
-        for picture, (size, boxes) in fields.items()
-    )
-
-
-def voc(root, fields):
-    globox_set(fields).save_xml(root / "Annotations")
-
-
-def cvat(root, fields):
-    globox_set(fields).save_cvat(root / "annotations.xml")
-
-
-def labelme(root, fields):
-    globox_set(fields).save_labelme(root / "json")
-
-
-def yolo(root, fields, polygons=False):
-    put(root / "data.yaml", f"names: {NAMES}")
-    for picture, (size, boxes) in fields.items():
-        lines = []
-        for name, *corners in boxes:
-            x0, y0, x1, y1 = np.divide(corners, size * 2)
-            values = [x0, y0, x1, y0, x0, y1] if polygons else [(x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0]
-            lines.append(" ".join(map(str, [NAMES.index(name), *values])))
-        put(root / "labels" / f"{Path(picture).stem}.txt", "\n".join(lines))
-
-
-def yolo_polygons(root, fields):
-    yolo(root, fields, polygons=True)
-
-
-def table(root, fields):
-    rows = [f"{y0},{x0},{y1},{x1},{n},{p}" for p, (_, boxes) in fields.items() for n, x0, y0, x1, y1 in boxes]
-    put(root / "labels.csv", "\n".join(["ymin,xmin,ymax,xmax,class,Image_ID", *rows]))
-
-
-def nlm(root, fields):
-    for picture, ((width, height), boxes) in fields.items():
-        rows = [f"1-1,{n},No_Comment,Polygon,3,{x0},{y0},{x1},{y0},{x0},{y1}" for n, x0, y0, x1, y1 in boxes]
-        put(root / "GT" / f"{Path(picture).stem}.txt", "\r\n".join([f"{len(boxes)},{width},{height}", *rows]))
-
-
-def bbbc041(root, fields):
-    def cell(name, x0, y0, x1, y1):
-        return {"category": name, "bounding_box": {"minimum": {"r": y0, "c": x0}, "maximum": {"r": y1, "c": x1}}}
-
-    items = [{"image": {"pathname": f"/images/{p}"}, "objects": [cell(*b) for b in f[1]]} for p, f in fields.items()]
-    put(root / "cells.json", items)
-
-
-WRITERS = [coco, voc, cvat, labelme, yolo, yolo_polygons, table, nlm, bbbc041]
-
-
-def export(root, writer, boxes=BOXES, size=SIZE):
-    draw(root / "images/a.jpg")
-    writer(root, {"a.jpg": (size, boxes)})
-    return root
-
-
-def read(path, pattern=None, **class_names):
-    return list_annotated_fields(path, pattern, class_names)
-
-
-def boxes_of(listing, field=None):
-    return [
-        (b.name, *np.round([b.x - b.width / 2, b.y - b.height / 2, b.x + b.width / 2, b.y + b.height / 2], 3).tolist())
-        for b in listing.boxes.itertuples()
-        if field in (None, b.field)
-    ]
-
-
-def column(listing, name):
-    return dict(zip(listing.fields["id"], listing.fields[name], strict=True))
+from tests.annotation_writers import (
+    BOXES,
+    NAMES,
+    POINT_WRITERS,
+    SIZE,
+    WRITERS,
+    as_stored,
+    boxes_of,
+    coco,
+    column,
+    draw,
+    export,
+    masks,
+    nlm,
+    put,
+    read,
+    stored_boxes,
+    table,
+    voc,
+    yolo,
+)
 
 
 @pytest.mark.parametrize("writer", WRITERS)
@@ -178,6 +64,31 @@ def test_boxes_of_either_frame_land_on_the_upright_picture(tmp_path, writer, ori
         listing = read(root)
         assert {picture: boxes_of(listing, picture) for picture in expected} == expected
         assert (picture in " ".join(listing.notes)) == (is_stored and orientation > 1)
+
+
+@pytest.mark.parametrize("writer", [*WRITERS, masks, *POINT_WRITERS])
+@pytest.mark.parametrize("seed", range(3))
+def test_random_boxes_come_back_from_turned_pictures_with_awkward_names(tmp_path, writer, seed):
+    rng, fields, expected = np.random.default_rng([seed, len(writer.__name__)]), {}, {}
+    stems = ["lame é (2)", "100% & more", "a.webp", "IMG_1", "IMG_1_2", "涂片 #7", "=1+1, or so", "-0.5"]
+    for stem in rng.choice(stems, 4, replace=False):
+        picture, size, orientation = f"{stem}.{rng.choice(['jpg', 'PNG', 'tif'])}", (300, 240), int(rng.integers(1, 9))
+        lows = 30 * np.array(divmod(rng.choice(80, 7, replace=False), 8)).T + rng.integers(0, 4, (7, 2))
+        corners = np.hstack([lows, lows + 2 * rng.integers(6, 12, (7, 2)) + 1]).tolist()
+        expected[picture] = [(NAMES[rng.integers(3)], *box) for box in corners]
+        draw(tmp_path / picture, expected[picture], size, orientation)
+        turn = orientation if seed else 1
+        fields[picture] = (size[::-1] if turn > 4 else size, stored_boxes(expected[picture], size, turn))
+    writer(tmp_path, fields)
+    listing = read(tmp_path)
+    for picture, boxes in expected.items():
+        if writer in POINT_WRITERS:
+            points = listing.boxes[listing.boxes["field"] == picture][["name", "x", "y"]].itertuples(index=False)
+            assert sorted(map(tuple, points)) == sorted(
+                (n, (x0 + x1) / 2, (y0 + y1) / 2) for n, x0, y0, x1, y1 in boxes
+            )
+        else:
+            assert sorted(boxes_of(listing, picture)) == sorted(boxes)
 
 
 def test_pixels_that_show_no_frame_are_refused_unless_another_picture_proves_it(tmp_path):
@@ -251,12 +162,35 @@ def test_flagged_boxes_are_ignored(tmp_path, writer, file, old, new):
     assert read(tmp_path).boxes["kind"].tolist() == ["ignored", "infected", "white_cell"]
 
 
-def test_versions_do_not_double_the_boxes(tmp_path):
+def test_versions_do_not_double_the_boxes_and_two_that_differ_are_asked_about(tmp_path):
     export(export(export(tmp_path, yolo), voc), coco)
-    coco(tmp_path, {"a.jpg": (SIZE, [("rbc", 11, 21, 31, 45)])}, "a_second_reader.json")
+    coco(tmp_path, {"a.jpg": (SIZE, BOXES[::-1])}, "copy.json")
     listing = read(tmp_path)
     assert boxes_of(listing) == BOXES
-    assert "a_second_reader.json" in listing.notes[0]
+    assert "copy.json" in listing.notes[0]
+    coco(tmp_path, {"a.jpg": (SIZE, BOXES[:2])}, "later.json")
+    with pytest.raises(UserError, match=r"annotations\.json and later\.json give images/a\.jpg different boxes"):
+        read(tmp_path)
+    assert boxes_of(read(tmp_path / "later.json")) == BOXES[:2]
+
+
+def test_a_detectors_labels_do_not_beat_peoples(tmp_path):
+    put(export(tmp_path, yolo, BOXES[:1]) / "runs/predict/labels/a.txt", "1 .5 .5 .1 .1 .9\n1 .2 .2 .1 .1 .3\n")
+    assert boxes_of(read(tmp_path)) == BOXES[:1]
+
+
+@pytest.mark.parametrize(
+    ("file", "header"), [("patients.csv", "path,Patient No"), ("metadata.csv", "file_name,subject"), ("boxes.csv", "")]
+)
+def test_patients_may_come_under_other_names(tmp_path, file, header):
+    export(tmp_path, coco)
+    put(tmp_path / file, f"{header}\na.jpg,P7" if header else "image,x,y,class,participant_id\na.jpg,9,9,ring,P7")
+    assert read(tmp_path).fields["patient"].tolist() == ["P7"]
+
+
+def test_a_heic_beside_its_annotated_jpeg_is_that_same_photograph(tmp_path):
+    Image.new("RGB", SIZE).save(export(tmp_path, yolo) / "images/a.HEIC")
+    assert read(tmp_path).fields["id"].tolist() == ["images/a.jpg"]
 
 
 def test_a_table_of_two_annotators_gives_one_version(tmp_path):
@@ -286,7 +220,8 @@ def test_splits_come_from_lists_and_an_annotation_file_may_be_given_alone(tmp_pa
         coco(tmp_path, {picture: (SIZE, BOXES)}, f"annotations/{split}.json")
     assert column(read(tmp_path), "split") == {"images/a.jpg": "train", "images/b.jpg": "test"}
     alone = read(tmp_path / "annotations/train.json")
-    assert (column(alone, "split"), alone.left_out) == ({"images/a.jpg": ""}, ["images/b.jpg"])
+    assert column(alone, "split") == {"images/a.jpg": ""}
+    assert alone.notes == ["1 pictures are left out, because train.json does not list them: images/b.jpg."]
     put(tmp_path / "ImageSets/Main/val.txt", "a\n")
     with pytest.raises(UserError, match=r"more than one split: images/a.jpg \(train and val\)"):
         read(tmp_path)
@@ -404,26 +339,29 @@ def test_limits(tmp_path, monkeypatch, module, limit):
     ("meaning", "names"),
     [
         (Meaning("uninfected"), "RBCs|red blood cell|non-parasitized|Not Infected|NonInfected|malaria_negative|-ve"),
-        (Meaning("infected"), "Parasitized|parasite|Plasmodium spp.|infected RBC|schizont/gametocyte"),
+        (
+            Meaning("infected"),
+            "Parasitized|parasite|Plasmodium spp.|infected RBC|pRBC|P-RBCs|iRBC|P. spp|schizont/gametocyte",
+        ),
         (Meaning("infected", "ring", "falciparum"), "Pf_ring|P. f. ring|falciparum ring trophozoite"),
         (Meaning("infected", "trophozoite", "vivax"), "vivax trophozoite|PvTroph"),
         (Meaning("infected", "", "malariae"), "p.malariae|Plasmodium malariae"),
         (Meaning("white_cell"), "White_Blood_Cell|leukocyte|white_cell"),
         (Meaning("other"), "Platelets|artefact|non-parasite|other"),
         (Meaning("ignored"), "difficult|unsure ring|ignored"),
-        (None, "0|1|cell|non-falciparum|Pf-|malaria (-)|ring?|uninfected ring|not wbc|parasite free|"),
+        (None, "0|1|cell|non-falciparum|Pf-|malaria (-)|ring?|uninfected ring|not wbc|parasite free|RBC_P|RBC (P)|"),
     ],
 )
 def test_usual_names(meaning, names):
     assert {name: meaning_of(name, {}) for name in names.split("|")} == dict.fromkeys(names.split("|"), meaning)
 
 
-def test_the_user_explains_other_names():
-    names = pd.Series(["TJ", "TJ", "S", "rbc"])
+def test_the_user_explains_other_names(tmp_path):
+    export(tmp_path, table, [(name, 10 * i, 5, 10 * i + 9, 15) for i, name in enumerate(["S", "TJ", "TJ", "rbc"])])
     with pytest.raises(UserError, match=r"""'TJ' \(2\), 'S' \(1\).*class_names '{"TJ": "MEANING", "S": "MEANING"}'"""):
-        require_meanings(names, {}, "here")
-    meanings = require_meanings(names, {"tj": "ring", "S": "other", "rbc": "ignored"}, "here")
-    assert meanings == {"TJ": Meaning("infected", "ring"), "S": Meaning("other"), "rbc": Meaning("ignored")}
+        read(tmp_path)
+    boxes = read(tmp_path, tj="ring", S="other", rbc="ignored").boxes
+    assert (boxes["kind"] + boxes["stage"]).tolist() == ["other", "infectedring", "infectedring", "ignored"]
     with pytest.raises(UserError, match="the meaning 'rign'"):
         meaning_of("TJ", {"TJ": "rign"})
 

@@ -190,7 +190,7 @@ def test_the_standard_stain_undoes_the_light_and_the_depth_of_the_stain():
 def test_a_source_of_one_class_is_shown_with_both(laboratory):
     draw_laboratory("well/uninfected", [""] * 3, fields=1, infected_share=0, seed=7, boxed="none")
     draw_laboratory("ill", [""] * 2, fields=1, infected_share=0.5, seed=8, boxed="parasites")
-    data = loaded_fields(laboratory, also=["well", "ill"])
+    data = loaded_fields(laboratory, also=["well", "ill"], only_parasites_boxed=False, confirmed=["classes"])
     # Each source's look is a mark of its own in a corner, where no stain is grafted.
     sources = ["north", "well", "ill"]
     marked = np.array(data.pixels.array[:])

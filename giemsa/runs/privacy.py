@@ -36,6 +36,9 @@ def without_private(settings: Mapping[str, Any]) -> dict[str, Any]:
             for name in names:
                 arguments.get("init_args", arguments).pop(name, None)
     data = shared["data"].get("init_args", {}) if isinstance(shared.get("data"), dict) else {}
+    # Its keys are paths.
+    if isinstance(data.get("only_parasites_boxed"), dict):
+        del data["only_parasites_boxed"]
     if data.get("missing") is not None:
         data["missing"] = _usual_codes(data["missing"])
     return shared

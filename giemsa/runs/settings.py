@@ -15,7 +15,7 @@ Settings = dict[str, Any]
 _CARRIED = ("seed_everything", "model", "data", "evaluation", "explanations")
 _OF_TRAINING = ("finetuning", "optimizer", "lr_scheduler")
 # These are in the checkpoint's provenance, and hold for its own data only.
-_OF_ITS_SOURCES = ("also", "class_names", "only_parasites_boxed")
+_OF_ITS_SOURCES = ("also", "class_names", "only_parasites_boxed", "confirmed")
 _OF_ONE_COMMAND = {
     "data": (
         "path",

@@ -1,9 +1,10 @@
 """The data module for training on whole fields. Its samples are objects in them, and it is scored on photographs."""
 
 import pkgutil
+from copy import copy, deepcopy
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,11 @@ from giemsa.datamodules.extras import PREFIX, extras_in
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
 from giemsa.datamodules.fields.cell_sampling import Mix, draw_epoch, with_presumed
 from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples, describe_sources
+from giemsa.datamodules.fields.given_sources import by_source, name_sources
 from giemsa.datamodules.fields.joined_pixels import JoinedPixels
 from giemsa.datamodules.fields.joined_sources import join_sources
 from giemsa.datamodules.fields.photograph_files import PhotographLoader
+from giemsa.datamodules.fields.plausibility import Doubt
 from giemsa.datamodules.fields.source_pictures import SourcePictures
 from giemsa.datamodules.fields.source_splits import split_sources
 from giemsa.datamodules.fields.sources import CellSource, Origin
@@ -46,7 +49,9 @@ class AnnotatedFields(PictureDataModule):
         also: Further sources of any of these kinds.
         unlabelled: Photographs of thin smears that nobody has judged, to learn from as well.
         class_names: What your own class names mean, such as `{Pf: infected, RBC_normal: uninfected}`.
-        only_parasites_boxed: In a source that boxes no healthy cell, every cell without a box is healthy.
+        only_parasites_boxed: Whether every parasite has a box, so that the other cells are healthy: for each source, as
+            in `{north: true, south: false}`, or for all that box no healthy cell.
+        confirmed: What the run asked about, and you have found to be right: `places`, `empty_fields` or `classes`.
         drawn_fields: How many fields of giemsa's own drawing to train on as well. They are never scored.
         drawn_share: The largest share of an epoch's infected cells, and of its plain healthy ones, that is drawn.
         cells_per_epoch: By default, twice the infected training cells, and at least 2,048.
@@ -61,11 +66,12 @@ class AnnotatedFields(PictureDataModule):
         path: str | None = None,
         also: list[str] | None = None,
         class_names: dict[str | int, str] | None = None,
-        only_parasites_boxed: bool = False,
+        only_parasites_boxed: bool | dict[str | int, bool] | None = None,
         drawn_fields: int = 0,
         cells_per_epoch: int | None = None,
         drawn_share: float = 0.45,
         unlabelled: list[str] | None = None,
+        confirmed: list[Doubt] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(path=path, **kwargs)
@@ -83,6 +89,7 @@ class AnnotatedFields(PictureDataModule):
         self.unlabelled = [Path(other).expanduser().absolute() for other in unlabelled or []]
         self.class_names = {str(name): meaning for name, meaning in (class_names or {}).items()}
         self.only_parasites_boxed, self.cells_per_epoch = only_parasites_boxed, cells_per_epoch
+        self.confirmed = confirmed or []
         self.examples: Examples
         self.pictures: SourcePictures
         self.sources: list[CellSource] = []
@@ -93,16 +100,11 @@ class AnnotatedFields(PictureDataModule):
         # The healthy training cells that the model last found most suspect.
         self.hard_rows: list[int] = []
 
+    def _paths(self) -> list[Path]:
+        return [self.locate(), *map(Path, self.also)]
+
     def read_sources(self) -> list[CellSource]:
-        paths = [self.locate(), *map(Path, self.also)]
-        resolved = [path.resolve() for path in paths]
-        for index, path in enumerate(resolved):
-            if any(path.is_relative_to(other) for other in resolved[:index] + resolved[index + 1 :]):
-                raise UserError(f"{paths[index]} is given twice, or lies within another source. Give each source once.")
-        names = [path.name if [other.name for other in paths].count(path.name) == 1 else "" for path in paths]
-        names = [
-            name or f"{path.name} ({number})" for number, (name, path) in enumerate(zip(names, paths, strict=True), 1)
-        ]
+        names = name_sources(paths := self._paths())
         return [self.read_first(paths[0], names[0]), *map(self.examples.read, paths[1:], names[1:])]
 
     def read_first(self, path: Path, name: str) -> CellSource:
@@ -113,10 +115,15 @@ class AnnotatedFields(PictureDataModule):
             stored = inputs.provenance.data_settings
             self.also, self.class_names = self.also or stored["also"], self.class_names or stored["class_names"]
             self.only_parasites_boxed, self.patient_pattern = stored["only_parasites_boxed"], stored["patient_pattern"]
+            self.confirmed = list(get_args(Doubt))
         assert isinstance(inputs, FieldInputs)
+        said = self.only_parasites_boxed
+        answers = by_source(said, self._paths()) if isinstance(said, dict) else said
         self.examples = pkgutil.resolve_name(inputs.examples)(
-            inputs, purpose, self.patient_pattern, self.class_names, self.only_parasites_boxed
+            inputs, purpose, self.patient_pattern, self.class_names, answers, self.confirmed
         )
+        if purpose.learns and self.drawn_fields and self.examples.has_yet_to_draw(self.drawn_fields):
+            self._rehearse(inputs)
         self.unit, self.sources = self.examples.unit, self.read_sources()
         if purpose.learns and self.drawn_fields:
             self.sources += self.examples.drawn(self.drawn_fields)
@@ -129,7 +136,7 @@ class AnnotatedFields(PictureDataModule):
             self.caveats += [f"{source.name}: {caveat}" for caveat in source.caveats]
             is_split = purpose.learns and source.origin is Origin.GIVEN
             if is_split and self.by_patient and source.pictures["patient"].ne("").any():
-                require_patients(source.pictures, source.pictures["patient"])
+                require_patients(source.pictures, source.pictures["patient"], are_fields=source.cut_outs is None)
         cells, signatures, names, notes = join_sources(self.sources)
         self.pictures = SourcePictures(self.sources, signatures, names)
         self.notes += notes
@@ -152,6 +159,12 @@ class AnnotatedFields(PictureDataModule):
                 "could be checked against the training data."
             )
         return samples
+
+    def _rehearse(self, inputs: Inputs) -> None:
+        """Drawing takes minutes, so whatever the real sources are refused for is found first."""
+        trial = copy(self)
+        trial.drawn_fields, trial.notes, trial.caveats, trial.grouping = 0, [], [], deepcopy(self.grouping)
+        trial.load(inputs, Purpose.FIT)
 
     def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
         self.classes = CLASSES

@@ -1,11 +1,14 @@
 """A source of cells that were cut out beforehand."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, require_meanings
+from giemsa.datamodules.fields.annotations.attributes import Label
+from giemsa.datamodules.fields.annotations.class_meanings import require_meanings
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
 from giemsa.datamodules.fields.examples import Examples
 from giemsa.datamodules.fields.joined_pixels import PixelFile
 from giemsa.datamodules.fields.sources import CellSource
@@ -44,7 +47,9 @@ def cut_out_source(path: Path, name: str, examples: Examples, pattern: str | Non
     images, labelled = CellImages(str(path), pattern), examples.purpose.needs_labels
     pictures = images.read_images(examples.inputs, labelled)
     images.samples, pixels = pictures, images.pixels.array
-    meanings = require_meanings(pictures["label"], examples.class_names, str(path)) if labelled else {}
+    counts = Counter(map(Label, pictures["label"] if labelled else ()))
+    known = require_meanings(counts, examples.class_names, str(path), {})
+    meanings = {label.name: meaning for label, meaning in known.items()}
     labels = {
         name: meaning.kind if meaning.kind in (INFECTED, IGNORED) else UNINFECTED for name, meaning in meanings.items()
     }

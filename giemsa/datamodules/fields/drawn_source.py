@@ -29,7 +29,15 @@ def drawn_folder(seeds: range) -> Path:
                 tables.append(_boxes_of(field.truth).assign(path=f"{number}.png"))
         pd.concat(tables).to_csv(folder / "boxes.csv", index=False)
 
-    return cache.built_once("synthetic", cache.key_of("laboratories", _DRAWING_VERSION, seeds), draw)
+    return cache.built_once(*_entry_of(seeds), draw)
+
+
+def is_drawn(seeds: range) -> bool:
+    return cache.cache_root().joinpath(*_entry_of(seeds)).exists()
+
+
+def _entry_of(seeds: range) -> tuple[str, str]:
+    return "synthetic", cache.key_of("laboratories", _DRAWING_VERSION, seeds)
 
 
 def _boxes_of(parasites: pd.DataFrame) -> pd.DataFrame:

@@ -1,17 +1,19 @@
 """How the sources of a model of whole fields become its samples. Each kind of film has its own way."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 import pandas as pd
 
-from giemsa.datamodules.fields.annotations import AnnotatedListing, list_annotated_fields, list_plain_fields
+from giemsa.datamodules.fields.annotations import AnnotatedListing, list_annotated_fields, list_healthy_fields
+from giemsa.datamodules.fields.annotations.stain_check import require_on_stain
 from giemsa.datamodules.fields.cell_sampling import Mix
 from giemsa.datamodules.fields.photograph_files import prepare_photograph
 from giemsa.datamodules.fields.photograph_listing import about_left_out
+from giemsa.datamodules.fields.plausibility import Doubt
 from giemsa.datamodules.fields.sources import CellSource, Origin
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.cell_images import describe_patients
@@ -39,7 +41,9 @@ class Examples(ABC):
     purpose: Purpose
     patient_pattern: str | None
     class_names: Mapping[str, str]
-    only_parasites_boxed: bool
+    # For all sources or for each; None where the user has not said.
+    only_parasites_boxed: bool | Mapping[Path, bool] | None
+    confirmed: Collection[Doubt] = ()
 
     @abstractmethod
     def from_fields(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
@@ -82,17 +86,18 @@ class Examples(ABC):
         """Fields of giemsa's own drawing, if it can draw this film."""
         return []
 
+    def has_yet_to_draw(self, count: int) -> bool:
+        """Whether `drawn` would take long."""
+        return False
+
+    def from_annotations(self, path: Path, name: str, listing: AnnotatedListing) -> CellSource:
+        """A film may first ask about annotations that look like a slip."""
+        return self._from_listing(name, listing)
+
     def from_plain_pictures(self, path: Path, name: str, pattern: str | None) -> CellSource:
-        """Fields without annotations are usable only where they are known to be free of malaria."""
         if not self.purpose.needs_labels:
             raise UserError(f"{path} holds whole fields without annotations. Give them to giemsa diagnose.")
-        listing = list_plain_fields(path, pattern)
-        if len(unknown := listing.fields["id"][~listing.fields["healthy"]]):
-            raise UserError(
-                f"{path} holds whole fields without annotations ({format_list(unknown, 3)}). Add their annotations, "
-                "or, if they are of people without malaria, put them in a folder named uninfected."
-            )
-        return self._from_listing(name, listing)
+        return self._from_listing(name, list_healthy_fields(path, pattern))
 
     def photograph(self, source: CellSource, picture: int) -> Photograph:
         """One of its fields, as the scorer takes it."""
@@ -107,7 +112,14 @@ class Examples(ABC):
         require_data(path)
         pattern = self.patient_pattern if is_first else None
         listing = list_annotated_fields(path, pattern, self.class_names)
-        source = self.from_plain_pictures(path, name, pattern) if listing is None else self._from_listing(name, listing)
+        if listing is None:
+            source = self.from_plain_pictures(path, name, pattern)
+        else:
+            if "places" not in self.confirmed:
+                listing = require_on_stain(name, listing)
+            if "empty_fields" in self.confirmed:
+                listing.unchecked.clear()
+            source = self.from_annotations(path, name, listing)
         if self.patient_pattern is not None:
             source.pictures["patient"] = find_patients(source.pictures, self.patient_pattern)
         return source

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from giemsa.datamodules.fields.annotations import AnnotatedListing
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED, WHITE_CELL
 from giemsa.datamodules.fields.cell_sampling import Mix
 from giemsa.datamodules.fields.examples import Examples, require_usable
+from giemsa.datamodules.fields.plausibility import require_checked, require_small_parasites
 from giemsa.datamodules.fields.sources import CellSource, Origin, name_places
 from giemsa.datamodules.fields.thick_batches import ThickBatches
 from giemsa.datamodules.fields.thick_fields import (
@@ -21,6 +23,7 @@ from giemsa.datamodules.fields.thick_fields import (
 )
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.datamodules.loader import RowReader
+from giemsa.errors import UserError
 from giemsa.fields.objects import centres, diameters, inside_boxes
 from giemsa.fields.records import Photograph
 from giemsa.inputs import Memory
@@ -37,6 +40,14 @@ class ThickExamples(Examples):
         for objects in np.array(["parasites", "white cells"])[~is_annotated]:
             source.notes.append(f"It boxes no {objects}, so it teaches nothing about them.")
         return source
+
+    def from_annotations(self, path: Path, name: str, listing: AnnotatedListing) -> CellSource:
+        if isinstance(said := self.only_parasites_boxed, dict) and said.get(path) is False:
+            raise UserError(f"{name}: a thick smear needs a box on every parasite, since all else is learned as none.")
+        require_checked(name, listing, are_learned=bool(listing.boxes["kind"].eq(INFECTED).any()))
+        if "classes" not in self.confirmed:
+            require_small_parasites(name, listing.boxes)
+        return super().from_annotations(path, name, listing)
 
     def photograph(self, source: CellSource, picture: int) -> Photograph:
         if source.origin is Origin.REMEMBERED:

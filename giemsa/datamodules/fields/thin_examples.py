@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,17 @@ from giemsa.datamodules.fields.annotations import AnnotatedListing
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
 from giemsa.datamodules.fields.cell_sampling import CellBatches, Mix
 from giemsa.datamodules.fields.cut_out_source import cut_out_source, shows_single_cells
-from giemsa.datamodules.fields.drawn_source import drawn_folder
+from giemsa.datamodules.fields.drawn_source import drawn_folder, is_drawn
 from giemsa.datamodules.fields.examples import IF_UNBOXED, Examples, require_usable
 from giemsa.datamodules.fields.field_cache import cached_fields
 from giemsa.datamodules.fields.joined_pixels import PixelFile
 from giemsa.datamodules.fields.memory import choose_memory, remembered_source
+from giemsa.datamodules.fields.plausibility import Doubt, require_checked, require_mostly_healthy
 from giemsa.datamodules.fields.sources import DRAWN_STAND_INS, CellSource, Origin, name_places
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.datamodules.loader import RowReader
+from giemsa.datamodules.values import flag
+from giemsa.errors import UserError
 from giemsa.fields.objects import RED_CELL
 from giemsa.inputs import Memory
 from giemsa.runs.provenance import Provenance
@@ -40,20 +43,43 @@ class ThinExamples(Examples):
         cached = cached_fields(listing, self.inputs.image_size, self.inputs.kinds)
         fields, cells = cached.fields, cached.cells.rename(columns={"field": "picture"})
         require_usable(name, fields)
-        boxes_healthy_cells = (listing.boxes["kind"] == UNINFECTED).any()
-        takes_rest = self.only_parasites_boxed and not boxes_healthy_cells
-        is_healthy = (cells["label"] == "") & (fields["healthy"].to_numpy()[cells["picture"]] | takes_rest)
+        takes_rest = fields["healthy"].to_numpy()[cells["picture"]] | listing.boxes_every_parasite
+        is_healthy = (cells["label"] == "") & takes_rest
         can_host = ~cells["at_edge"] & (cells["kind"] == RED_CELL)
         cells = cells.assign(label=cells["label"].mask(is_healthy, UNINFECTED), can_host=can_host, on_black=False)
         pixels = PixelFile(cached.pixels, len(cells), self.inputs.image_size)
         source = CellSource(name, kind, fields, cached.signatures, name_places(cells, fields), pixels)
         if unboxed := int((cells["label"] == "").sum()):
             remark = f"{unboxed:,} of {len(cells):,} {_UNBOXED}"
-            if boxes_healthy_cells:
+            if listing.boxes["kind"].eq(UNINFECTED).any():
                 source.notes.append(remark)
             else:
                 source.caveats.append(f"{remark} {IF_UNBOXED}")
         return source
+
+    def from_annotations(self, path: Path, name: str, listing: AnnotatedListing) -> CellSource:
+        listing = replace(listing, boxes_every_parasite=self._boxes_every_parasite(path, name, listing))
+        require_checked(name, listing, are_learned=listing.boxes_every_parasite)
+        source = super().from_annotations(path, name, listing)
+        if "classes" not in self.confirmed:
+            red_cells = source.cells["picture"][source.cells["kind"] == RED_CELL].map(source.pictures["id"])
+            require_mostly_healthy(name, listing.boxes, red_cells.value_counts())
+        return source
+
+    def _boxes_every_parasite(self, path: Path, name: str, listing: AnnotatedListing) -> bool:
+        """What is said of all sources holds for those that box no healthy cell."""
+        said, kinds = self.only_parasites_boxed, set(listing.boxes["kind"])
+        if isinstance(said, bool):
+            return said and UNINFECTED not in kinds
+        answers = said or {}
+        if self.purpose.needs_labels and path not in answers and INFECTED in kinds and UNINFECTED not in kinds:
+            both = {str(other): answer for other, answer in answers.items()} | {name: True}
+            raise UserError(
+                f"{name} boxes parasites and no healthy cell. If every parasite has a box, so that all other cells are "
+                f"healthy, add {flag('only_parasites_boxed', both)}. If only some have one, write false for it, and "
+                "its other cells are not used."
+            )
+        return answers.get(path, False)
 
     def from_plain_pictures(self, path: Path, name: str, pattern: str | None) -> CellSource:
         if shows_single_cells(path):
@@ -61,13 +87,16 @@ class ThinExamples(Examples):
         return super().from_plain_pictures(path, name, pattern)
 
     def unjudged(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
-        source = replace(self, only_parasites_boxed=False)._from_listing(name, listing)
+        source = self._from_listing(name, listing)
         notes, caveats = ([one for one in own if _UNBOXED not in one] for own in (source.notes, source.caveats))
         cells = source.cells.assign(is_unjudged_source=True)
         return replace(source, kind=kind, cells=cells, notes=notes, caveats=caveats)
 
     def drawn(self, count: int) -> list[CellSource]:
         return [self._drawn(range(count))]
+
+    def has_yet_to_draw(self, count: int) -> bool:
+        return not is_drawn(range(count))
 
     def describe_counts(self, source: CellSource, samples: pd.DataFrame) -> str:
         infected, healthy, unjudged = (samples["label"].eq(label).sum() for label in (INFECTED, UNINFECTED, ""))
@@ -107,6 +136,8 @@ class ThinExamples(Examples):
         return remembered_source(memory)
 
     def _drawn(self, seeds: range) -> CellSource:
-        reading = replace(self, patient_pattern=None, class_names={}, only_parasites_boxed=True)
+        reading = replace(
+            self, patient_pattern=None, class_names={}, only_parasites_boxed=True, confirmed=get_args(Doubt)
+        )
         source = reading.read(drawn_folder(seeds), Origin.DRAWN.value)
         return replace(source, kind="fields", notes=[], caveats=[], listing=None, origin=Origin.DRAWN)

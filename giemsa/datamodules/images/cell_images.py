@@ -166,7 +166,7 @@ def describe_patients(title: str, pictures: pd.DataFrame) -> list[str]:
     return [f"{title}: {format_list([*examples[:3], *firsts['patient'][3:]], 30)}"] if examples else []
 
 
-def require_patients(samples: pd.DataFrame, written: pd.Series) -> None:
+def require_patients(samples: pd.DataFrame, written: pd.Series, are_fields: bool = False) -> None:
     unknown = samples["id"][samples["patient"] == ""]
     if placeholders := sorted(set(written[unknown.index]) - {""}):
         raise UserError(
@@ -175,10 +175,15 @@ def require_patients(samples: pd.DataFrame, written: pd.Series) -> None:
             "split. Name their patients, remove them, or give --data.split_by image."
         )
     if len(unknown):
+        table = (
+            "a fields.csv in the source           with the columns path,patient, and a row for each of them"
+            if are_fields
+            else "--data.path manifest.csv             a manifest with the columns path,label,patient"
+        )
         raise UserError(
             f"No patient is known for {len(unknown):,} of {len(samples):,} images ({format_list(unknown, 2)}), and a "
             "patient's cells must not lie on both sides of the split. Choose one:\n"
             "  --data.patient_pattern '^([^_]+)_'   a regular expression whose group is the patient in the name\n"
-            "  --data.path manifest.csv             a manifest with the columns path,label,patient\n"
+            f"  {table}\n"
             "  --data.split_by image                split by image; the scores may be optimistic"
         )

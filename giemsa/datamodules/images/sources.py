@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from tempfile import TemporaryDirectory
+from typing import Protocol
 
 import charset_normalizer
 import pandas as pd
@@ -32,6 +33,14 @@ def is_clutter(name: str) -> bool:
 
 def is_clutter_folder(name: str) -> bool:
     return name.startswith(".") or is_clutter(name)
+
+
+class Source(Protocol):
+    def entries(self) -> Iterator[str]: ...
+
+    def read(self, name: str) -> bytes: ...
+
+    def head(self, name: str) -> bytes: ...
 
 
 class Folder:
@@ -120,9 +129,6 @@ class Zip:
         with suppress(*_ZIP_ERRORS), self._archive.open(self._entries[name]) as file:
             return file.read(HEAD_BYTES)
         return b""
-
-
-Source = Folder | Zip
 
 
 def source_at(path: Path) -> Source | None:

@@ -24,10 +24,10 @@ def write_previews(files: RunFiles, data: AnnotatedFields) -> dict[str, str]:
     for number, source in enumerate(data.sources, 1):
         if source.listing is None or (boxes := source.listing.boxes).empty:
             continue
-        # From the field with the most parasites to the one with the fewest.
+        # From the field with the most parasites to the one with the fewest, and then the least convincing.
         fields = (boxes["kind"] == INFECTED).groupby(boxes["field"]).sum().sort_values(ascending=False, kind="stable")
         places = np.unique(np.linspace(0, len(fields) - 1, _FIELDS_A_SOURCE).astype(int))
-        for count, name in enumerate(fields.index[places], 1):
+        for count, name in enumerate(dict.fromkeys([*fields.index[places], *source.listing.faint[:3]]), 1):
             path = Path("boxes", f"source-{number}-field-{count}.jpg")
             picture = decode(source.listing.source.read(name))
             files.write(files.root / path, _draw_boxes(picture, boxes[boxes["field"] == name]))

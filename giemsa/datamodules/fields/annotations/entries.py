@@ -1,24 +1,28 @@
 """What every format is read into, and how a file that cannot be read is named."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
 
 from globox import ParsingError
+from shapely.errors import ShapelyError
 from yaml import YAMLError
 
 from giemsa.errors import UserError
 
 Size = tuple[int, int]
+Attributes = tuple[tuple[str, str], ...]
 
-_SYNTAX_ERRORS = (ParseError, ParsingError, YAMLError, RecursionError)
+_SYNTAX_ERRORS = (ParseError, ParsingError, YAMLError, ShapelyError, RecursionError)
 # globox checks the order of a box's corners with an assertion.
-_CONTENT_ERRORS = (ValueError, TypeError, AttributeError, OverflowError, AssertionError)
+_CONTENT_ERRORS = (ValueError, TypeError, AttributeError, IndexError, OverflowError, AssertionError)
 
 
 class Shape(NamedTuple):
+    # Empty if it has no class.
     name: str
     left: float
     top: float
@@ -26,6 +30,10 @@ class Shape(NamedTuple):
     bottom: float
     is_point: bool = False
     is_ignored: bool = False
+    # Those that may bear on its class.
+    attributes: Attributes = ()
+    # Shapes that share it may be parts of one object.
+    group: Hashable = None
 
 
 @dataclass
@@ -40,11 +48,23 @@ class Entry:
     declared_size: Size | None = None
     # Whether the file is named after its one picture.
     is_sidecar: bool = False
+    # Whether that name may go on with a class, as a_rings.csv does.
+    is_layer: bool = False
     # Whether the coordinates are fractions of the picture's sides.
     is_relative: bool = False
+    # Whether somebody is known to have looked. Many tools list every picture, annotated or not.
+    is_checked: bool = False
+    # Whether the boxes are a model's, and nobody has changed them.
+    is_predicted: bool = False
+    # Whether its tool marks it as the right one among several.
+    is_final: bool = False
+    # Whether the file also holds the picture itself.
+    embeds_picture: bool = False
     annotator: str = ""
     patient: str = ""
     split: str = ""
+    # What was left out, in the plural, once for each.
+    left_out: list[str] = field(default_factory=list)
 
 
 @contextmanager
@@ -71,7 +91,15 @@ def outline(name: str, coordinates: Sequence[Any]) -> Shape:
     return Shape(name, min(xs), min(ys), max(xs), max(ys), is_point=len(xs) == 1)
 
 
-def centred(name: str, x: float, y: float, width: float, height: float) -> Shape:
+def cornered(name: str, left: float, top: float, width: float, height: float) -> Shape:
+    return Shape(name, left, top, left + width, top + height)
+
+
+def centred(name: str, x: float, y: float, width: float, height: float, angle: float = 0) -> Shape:
+    """With an angle, in radians, the upright box around a turned cell, which is taken to be an ellipse."""
+    if angle:
+        cosine, sine = math.cos(angle), math.sin(angle)
+        width, height = math.hypot(width * cosine, height * sine), math.hypot(width * sine, height * cosine)
     return Shape(name, x - width / 2, y - height / 2, x + width / 2, y + height / 2)
 
 

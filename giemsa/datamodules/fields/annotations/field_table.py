@@ -1,28 +1,31 @@
 """Each field's patient and split, and whether its folder says that it is healthy."""
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterable
-from pathlib import Path, PurePosixPath
+from collections.abc import Hashable
+from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 
 from giemsa.class_names import diagnosis_of
 from giemsa.datamodules.extras import as_extras, extra_names
 from giemsa.datamodules.fields.annotations.entries import Entry
-from giemsa.datamodules.fields.annotations.matching import PictureIndex
+from giemsa.datamodules.fields.annotations.found_objects import PATIENT_IN_NAME
+from giemsa.datamodules.fields.annotations.given_splits import given_splits
+from giemsa.datamodules.fields.annotations.picture_index import PictureIndex
+from giemsa.datamodules.fields.annotations.sheet_columns import patient_column
 from giemsa.datamodules.fields.photograph_listing import PATIENT_HEADERS, PATIENTS_FILE, manifest_patients
 from giemsa.datamodules.images.listing import PATH_HEADERS
-from giemsa.datamodules.images.sources import RUN_MARKER, Source, sheet_in, text_in
+from giemsa.datamodules.images.sources import RUN_MARKER, Source, sheet_in
 from giemsa.datamodules.sheets import find_column
-from giemsa.datamodules.split_names import split_names, splits_in, splits_mentioned
+from giemsa.datamodules.split_names import splits_in
 from giemsa.datamodules.who.contradictions import LIFELONG, refuse_contradictions
 from giemsa.datamodules.who.file_names import find_patients
 from giemsa.datamodules.who.folders import read_together
 from giemsa.errors import UserError, format_list
+from giemsa.files import unescape_formulas
 
-# Pascal VOC and Darknet list the pictures of each split in such a file.
-_SPLIT_LIST = re.compile(r"(.*/)?(train|val|valid|validation|test)\.txt", re.IGNORECASE)
+_LIKE_PATIENTS_FILE = re.compile(r"(.*/)?(fields|patients?|metadata|manifest)\.([ct]sv|xlsx)", re.IGNORECASE)
 
 
 def lies_in_healthy_folder(picture: str, root: Path) -> bool:
@@ -42,20 +45,18 @@ def describe_fields(
 ) -> tuple[pd.DataFrame, list[str]]:
     """The table of the fields that `entries` has as keys, and what is doubtful about their patients."""
     ids = pd.Series(list(entries))
-    sheets = [file for file in files if file.rpartition("/")[2].lower() == PATIENTS_FILE and RUN_MARKER not in files]
-    listed = _listed_fields(source, sheets, index, ids)
+    annotating = {entry.file for versions in entries.values() for entry in versions}
+    listed = _listed_fields(_patients_tables(source, [file for file in files if file not in annotating]), index, ids)
     patients, notes = _first_filled(listed["patient"], _written(entries, "patient")), list[str]()
+    patients = _first_filled(patients, ids.str.extract(PATIENT_IN_NAME, expand=False).fillna(""))
     if pattern is not None:
         patients = find_patients(pd.DataFrame({"id": ids, "patient": ""}), pattern)
     elif patients.eq("").all():
         patients, notes = _inferred_patients(entries, root)
     splits = _first_filled(listed["split"], _written(entries, "split"))
     if splits.eq("").all():
-        splits = _splits_from_names(source, files, index, entries)
-    healthy = [
-        not (versions and versions[0].shapes) and lies_in_healthy_folder(name, root)
-        for name, versions in entries.items()
-    ]
+        splits = given_splits(source, files, index, entries)
+    healthy = [lies_in_healthy_folder(name, root) for name in entries]
     if len(nameless := ids[patients == ""]) and (pattern is not None or len(nameless) < len(ids)):
         notes.append(f"No patient was found for {len(nameless):,} of {len(ids):,} fields: {format_list(nameless, 3)}.")
     fields = pd.DataFrame({"id": ids, "patient": patients, "split": splits, "healthy": healthy})
@@ -80,13 +81,27 @@ def _inferred_patients(entries: dict[str, list[Entry]], root: Path) -> tuple[pd.
     return patients, notes
 
 
-def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: pd.Series) -> pd.DataFrame:
+def _patients_tables(source: Source, files: list[str]) -> dict[str, pd.DataFrame]:
+    """Each fields.csv; or else any table with a like name that has columns for the picture and the patient."""
+    if RUN_MARKER in files:
+        return {}
+    if named := [file for file in files if file.rpartition("/")[2].lower() == PATIENTS_FILE]:
+        return {file: sheet_in(source, file) for file in named}
+    sheets = {}
+    for file in filter(_LIKE_PATIENTS_FILE.fullmatch, files):
+        with suppress(UserError):
+            if find_column(sheet := sheet_in(source, file), *PATH_HEADERS) and patient_column(sheet):
+                sheets[file] = sheet
+    return sheets
+
+
+def _listed_fields(sheets: dict[str, pd.DataFrame], index: PictureIndex, ids: pd.Series) -> pd.DataFrame:
     """The patient, the split and the further columns that the source's fields.csv gives to each field."""
     listed: dict[str, tuple[str, str]] = {}
     extras: dict[str, dict[Hashable, str]] = {}
     absent = []
-    for file in sheets:
-        sheet = sheet_in(source, file)
+    for file, written_sheet in sheets.items():
+        sheet = written_sheet.apply(unescape_formulas).rename(columns={patient_column(written_sheet): "patient"})
         split = find_column(sheet, "split")
         patients = find_column(sheet, *PATIENT_HEADERS)
         others = as_extras(sheet, (split, patients, find_column(sheet, *PATH_HEADERS))).to_dict("index")
@@ -103,6 +118,11 @@ def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: 
                 raise UserError(f"{file}, row {row}: '{written}' is listed for two patients or splits.")
             else:
                 extras[pictures[0]] = others[row]
+    # An annotation tool's export may bring its own copies of the pictures that giemsa wrote.
+    originals = PictureIndex([name for name in listed if PATIENT_IN_NAME.search(name) or "/field_" in name])
+    for name in ids:
+        if name not in listed and len(found := originals.find(name, "")) == 1:
+            listed[name], extras[name] = listed[found[0]], extras[found[0]]
     # A row may outlive its picture, but beside a picture that has no row it is probably a slip.
     if absent and (unlisted := [name for name in ids if name not in listed]):
         raise UserError(
@@ -111,37 +131,3 @@ def _listed_fields(source: Source, sheets: list[str], index: PictureIndex, ids: 
         )
     table = pd.DataFrame([listed.get(name, ("", "")) for name in ids], columns=["patient", "split"])
     return table.join(pd.DataFrame([extras.get(name, {}) for name in ids], dtype=object).fillna(""))
-
-
-def _splits_from_names(
-    source: Source, files: list[str], index: PictureIndex, entries: dict[str, list[Entry]]
-) -> pd.Series:
-    """From the names of the files that list a picture, or else from its folders."""
-    listers: dict[str, set[str]] = defaultdict(set)
-    for name, versions in entries.items():
-        listers[name] = {PurePosixPath(entry.file).stem for entry in versions if not entry.is_sidecar}
-    for file in filter(_SPLIT_LIST.fullmatch, files):
-        for line in filter(None, map(str.strip, text_in(source, file).splitlines())):
-            if len(pictures := index.find(line, file)) == 1:
-                listers[pictures[0]].add(PurePosixPath(file).stem)
-    folders = {
-        name: [*(versions[0].file.split("/")[:-1] if versions else []), *name.split("/")[:-1]]
-        for name, versions in entries.items()
-    }
-    split_of = split_names({text for texts in (*listers.values(), *folders.values()) for text in texts})
-
-    def splits_among(texts: Iterable[str]) -> list[str]:
-        # "trainval" repeats the pictures of two other lists.
-        known = [text for text in texts if text in split_of]
-        single = [text for text in known if "trainval" not in text.lower() and len(splits_mentioned(text)) == 1]
-        return [split_of[text] for text in single or known]
-
-    named = {name: set(splits_among(listers[name]) or splits_among(folders[name])[-1:]) for name in entries}
-    if torn := [f"{name} ({' and '.join(sorted(found))})" for name, found in named.items() if len(found) > 1]:
-        raise UserError(
-            f"These pictures are listed in more than one split: {format_list(torn, 3)}. "
-            f"List each once, or give the splits in a column split of {PATIENTS_FILE}."
-        )
-    splits = pd.Series([max(found, default="") for found in named.values()])
-    # Tools call everything "train" when nothing was split.
-    return splits if len(set(splits) - {""}) > 1 or "train" not in set(splits) else pd.Series("", splits.index)

@@ -1,59 +1,73 @@
-"""COCO, BBBC041 and LabelMe."""
+"""Telling the formats in JSON apart, and the two small ones: LabelMe and BBBC041."""
 
 import json
+import re
 from itertools import chain
 from typing import Any
 
+from giemsa.datamodules.fields.annotations.attributes import telling
+from giemsa.datamodules.fields.annotations.coco import read_coco
 from giemsa.datamodules.fields.annotations.entries import Entry, Shape, circle, declared_size, outline
+from giemsa.datamodules.fields.annotations.geojson import read_geojson
+from giemsa.datamodules.fields.annotations.label_studio import read_label_studio, read_label_studio_rows
+from giemsa.datamodules.fields.annotations.via import read_via, read_via_3
 
-_TELLING_KEYS = ('"file_name"', '"bbox"', '"pathname"', '"bounding_box"', '"shapes"')
+_TELLING_KEY = re.compile(
+    r'"(file_name|bbox|pathname|bounding_box|shapes|Feature(Collection)?|original_width|regions|fid_list)"'
+)
 
 
 def read_json(file: str, text: str) -> list[Entry]:
+    is_geojson = file.lower().endswith(".geojson")
     # Any other JSON file may be damaged without harm.
-    if not any(key in text for key in _TELLING_KEYS):
+    if not (is_geojson or _TELLING_KEY.search(text)):
         return []
     match content := json.loads(text):
         case {"images": list(), "annotations": list()}:
-            return _coco(file, content)
+            return read_coco(file, content)
         case {"shapes": list(), "imagePath": str()}:
             return [_labelme(file, content)]
         case [{"image": {"pathname": str()}}, *_]:
             return [_bbbc041(file, item) for item in content]
+        case {"type": "FeatureCollection", "features": list(features)} | ([{"type": "Feature"}, *_] as features):
+            return [read_geojson(file, features)]
+        case {"type": "Feature"}:
+            return [read_geojson(file, [content])]
+        case [] if is_geojson:
+            return [read_geojson(file, [])]
+        case [{"data": dict()}, *_]:
+            return read_label_studio(file, content)
+        case {"data": dict()}:
+            return read_label_studio(file, [content])
+        case {"task": {"data": dict()} as task, "result": list()}:
+            return read_label_studio(file, [{**task, "annotations": [content]}])
+        case [dict(), *_] if '"original_width"' in text:
+            return read_label_studio_rows(file, content)
+        case {"_via_img_metadata": dict(images)}:
+            return read_via(file, images.values(), content.get("_via_attributes", {}).get("region", {}))
+        case {"file": dict(), "view": dict(), "metadata": dict()}:
+            return read_via_3(file, content)
+        case dict() if all(isinstance(image, dict) and "regions" in image for image in content.values()):
+            return read_via(file, content.values(), {})
     return []
 
 
-def _coco(file: str, content: dict[str, Any]) -> list[Entry]:
-    names = {str(category["id"]): str(category["name"]) for category in content.get("categories", [])}
-    entries: dict[str, Entry] = {}
-    for image in content["images"]:
-        if str(image["id"]) in entries:
-            raise ValueError(f"two images have the id {image['id']}")
-        size = declared_size(image.get("width"), image.get("height"))
-        entries[str(image["id"])] = Entry("COCO", file, str(image["file_name"]), [], size)
-    for annotation in content["annotations"]:
-        image_id, category = str(annotation["image_id"]), str(annotation["category_id"])
-        if image_id not in entries:
-            raise ValueError(f"an annotation belongs to image {image_id}, which is not among its images")
-        name = names.get(category, category)
-        if annotation.get("bbox") or not annotation.get("segmentation"):
-            left, top, width, height = map(float, annotation["bbox"])
-            shape = Shape(name, left, top, left + width, top + height)
-        else:
-            shape = outline(name, list(chain.from_iterable(annotation["segmentation"])))
-        entries[image_id].shapes.append(shape._replace(is_ignored=annotation.get("iscrowd") in (1, "1")))
-    return list(entries.values())
-
-
 def _labelme(file: str, content: dict[str, Any]) -> Entry:
-    shapes = [
-        (circle if shape.get("shape_type") == "circle" else outline)(
-            str(shape["label"]), list(chain.from_iterable(shape["points"]))
-        )._replace(is_ignored=shape.get("difficult") is True)
-        for shape in content["shapes"]
-    ]
-    size = declared_size(content.get("imageWidth"), content.get("imageHeight"))
-    return Entry("LabelMe", file, content["imagePath"], shapes, size, is_sidecar=True)
+    shapes = []
+    for shape in content["shapes"]:
+        name, read = str(shape["label"]), circle if shape.get("shape_type") == "circle" else outline
+        given = {**(shape.get("flags") or {}), **(shape.get("attributes") or {}), "note": shape.get("description")}
+        shapes.append(
+            read(name, list(chain.from_iterable(shape["points"])))._replace(
+                is_ignored=shape.get("difficult") is True,
+                attributes=telling(name, given),
+                group=shape.get("group_id"),
+            )
+        )
+    size, embeds = declared_size(content.get("imageWidth"), content.get("imageHeight")), bool(content.get("imageData"))
+    return Entry(
+        "LabelMe", file, content["imagePath"], shapes, size, is_sidecar=True, is_checked=True, embeds_picture=embeds
+    )
 
 
 def _bbbc041(file: str, item: dict[str, Any]) -> Entry:

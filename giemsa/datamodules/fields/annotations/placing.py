@@ -7,7 +7,7 @@ import numpy as np
 
 from giemsa.datamodules.fields.annotations.entries import Entry
 from giemsa.datamodules.fields.annotations.frames import STORED, UPRIGHT, Frames, read_frames
-from giemsa.datamodules.fields.annotations.stain_evidence import stain_scores
+from giemsa.datamodules.fields.annotations.stain_evidence import POINT_SIZES, Stain
 from giemsa.datamodules.image_files import decode
 from giemsa.datamodules.images.formats import UnreadableImage
 from giemsa.datamodules.images.sources import Source
@@ -18,7 +18,7 @@ _MOST_OVERHANG = 0.1
 _MOST_FRACTION = 1.5
 _PICTURES_LOOKED_AT = 16
 # In standard deviations of what chance gives.
-_CLEAR = 3
+_CLEAR = 2
 
 _UNREADABLE = "These pictures cannot be read: {}. Replace them, or remove them and their annotations."
 _OTHER_SIZE = (
@@ -138,7 +138,11 @@ def _lead_of_upright(source: Source, field: _Field) -> np.ndarray:
         picture = decode(source.read(field.name))
     except UnreadableImage as error:
         raise UserError(_UNREADABLE.format(f"{field.name} ({error})")) from error
-    upright, stored = (stain_scores(picture, field.upright_corners(frame)) for frame in (UPRIGHT, STORED))
+    stain = Stain(picture)
+    upright, stored = (
+        max((stain.scores(field.upright_corners(frame), size) for size in POINT_SIZES), key=np.sum)
+        for frame in (UPRIGHT, STORED)
+    )
     return upright - stored
 
 
