@@ -51,6 +51,7 @@ _TRAINING = [
     _config("A preset, an overlay or a YAML file. Repeat it: later ones override."),
     Option("--data.path", "DATA", "Class folders, a zip, a manifest, annotated fields, or a clinical table."),
     Option("--data.also", "LIST", "For whole fields: further sources, such as '[cells, healthy_fields]'."),
+    Option("--data.only_parasites_boxed", "B", "Cells without a box are healthy: true, or '{north: true}'."),
     Option("--data.unlabelled", "LIST", "For thin smears: photographs that nobody has judged, to learn from too."),
     Option("--data.corrections", "FILE", "What a report's review saved. With adapt, it replaces the boxes."),
     Option("--run_dir", "RUN", "Where everything goes (default: runs/<config>)."),
@@ -117,6 +118,13 @@ COMMANDS = {
             Option("--data.path", "PHOTOS", "A folder for each patient, a zip of that, a manifest, or one photograph."),
             Option("--data.controls", "HEALTHY", "The same, of people without malaria from this laboratory."),
             Option("--data.corrections", "FILE", "Count again with the file that the report's review saved."),
+            Option(
+                "--boxes",
+                "FORMAT",
+                "Write what was found for an annotation tool: coco, yolo, cvat, label_studio or geojson.",
+                type=lambda name: name.lower().replace("-", "_").replace(" ", "_"),
+                choices=["coco", "yolo", "cvat", "label_studio", "geojson"],
+            ),
             _SUBGROUPS,
         ],
         why_one_checkpoint="A patient's counts are corrected with the false-alarm rate and the sensitivity that one "

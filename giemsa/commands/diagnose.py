@@ -22,6 +22,8 @@ def run(options: Options) -> None:
     checkpoint, base = checkpoint_in(options), yaml.safe_load(presets.DIAGNOSIS.read_text())
     assert checkpoint is not None
     key = key_of(options.config, _without_corrections(options.flags), fingerprint_of(checkpoint))
+    if options.boxes:
+        options.flags += ["--data.boxes", options.boxes]
     session = Session(options, {**base, "run_dir": f"runs/diagnose-{key[:8]}"})
     if session.settings["evaluation"] != base["evaluation"]:
         raise UserError("The checkpoint fixes the settings of --evaluation. Leave them out.")

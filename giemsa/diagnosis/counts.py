@@ -19,7 +19,7 @@ from giemsa.runs.provenance import Provenance
 
 CONFIRMED, REJECTED, UNSURE = "confirmed", "rejected", "unsure"
 # What a review says of an object, and by which model's queue it was `chosen`, if by any.
-UNREVIEWED = dict.fromkeys(("review", "reviewed_stage", "chosen", "model"), "")
+UNREVIEWED = dict.fromkeys(("review", "reviewed_stage", "reviewed_species", "chosen", "model"), "")
 # The photographs that agree in these share a result.
 SAMPLE = ["patient", "sample"]
 

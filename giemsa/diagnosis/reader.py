@@ -35,7 +35,8 @@ from giemsa.runtime.threads import map_ahead, spare_threads
 class Diagnosis(NamedTuple):
     """The tables that `giemsa diagnose` writes, and what its report needs besides.
 
-    `scores` has all that is known of the objects, unrounded. `control_shares` is what the model called of each control.
+    `scores` has all that is known of the objects, unrounded. `sightings` also has those that another
+    photograph counts. `control_shares` is what the model called of each control.
     """
 
     patients: pd.DataFrame
@@ -43,6 +44,7 @@ class Diagnosis(NamedTuple):
     controls: pd.DataFrame
     objects: pd.DataFrame
     scores: pd.DataFrame
+    sightings: pd.DataFrame
     survey: Survey
     control_shares: pd.Series
     from_known_laboratories: int
@@ -118,7 +120,7 @@ class Reader:
         )
         if verdicts is not None and judged:
             fields, objects = apply_verdicts(objects, fields, verdicts, scorer.classifier.names.predicted)
-        objects = counts.counted_objects(objects, fields)
+        sightings, objects = objects, counts.counted_objects(objects, fields)
         fields = counts.count_objects(fields, objects, scorer.film)
         fields, healthy = fields[~fields["is_control"]], fields[fields["is_control"]]
         controls = Controls(healthy[healthy["used"]], self._expectations)
@@ -134,7 +136,7 @@ class Reader:
                 "detection and can hide an infection. Check that they are free of malaria."
             )
         table = counts.objects_table(objects, fields)
-        return Diagnosis(patients, fields, healthy, table, objects, survey, controls.shares, known, caveats)
+        return Diagnosis(patients, fields, healthy, table, objects, sightings, survey, controls.shares, known, caveats)
 
     @cached_property
     def _expectations(self) -> Expectations:

@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.cluster.hierarchy import DisjointSet
 from scipy.spatial import KDTree
 
+from giemsa.class_names import SUBTYPES
 from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UNINFECTED
 from giemsa.datamodules.fields.verdicts import agree
 from giemsa.diagnosis.counts import CONFIRMED, REJECTED, UNREVIEWED, UNSURE
@@ -43,7 +44,7 @@ def apply_verdicts(
     objects, agreed = pd.concat(parts), agree(verdicts[targets >= 0], targets[targets >= 0])
     judged, is_sure = objects.index[agreed.index], (agreed["kind"] != IGNORED).to_numpy()
     objects.loc[judged[is_sure], "infected"] = (agreed["kind"] == INFECTED).to_numpy()[is_sure]
-    said = agreed.assign(review=agreed["kind"].map(_REVIEWS), reviewed_stage=agreed["stage"])
+    said = agreed.assign(review=agreed["kind"].map(_REVIEWS), **{f"reviewed_{name}": agreed[name] for name in SUBTYPES})
     objects.loc[judged, list(UNREVIEWED)] = said[list(UNREVIEWED)].to_numpy()
     if subtype is not None:
         is_named = (agreed[subtype] != "").to_numpy()

@@ -54,6 +54,10 @@ class RunFiles:
         """What stays when the results are made anew."""
         return self.state, self.config, self.wandb
 
+    def is_for_editing(self, path: Path) -> bool:
+        """Whether users are meant to change it, so that a change must not stop the next run."""
+        return False
+
     def write(self, path: Path, content: pd.DataFrame | str | bytes | Mapping[str, Any] | list[Any]) -> None:
         """Write a table as CSV, text or bytes as they are, and anything else as JSON."""
         guard = self.ledger.before_replacing

@@ -116,7 +116,7 @@ class RunFolder:
     def begin_afresh(self, command: str, identity: Settings) -> None:
         """For a command that makes all of its files anew."""
         files, ledger = self.files, self.files.ledger
-        if changed := ledger.changed():
+        if changed := [path for path in ledger.changed() if not files.is_for_editing(path)]:
             raise UserError(
                 f"Running again would replace files that were changed since giemsa wrote them: {format_list(changed)}. "
                 "Move or rename them, or give another --run_dir."

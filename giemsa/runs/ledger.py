@@ -30,6 +30,11 @@ class Ledger:
         """The files that giemsa wrote and someone has changed since."""
         return [path for path, ours in self._checksums().items() if path.is_file() and checksum_of(path) not in ours]
 
+    def is_all_own(self, place: Path) -> bool:
+        """Whether every file under `place`, other than a hidden one, is as giemsa wrote it."""
+        ours = self._checksums()
+        return all(checksum_of(path) in ours.get(path, ()) for path in place.rglob("[!.]*") if path.is_file())
+
     def remove_own(self, place: Path, spared: Set[Path] = frozenset()) -> None:
         """Remove our files under `place`. One that was changed is set aside, and any other stays."""
         for path, ours in self._checksums().items():

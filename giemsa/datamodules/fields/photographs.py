@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ from giemsa.inputs import Inputs, PhotographInputs, Purpose
 from giemsa.runtime.cache import key_of
 from giemsa.runtime.ranks import device_of, place_of
 
+BoxFormat = Literal["coco", "yolo", "cvat", "label_studio", "geojson"]
+
 
 def refuse_ill_controls(samples: pd.DataFrame) -> None:
     if len(ill := samples["id"][samples["is_control"] & (samples["known_infected"] == 1)]):
@@ -38,6 +41,7 @@ class Photographs(DataModule):
         subgroups: Also score the patients for each value of these columns of the manifest.
         batch_size: Photographs that each device scores together; by default 4, or 1 on a CPU.
         num_workers: Threads for each device that decode photographs meanwhile; by default up to 6, or 0 on a CPU.
+        boxes: Also write the photographs and what was found in them in this format, to correct in an annotation tool.
     """
 
     unit = "photograph"
@@ -51,6 +55,7 @@ class Photographs(DataModule):
         subgroups: list[str] | str | None = None,
         batch_size: int | None = None,
         num_workers: int | None = None,
+        boxes: BoxFormat | None = None,
     ) -> None:
         super().__init__(path)
         self.grouping = Grouping(None, None, subgroups)
@@ -59,7 +64,7 @@ class Photographs(DataModule):
             raise UserError("--data.batch_size must be 1 or more, and --data.num_workers 0 or more.")
         self.batch_size, self.num_workers = batch_size, num_workers
         self.controls_path = None if controls is None else Path(controls).expanduser().absolute()
-        self.patient_pattern = patient_pattern
+        self.patient_pattern, self.boxes = patient_pattern, boxes
         self._sources: dict[bool, Source] = {}
 
     def locate(self) -> tuple[Path, Path | None]:

@@ -18,14 +18,21 @@ class DiagnosisFiles(RunFiles):
         return self.root / "pictures"
 
     @property
+    def boxes(self) -> Path:
+        return self.root / "boxes"
+
+    @property
     def verdicts(self) -> Path:
         """It is the user's to edit or to delete, so it is not in the ledger."""
         return self.root / "verdicts.csv"
 
     @property
     def lasting(self) -> tuple[Path, ...]:
-        """A picture is drawn once, and removed when no page shows it any more."""
-        return (*super().lasting, self.pictures)
+        """A picture is drawn once, and removed when no page shows it any more. A tool may still use the boxes."""
+        return (*super().lasting, self.pictures, self.boxes)
+
+    def is_for_editing(self, path: Path) -> bool:
+        return path.is_relative_to(self.boxes)
 
 
 class DiagnosisSummary(TypedDict):

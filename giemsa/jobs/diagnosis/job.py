@@ -21,6 +21,7 @@ from giemsa.fields.records import FieldRecord, FieldRecords
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Job, Rows
 from giemsa.jobs.diagnosis.batch import describe_desk
+from giemsa.jobs.diagnosis.boxes import about_earlier_boxes, write_boxes
 from giemsa.jobs.diagnosis.files import DiagnosisFiles, DiagnosisSummary
 from giemsa.jobs.diagnosis.kept_verdicts import about_gone, gather_verdicts, keep_verdicts
 from giemsa.jobs.diagnosis.methods import describe_diagnosis
@@ -77,7 +78,9 @@ class DiagnosisJob(Job[FieldReader, Photographs]):
         extras = extras.by_patient(name_samples(fields))
         patients = diagnosis.patients.set_axis(name_samples(diagnosis.patients)).join(extras.columns)
         files.write(files.patients, patients)
-        caveats = self._score(diagnosis, extras)
+        if data.boxes is not None:
+            write_boxes(files, data, diagnosis, shown)
+        caveats = self._score(diagnosis, extras) + about_earlier_boxes(files, shown.values())
         summary: DiagnosisSummary = {
             "model": self.model.title,
             "batch": _name_batch(data.locate()[0]),

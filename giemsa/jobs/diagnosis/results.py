@@ -13,6 +13,7 @@ from giemsa.diagnosis.wording import describe_patient, name_samples
 from giemsa.fields.film import Film
 from giemsa.files import read_csv, read_json
 from giemsa.jobs.diagnosis.batch import describe_batch
+from giemsa.jobs.diagnosis.boxes import about_boxes
 from giemsa.jobs.diagnosis.files import DiagnosisFiles, DiagnosisSummary
 from giemsa.jobs.review import PictureBudget
 from giemsa.report.page import render
@@ -56,7 +57,7 @@ def read_results(files: DiagnosisFiles, film: Film) -> Results:
                 "method", "How to read this", partial(render, __package__, "method.html", summary=summary, film=film)
             ),
         ],
-        closing_lines=[*lines, *summary["about_the_review"], f"All patients: {files.patients}"],
+        closing_lines=[*lines, *summary["about_the_review"], f"All patients: {files.patients}", *about_boxes(files)],
         lead=partial(_render_lead, patients, summary, totals),
     )
     show_subgroups(results, files)
