@@ -58,7 +58,7 @@ def describe_patient(patient: pd.Series, film: Film) -> str:
     if patient["result"] == Outcome.DETECTED and patient["parasitaemia"] == 0:
         return "Detected. The parasites are too few to count."
     if not patient["fields"]:
-        return f"{patient['result'].capitalize()}. No field could be counted."
+        return f"{patient['result'].capitalize()}. There is no count."
     if patient["result"] == Outcome.DETECTED:
         sexual = patient["gametocytes"]
         apart = f"That density leaves out {format_count(int(sexual), 'gametocyte')}." if sexual > 0 else ""
