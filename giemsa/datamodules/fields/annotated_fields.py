@@ -60,6 +60,8 @@ class AnnotatedFields(PictureDataModule):
     takes = FieldInputs
     unit = "cell"
     expected_path = "a folder of fields with their annotations, as your tool exported it"
+    # Unlabelled photographs have one epoch, of which this gives them about half.
+    unlabelled_weight = 20.0
 
     def __init__(
         self,
@@ -252,6 +254,10 @@ class AnnotatedFields(PictureDataModule):
         """Those that may be learned from."""
         return self.unboxed[(self.unboxed["origin"] == Origin.UNLABELLED) & (self.unboxed["split"] == "train")]
 
+    def labelled_epochs(self, epochs: int) -> int:
+        """How many pass before the unlabelled cells are scored. The calls of a half-trained model mislead it."""
+        return max(epochs - 1, 1)
+
     def _taught(self) -> pd.DataFrame:
         """A row for each of `pixels`."""
         return with_presumed(pd.concat([self.samples, self.unboxed]), self.presumed)
@@ -270,7 +276,8 @@ class AnnotatedFields(PictureDataModule):
 
     def source_weights(self) -> dict[str, float]:
         """What changes a source's share of each epoch from that of its size."""
-        return {source.name: _CUT_OUT_WEIGHT for source in self.sources if source.cut_outs is not None}
+        cut_outs = {source.name: _CUT_OUT_WEIGHT for source in self.sources if source.cut_outs is not None}
+        return cut_outs | {one.name: self.unlabelled_weight for one in self.sources if one.origin is Origin.UNLABELLED}
 
     def _mix(self) -> Mix:
         return Mix(self.source_weights(), self.drawn_share)

@@ -33,6 +33,8 @@ class LocalFields(AnnotatedFields):
     With a review's verdicts as `corrections`, its photographs need no annotations.
     """
 
+    unlabelled_weight = 1.0
+
     @cached_property
     def is_reviewed(self) -> bool:
         """The corrections of a run's label review name cells by their ids, and no places."""
@@ -127,6 +129,10 @@ class LocalFields(AnnotatedFields):
         if label == INFECTED:
             return "adapt needs infected cells in two fields or more, local ones or others in --data.also."
         return f"adapt needs healthy cells in two fields or more. {IF_UNBOXED}"
+
+    def labelled_epochs(self, epochs: int) -> int:
+        """The model is trained already."""
+        return 0
 
     def _mix(self) -> Mix:
         return replace(super()._mix(), palest=_PALEST if self.is_reviewed else 1.0)

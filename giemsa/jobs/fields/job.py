@@ -163,9 +163,7 @@ class FieldsJob(Job[F, AnnotatedFields]):
         )
 
     def before_epoch(self) -> None:
-        """A model that starts from nothing first learns from the labels alone, for half of its epochs."""
-        labelled_epochs = max((self.trainer.max_epochs or 0) // 2, 1)
-        is_ready = self.model.starting_model is not None or self.trainer.current_epoch >= labelled_epochs
+        is_ready = self.trainer.current_epoch >= self.data.labelled_epochs(self.trainer.max_epochs or 0)
         if is_ready and not self.data.presumed and len(self.data.unlabelled_cells()):
             self.data.presumed = presume_labels(self.model, self.data, None)
 

@@ -14,15 +14,15 @@ from giemsa.lightning_modules.fields.field_model import FieldModel
 
 # The share of the cells that the small network passes on to the large one.
 _SUSPECT_SHARE = 0.15
-# The most suspect share of the cells is not presumed healthy.
-_OPEN_SHARE = 0.05
+# The most suspect share of the cells is not presumed healthy: beside a review's verdicts, and without any.
+_OPEN_SHARE, _OPEN_UNLABELLED = 0.05, 0.025
 # By a review's verdicts, the chances of a parasite from which on, and up to which, a cell may be presumed.
 _LIKELY, _UNLIKELY = 0.6, 0.2
 # Without verdicts, the network's own log-odds from which a cell may be taken for infected.
 _CALLED = 1.5
 # The guard. Healthy cells thin out fast as the score rises, so calls are taken for parasites only from a score above
 # which there are this many for each cell in the band below it; and only if there are enough.
-_BAND, _APART, _FEWEST_CALLS = 2.0, 0.5, 10
+_BAND, _APART, _FEWEST_CALLS = 2.0, 0.3, 10
 
 
 def presume_labels(model: FieldModel, data: AnnotatedFields, reviewed: pd.DataFrame | None) -> dict[str, list[int]]:
@@ -65,6 +65,6 @@ def by_calls(scores: pd.Series) -> pd.Series:
     for floor in np.arange(_CALLED, _CALLED + 2 * _BAND, 0.25):
         calls, near = (scores >= floor).sum(), scores.between(floor - _BAND, floor, "left").sum()
         if calls >= max(_FEWEST_CALLS, _APART * near):
-            is_plain = (scores.rank(pct=True) < 1 - _OPEN_SHARE) & (scores < _CALLED - _BAND)
+            is_plain = (scores.rank(pct=True) < 1 - _OPEN_UNLABELLED) & (scores < _CALLED - _BAND)
             return pd.Series(np.select([scores >= floor, is_plain], [INFECTED, UNINFECTED], ""), scores.index)
     return pd.Series("", scores.index)
