@@ -60,7 +60,7 @@ class AnnotatedFields(PictureDataModule):
     takes = FieldInputs
     unit = "cell"
     expected_path = "a folder of fields with their annotations, as your tool exported it"
-    # Unlabelled photographs have one epoch, of which this gives them about half.
+    # Unlabelled photographs have one epoch, of which this gives them most.
     unlabelled_weight = 20.0
 
     def __init__(
