@@ -9,6 +9,7 @@ from giemsa.evaluation.comparison import paired_differences
 from giemsa.evaluation.intervals import Estimate
 from giemsa.evaluation.metrics import measure
 from giemsa.evaluation.patients import likely_mislabelled
+from giemsa.evaluation.yardsticks import Calls
 from giemsa.files import read_csv
 from giemsa.runs.files import RunFiles, json_if_there
 
@@ -169,7 +170,7 @@ class Results:
             return "–"
         if not cells["id"].equals(others["id"]):
             return "other test cells"
-        change = paired_differences([cells], [others], CLASSES)["accuracy"]
+        change = paired_differences([cells], [others], Calls(CLASSES))["accuracy"]
         return "{:+.1f} ({:+.1f} to {:+.1f})".format(*(100 * change[key] for key in ("value", "low", "high")))
 
 

@@ -26,7 +26,7 @@ LARGE = {"xception", "inception_resnet_v2", "inceptionv3", "vgg19", "vit"}
 
 
 # These take no single images, and have tests of their own.
-OTHER_JOBS = ("clinical", "finder", "fields", "thick_fields", "adapt")
+OTHER_JOBS = ("clinical", "finder", "gauge", "fields", "thick_fields", "adapt")
 
 
 @pytest.mark.parametrize(

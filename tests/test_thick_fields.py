@@ -107,7 +107,6 @@ def test_a_smear_of_the_other_kind_is_set_aside(thick, laboratory):
     for number, (run, photograph, reason) in enumerate(cases):
         assert diagnosed(best(run), photograph, run=str(number))["result"].tolist() == ["inconclusive"]
         assert reason in pd.read_csv(f"{number}/fields.csv")["reason"][0]
-    assert "thick smears" in refusal("compare", STORED_THICK)
     assert "--config fields" in refusal("fit", *TINY_THICK, "--data.path", laboratory)
 
 
@@ -169,7 +168,14 @@ def test_a_parasite_that_was_never_proposed_lowers_the_average_precision(seed):
     boxed, found = random.random(200) < 0.4, np.arange(200) >= 30
     boxed |= ~found
     probability = np.where(found, random.random(200) / 2 + 0.3 * boxed, 0)
-    units = {"unit": random.choice(["a", "b"], 200), "kind": "parasite", "species": "", "species_called": ""}
+    units = {
+        "unit": random.choice(["a", "b"], 200),
+        "sample": 0,
+        "boxes_parasites": True,
+        "kind": "parasite",
+        "species": "",
+        "species_called": "",
+    }
     objects = pd.DataFrame(
         {"boxed": boxed, "found": found, "probability": probability, "called": probability > 0.5, **units}
     )

@@ -12,7 +12,7 @@ from giemsa import checkpoint, load
 from giemsa.fields.objects import match_objects
 from giemsa.jobs.fields.presumed_cells import by_calls
 from tests.drawn_laboratory import OTHER_STAIN, TINY_FIELDS, draw_laboratory, loaded_fields
-from tests.helpers import FORMAT_2, assert_same_run, best, callback, giemsa, read_json, refusal
+from tests.helpers import assert_same_run, best, callback, giemsa, read_json, refusal
 from tests.published_files import methods_of
 from tests.test_resume import stopped
 
@@ -103,10 +103,9 @@ def test_it_resumes_with_the_same_presumed_cells(review, adapted):
     assert_same_run("run", adapted)
 
 
-def test_rejections_alone_and_a_thick_model_are_refused(review):
+def test_rejections_alone_are_refused(review):
     pd.read_csv(review / "corrections.csv").query("label == 'uninfected'").to_csv("marks.csv", index=False)
     assert "confirms no parasite" in refusal(*from_review(review, "marks.csv"))
-    assert "learns only from boxes" in refusal(*from_review(review), "--ckpt_path", best(FORMAT_2 / "thick_fields"))
 
 
 def test_unlabelled_photographs_of_held_out_patients_are_left_out_and_change_no_split(laboratory):

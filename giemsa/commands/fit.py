@@ -1,5 +1,6 @@
 """`giemsa fit`."""
 
+import json
 import pkgutil
 from pathlib import Path
 
@@ -37,7 +38,10 @@ def open_session(options: Options) -> Session:
         options.ckpt_path, options.config = [], options.config or [str(files.config)]
         return open_session(options)
     if start and session.model.gives_way_to(pkgutil.resolve_name(own_class := stored["model"]["class_path"])):
-        options.flags = ["--model", own_class, *options.flags]
+        # The change of class dropped the settings that only the trained one has.
+        shared = session.settings["model"]["init_args"]
+        own = {name: value for name, value in stored["model"]["init_args"].items() if name not in shared}
+        options.flags = ["--model", json.dumps({"class_path": own_class, "init_args": own}), *options.flags]
         session = Session(options, {**stored, "run_dir": str(run_dir)})
     session.model.run_config, session.model.private_config = shared_and_private(session.settings)
     if start:

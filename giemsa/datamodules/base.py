@@ -29,9 +29,9 @@ class DataModule(LightningDataModule, ABC):
         self.caveats: list[str] = []
 
     @property
-    def job(self) -> str | None:
-        """The import path of a job that this data needs in place of the model's own."""
-        return None
+    def is_reviewed(self) -> bool:
+        """Whether its labels are a review's verdicts, which the model's `reviewed_job` must measure."""
+        return False
 
     @abstractmethod
     def load(self, inputs: Inputs, purpose: Purpose) -> None:

@@ -22,6 +22,7 @@ CONFIRMED, REJECTED, UNSURE = "confirmed", "rejected", "unsure"
 UNREVIEWED = dict.fromkeys(("review", "reviewed_stage", "reviewed_species", "chosen", "model"), "")
 # The photographs that agree in these share a result.
 SAMPLE = ["patient", "sample"]
+_MISREAD = "of unknown magnification: it shows no white cell, and the patient's other photographs are no whole views"
 
 
 def call_objects(objects: pd.DataFrame, point: OperatingPoint, names: ClassNames) -> pd.DataFrame:
@@ -81,6 +82,8 @@ def tabulate(
     fields["used"] = fields["reason"] == ""
     objects = pd.concat(dict(enumerate(one.objects for one in scored)), names=["row", "place"])
     objects = call_objects(objects[fields["used"].to_numpy()[objects.index.get_level_values("row")]], point, names)
+    _set_misread_aside(fields, objects, film)
+    objects = objects[fields["used"].to_numpy()[objects.index.get_level_values("row")]]
     counted_as = _mark_overlaps(fields, objects)
     return fields, objects.assign(infected=objects["called"], counted_as=counted_as, **UNREVIEWED)
 
@@ -115,6 +118,13 @@ def _set_copies_aside(fields: pd.DataFrame, judged: Collection[str]) -> None:
             choice = named if len(named) else copies
             first = choice.index[np.lexsort((choice["unclear"], ~choice["id"].isin(judged)))[0]]
             fields.loc[copies.index.drop(first), "reason"] = f"it repeats {fields['id'][first]}"
+
+
+def _set_misread_aside(fields: pd.DataFrame, objects: pd.DataFrame, film: Film) -> None:
+    white_cells = objects["kind"].eq(WHITE_CELL).groupby("row").sum().reindex(fields.index, fill_value=0)
+    fields["misread"] = False
+    for _, own in fields.assign(white_cells=white_cells)[fields["used"]].groupby(["is_control", *SAMPLE]):
+        fields.loc[own.index[film.are_misread(own)], ["misread", "used", "reason"]] = [True, False, _MISREAD]
 
 
 def _mark_overlaps(fields: pd.DataFrame, objects: pd.DataFrame) -> np.ndarray:

@@ -85,6 +85,7 @@ def _diagnose(
 def _counts_of(fields: pd.DataFrame, film: Film) -> pd.Series:
     used = fields[fields["used"]]
     counts = pd.Series({"fields": len(used), **{name: int(used[name].sum()) for name in _SUMMED}}, dtype=object)
+    counts["misread"] = int(fields["misread"].sum())
     for name, density in {"red_cells": RED_CELLS_A_MICROLITRE, film.denominator: film.denominator_a_microlitre}.items():
         counts[f"{name}_per_microlitre"] = fields[f"{name}_per_microlitre"].fillna(density).iloc[0]
     return counts

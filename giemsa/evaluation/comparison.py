@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -11,9 +10,9 @@ import pandas as pd
 
 from giemsa.errors import format_list
 from giemsa.evaluation.intervals import Estimate, Statistics, resampled, units_of
-from giemsa.evaluation.metrics import HEADLINE_METRICS, measure, statistics_of
 from giemsa.evaluation.pooling import Config, Pooled
 from giemsa.evaluation.subgroups import estimates_in, measure_subgroups
+from giemsa.evaluation.yardsticks import Yardstick
 
 
 @dataclass
@@ -26,6 +25,10 @@ class Comparison:
     differences: list[dict[str, Any]]
     always_wrong: pd.DataFrame
     caveats: list[str]
+
+    @property
+    def yardstick(self) -> Yardstick:
+        return self.configs[0].yardstick
 
     @property
     def tests(self) -> dict[str, dict[str, Any]]:
@@ -65,10 +68,10 @@ def compare(configs: Sequence[Config]) -> Comparison:
         if first.test_sets != second.test_sets:
             caveats.append(
                 f"{first.name} and {second.name} have different test sets, so their metrics are not comparable. "
-                f"Their paired difference uses the {len(shared):,} samples that they share."
+                f"Their paired difference uses the {len(shared):,} {first.yardstick.unit}s that they share."
             )
         pair = {"first": first.name, "second": second.name, "n": len(shared)}
-        differences.append(pair | paired_differences(first.tables, second.tables, first.classes))
+        differences.append(pair | paired_differences(first.tables, second.tables, first.yardstick))
     is_comparable = not any(_why_not_comparable(configs[0], config) for config in configs)
     wrong = _always_wrong(pools)
     models = {pooled.name: _describe_pool(pooled) for pooled in pools}
@@ -78,28 +81,29 @@ def compare(configs: Sequence[Config]) -> Comparison:
 
 def headline_of(comparison: Comparison) -> str:
     configs, differences = comparison.configs, comparison.differences
+    yardstick = comparison.yardstick
     if len(configs) == 1:
         name, first = configs[0].name, configs[0].seeds[0]
         pooled = f", pooled over {len(first.runs)} folds" if len(first.runs) > 1 else ""
         if seeds := comparison.seeds.get(name):
-            accuracy = seeds["spread"]["accuracy"]
+            share = seeds["spread"][yardstick.share]
             return (
-                f"{name}: on average {accuracy['mean']:.1%} of the test samples were called correctly "
-                f"({accuracy['lowest']:.1%} to {accuracy['highest']:.1%} by seed){pooled}."
+                f"{name}: on average {share['mean'] or 0:.1%} {yardstick.of_seeds} "
+                f"({share['lowest'] or 0:.1%} to {share['highest'] or 0:.1%} by seed){pooled}."
             )
-        test = first.test
-        return f"{name} called {test['accuracy']['value']:.1%} of {test['n']:,} test samples correctly{pooled}."
+        done = yardstick.of_one_run.format(share=first.test[yardstick.share]["value"] or 0, n=first.test["n"])
+        return f"{name} {done}{pooled}."
     if not differences:
         return "These runs are not comparable."
     for name in (config.name for config in configs):
         leads = [
-            pair["roc_auc"]["low"] > 0 if pair["first"] == name else pair["roc_auc"]["high"] < 0
+            pair[yardstick.lead]["low"] > 0 if pair["first"] == name else pair[yardstick.lead]["high"] < 0
             for pair in differences
-            if name in (pair["first"], pair["second"]) and pair["roc_auc"]["low"] is not None
+            if name in (pair["first"], pair["second"]) and pair[yardstick.lead]["low"] is not None
         ]
         if len(leads) == len(configs) - 1 and all(leads):
-            return f"{name} has a higher ROC AUC than every other model, on the same patients."
-    return "No model is shown to have a higher ROC AUC than all the others."
+            return f"{name} has a higher {yardstick.lead_name} than every other model, on the same patients."
+    return f"No model is shown to have a higher {yardstick.lead_name} than all the others."
 
 
 def differing_settings(configs: Sequence[Config], is_shared: bool = False) -> dict[str, dict[str, Any]]:
@@ -163,13 +167,13 @@ def _describe_pool(pooled: Pooled) -> dict[str, Any]:
     asked = [run.summary.get("subgroups", []) for run in pooled.runs]
     if columns := [name for name in asked[0] if all(name in names for names in asked)]:
         table = pooled.table
-        entry["subgroups"] = measure_subgroups(table, table[columns], partial(measure, classes=pooled.classes))
+        entry["subgroups"] = measure_subgroups(table, table[columns], pooled.yardstick.measure)
     return entry
 
 
 def _describe_seeds(config: Config) -> dict[str, Any]:
-    tests, samples = [pooled.test for pooled in config.seeds], _samples_of(config.tables)
-    means = resampled(_mean_over_seeds(config.tables, config.classes, samples), units_of(samples["patient"]))
+    tests, samples = [pooled.test for pooled in config.seeds], _samples_of(config.tables, config.yardstick)
+    means = resampled(_mean_over_seeds(config.tables, config.yardstick, samples), units_of(samples["patient"]))
     for name in estimates_in(tests[0]):
         ends = [(test[name]["low"], test[name]["high"]) for test in tests]
         # Resampling tests without an error would claim certainty, which each seed's own interval does not.
@@ -183,17 +187,17 @@ def _describe_seeds(config: Config) -> dict[str, Any]:
     }
 
 
-def _samples_of(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
+def _samples_of(tables: Sequence[pd.DataFrame], yardstick: Yardstick) -> pd.DataFrame:
     """Each sample that any of them tested, once."""
-    samples = pd.concat([table[["id", "patient"]] for table in tables])
+    samples = pd.concat([table[["patient"]].assign(id=table[yardstick.key]) for table in tables])
     return samples.drop_duplicates("id").sort_values("id").reset_index(drop=True)
 
 
-def _mean_over_seeds(tables: Sequence[pd.DataFrame], classes: Sequence[str], samples: pd.DataFrame) -> Statistics:
+def _mean_over_seeds(tables: Sequence[pd.DataFrame], yardstick: Yardstick, samples: pd.DataFrame) -> Statistics:
     """From one weight for each of `samples`, which every seed shares: a patient who is tested again is not new."""
     ids = pd.Index(samples["id"])
-    parts = (table[table["id"].isin(ids)] for table in tables)
-    seeds = [(statistics_of(part, classes), ids.get_indexer(part["id"])) for part in parts if len(part)]
+    parts = (table[table[yardstick.key].isin(ids)] for table in tables)
+    seeds = [(yardstick.statistics(part), ids.get_indexer(part[yardstick.key])) for part in parts if len(part)]
 
     def means(weights: np.ndarray) -> dict[str, np.ndarray]:
         each = [statistics(weights[:, rows]) for statistics, rows in seeds]
@@ -203,16 +207,16 @@ def _mean_over_seeds(tables: Sequence[pd.DataFrame], classes: Sequence[str], sam
 
 
 def paired_differences(
-    first: Sequence[pd.DataFrame], second: Sequence[pd.DataFrame], classes: Sequence[str]
+    first: Sequence[pd.DataFrame], second: Sequence[pd.DataFrame], yardstick: Yardstick
 ) -> dict[str, Estimate]:
     """First minus second on the samples that they share, resampling the same patients. Each seed has a table."""
-    samples = _samples_of(first)
-    samples = samples[samples["id"].isin(_samples_of(second)["id"])]
-    of_first, of_second = _mean_over_seeds(first, classes, samples), _mean_over_seeds(second, classes, samples)
+    samples = _samples_of(first, yardstick)
+    samples = samples[samples["id"].isin(_samples_of(second, yardstick)["id"])]
+    of_first, of_second = _mean_over_seeds(first, yardstick, samples), _mean_over_seeds(second, yardstick, samples)
 
     def differences(weights: np.ndarray) -> dict[str, np.ndarray]:
         one, other = of_first(weights), of_second(weights)
-        return {name: one[name] - other[name] for name in HEADLINE_METRICS}
+        return {name: one[name] - other[name] for name in yardstick.headline}
 
     return resampled(differences, units_of(samples["patient"]))
 
@@ -226,6 +230,7 @@ def _why_not_comparable(first: Config, second: Config) -> str | None:
 
 
 def _always_wrong(pools: Sequence[Pooled]) -> pd.DataFrame:
-    errors = [pooled.table[pooled.table["label"] != pooled.table["prediction"]] for pooled in pools]
+    tables = (pooled.yardstick.predictions(pooled.table) for pooled in pools)
+    errors = [table[table["label"] != table["prediction"]] for table in tables]
     everywhere = set.intersection(*(set(table["id"]) for table in errors))
     return errors[0].loc[errors[0]["id"].isin(everywhere), ["id", "patient", "label"]].sort_values("id")

@@ -9,8 +9,8 @@ import pandas as pd
 import yaml
 
 from giemsa.errors import UserError, format_list
-from giemsa.evaluation.predictions import called
-from giemsa.runs.files import RunFiles, json_if_there, read_own_columns
+from giemsa.evaluation.yardsticks import Calls, Detections, Yardstick
+from giemsa.runs.files import RunFiles, json_if_there
 from giemsa.runs.folder import RunFolder, RunState
 from giemsa.runs.migration import migrate_config, migrate_identity
 from giemsa.runs.settings import Settings, flatten, shared_and_private
@@ -75,25 +75,33 @@ class Run:
         """That of its site, for folds by site."""
         return self.summary.get("held_out", "").partition(" is ")[2] or f"Fold {self.fold}"
 
+    @property
+    def yardstick(self) -> Yardstick:
+        return (Calls if "accuracy" in self.test else Detections)(self.summary["classes"])
+
     def test_predictions(self) -> pd.DataFrame:
         files = self.files
-        edited = [path for path in files.ledger.changed() if path in (files.predictions, files.summary, files.metrics)]
-        if not edited and files.predictions.exists():
-            table = read_own_columns(files, files.predictions, with_subgroups=True)
-            # A model of whole fields is measured on those, and not on the cut-outs beside them.
-            test = called(table[(table["split"] == "test") & table.get("in_metrics", True)])
-            # A folder of format 1 has no ledger, but its rows must still give its score.
-            right, n = int((test["label"] == test["prediction"]).sum()), self.test["n"]
-            if (len(test), right) == (n, round(n * self.test["accuracy"]["value"])):
-                return test
+        read = (files.predictions, files.scored_fields, files.summary, files.metrics)
+        edited = [path for path in files.ledger.changed() if path in read]
+        # A folder of format 1 has no ledger, but its rows must still give its score.
+        is_whole = not edited and files.predictions.exists()
+        if is_whole and self.yardstick.gives(test := self.yardstick.read(files), self.test):
+            return test
         raise UserError(
             f"{format_list(edited or [files.predictions])} is not as the run left it, so its scores would be wrong. "
             "Restore it, or score the run's checkpoint again with giemsa test and compare that folder."
         )
 
 
+def _can_be_compared(run: Run) -> bool:
+    return "accuracy" in run.test or bool(run.test and run.files.scored_fields.exists())
+
+
 def finished_runs(paths: Sequence[Path]) -> list[Run]:
-    return list({run.folder: run for path in paths for run in _runs_in(path)}.values())
+    runs = list({run.folder: run for path in paths for run in _runs_in(path)}.values())
+    if len({type(run.yardstick) for run in runs}) > 1:
+        raise UserError("Runs of thick smears have other metrics than the rest. Compare them among themselves.")
+    return runs
 
 
 def _runs_in(path: Path) -> list[Run]:
@@ -108,9 +116,9 @@ def _runs_in(path: Path) -> list[Run]:
         raise UserError(f"There are no test results in {format_list(unfinished)}. Finish the run first.")
     if others := [run.folder for run in runs if "classes" not in run.summary]:
         raise UserError(f"compare takes the runs of classifiers, and these are none: {format_list(others)}.")
-    if others := [run.folder for run in runs if "accuracy" not in run.test]:
+    if others := [run.folder for run in runs if not _can_be_compared(run)]:
         raise UserError(
-            f"compare takes neither adapt runs nor those of thick smears: {format_list(others)}. "
-            "Score an adapted model on new fields with giemsa test, and compare that folder."
+            f"These runs do not list what they were tested on: {format_list(others)}. "
+            "Score each one's model with giemsa test, an adapted one on new fields, and compare those folders."
         )
     return [Run(run.folder.resolve(), run.state) for run in runs]

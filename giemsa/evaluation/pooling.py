@@ -14,7 +14,7 @@ import pandas as pd
 
 from giemsa.errors import UserError, format_list
 from giemsa.evaluation.finished_runs import SEEDS, Run, finished_runs
-from giemsa.evaluation.metrics import measure
+from giemsa.evaluation.yardsticks import Yardstick
 
 T = TypeVar("T")
 
@@ -35,6 +35,10 @@ class Pooled:
         return self.runs[0].summary["classes"]
 
     @property
+    def yardstick(self) -> Yardstick:
+        return self.runs[0].yardstick
+
+    @property
     def seed(self) -> int | None:
         return self.runs[0].settings.get("seed_everything")
 
@@ -44,7 +48,7 @@ class Pooled:
 
     @cached_property
     def test(self) -> dict[str, Any]:
-        return measure(self.table, self.classes)
+        return self.yardstick.measure(self.table)
 
 
 @dataclass
@@ -63,12 +67,16 @@ class Config:
         return self.seeds[0].classes
 
     @property
+    def yardstick(self) -> Yardstick:
+        return self.seeds[0].yardstick
+
+    @property
     def tables(self) -> list[pd.DataFrame]:
         return [pooled.table for pooled in self.seeds]
 
     @property
     def test_sets(self) -> set[frozenset[str]]:
-        return {frozenset(table["id"]) for table in self.tables}
+        return {frozenset(table[self.yardstick.key]) for table in self.tables}
 
     @property
     def split_varies(self) -> bool | None:
@@ -92,8 +100,8 @@ def pooled_runs(paths: Sequence[Path]) -> list[Pooled]:
     names = _name_pools([[run.folder for run in runs] for runs in groups])
     pools = []
     for name, runs in zip(names, groups, strict=True):
-        table = pd.concat([run.test_predictions() for run in runs], ignore_index=True)
-        if table["id"].duplicated().any():
+        table = pd.concat(tables := [run.test_predictions() for run in runs], ignore_index=True)
+        if len(table[key := runs[0].yardstick.key].unique()) < sum(len(own[key].unique()) for own in tables):
             listed = format_list(run.folder for run in runs)
             raise UserError(f"The folds in {listed} share test samples, so they cannot be pooled.")
         pools.append(Pooled(name, runs, table))

@@ -10,6 +10,10 @@ from giemsa.report.wording import SPLIT_TITLES, format_estimate, metric_title
 from giemsa.runs.provenance import about_public_data
 from giemsa.schema import Column
 
+_ON_THE_CARD = (
+    *("false_alarms", "false_alarms_a_field", *HEADLINE_METRICS),
+    *("average_precision", "white_cell_f1", "calibration_error"),
+)
 _CLINICAL_EXAMPLE = """```python
 import numpy as np
 import onnxruntime
@@ -35,6 +39,27 @@ def model_card(
         "It calls single images, not patients.",
         "This file gives an answer for any picture, even a blank one or one without a cell. `giemsa predict` "
         "withholds such calls and refers images unlike the training data; this file does neither.",
+    ]
+    return _onnx_card(title, use, card, checks, limits)
+
+
+def thick_card(title: str, decision: Decision, floor: float | None, card: dict[str, Any], checks: list[str]) -> str:
+    white_cells = "It finds no white cells." if floor is None else f"A white cell is a peak from {floor:.4g} on."
+    use = [
+        "- Input `field`: uint8 RGB, height × width × 3. **It must be one thick smear as giemsa levels it: "
+        "`giemsa.load(CHECKPOINT).scorer.film.prepare(photograph).pixels`. A plain photograph gives wrong answers.**",
+        "- Input `places`: float32, N × 2. They are at least one x and y, in pixels of `field`.",
+        "- Output `centres`: a map of parasites and one of white cells, from 0 to 1, with a value for each 2 × 2 "
+        f"pixels. A proposed parasite is a peak from 0.03 on. {white_cells}",
+        "- Output `probabilities`: that each place is a parasite. Run the file once for the peaks, and again with "
+        f"those as `places`. Call a parasite from a probability of {decision.threshold:.8g} on.",
+    ]
+    limits = [
+        "The figures hold for fields like the training data. Another stain or microscope can lower them: test on "
+        "local patients first, with `giemsa test`.",
+        "It calls places, not patients, and does not name the species.",
+        "This file gives an answer for any picture. `giemsa diagnose` sets blank fields and thin smears aside, and "
+        "allows for blur; this file does not.",
     ]
     return _onnx_card(title, use, card, checks, limits)
 
@@ -126,7 +151,7 @@ def _results(card: dict[str, Any]) -> list[str]:
         "|---|---|",
         *(
             f"| {metric_title(name)} | {format_estimate(scores[name], name)} |"
-            for name in ("false_alarms", *HEADLINE_METRICS, "calibration_error")
+            for name in _ON_THE_CARD
             if name in scores
         ),
     ]

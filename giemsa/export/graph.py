@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -34,12 +35,19 @@ class _Deployed(nn.Module):
 
 def to_onnx(subject: Subject, size: int) -> onnx.ModelProto:
     axes = {axis: torch.export.Dim(name) for axis, name in enumerate(("batch", "height", "width"))}
+    example = torch.zeros(2, size + 7, size + 13, 3, dtype=torch.uint8)
+    return exported(_Deployed(subject, size), (example,), [INPUT], [OUTPUT], (axes,))
+
+
+def exported(
+    module: nn.Module, example: tuple[Tensor, ...], inputs: list[str], outputs: list[str], free_axes: tuple[Any, ...]
+) -> onnx.ModelProto:
     program = torch.onnx.export(
-        _Deployed(subject, size).eval(),
-        (torch.zeros(2, size + 7, size + 13, 3, dtype=torch.uint8),),
-        input_names=[INPUT],
-        output_names=[OUTPUT],
-        dynamic_shapes=(axes,),
+        module.eval(),
+        example,
+        input_names=inputs,
+        output_names=outputs,
+        dynamic_shapes=free_axes,
         opset_version=18,
         verbose=False,
     )

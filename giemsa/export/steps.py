@@ -25,7 +25,7 @@ def checked_export(model: ImageModel, int8_data: PictureDataModule | None) -> tu
     examples = (
         random.integers(256, size=shape, dtype=np.uint8) if model.background is None else model.background.numpy()
     )
-    with _quiet():
+    with quiet():
         exported = graph.to_onnx(subject, model.image_size)
         fp32 = graph.Runner(exported)
         results = [
@@ -45,7 +45,7 @@ def checked_export(model: ImageModel, int8_data: PictureDataModule | None) -> tu
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """The exporter and the quantiser talk at length about their own workings."""
     logging.disable(logging.WARNING)
     try:

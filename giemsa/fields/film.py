@@ -40,7 +40,7 @@ class Film(ABC):
 
     @abstractmethod
     def prepare(self, photograph: np.ndarray) -> Any:
-        """What its finder and its cropper take. It needs no network, so a loader's worker can do it."""
+        """What its finder and its cropper take. It needs none of a model's weights, so a loader's worker can do it."""
 
     @abstractmethod
     def match(self, annotated: pd.DataFrame, objects: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
@@ -70,6 +70,13 @@ class Film(ABC):
         """Of what `prepare` gave, in which these objects were found. By default, that around the red cells."""
         red = objects[objects["kind"] == RED_CELL]
         return measure_clarity(field, centres(red), float(np.median(diameters(red))))
+
+    def are_misread(self, fields: pd.DataFrame) -> pd.Series:
+        """Which of one sample's fields the others show to be read at a wrong magnification.
+
+        They have their look and their `white_cells`.
+        """
+        return pd.Series(False, fields.index)
 
     def settle(self, objects: pd.DataFrame) -> pd.DataFrame:
         """One field's objects, after each was scored alone. A film may weigh them against each other."""

@@ -1,6 +1,7 @@
-"""A thick smear as its model sees it: reduced to one size, with its uneven background made level."""
+"""A thick smear as its model sees it: brought to one magnification, with its uneven background made level."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -15,23 +16,20 @@ from giemsa.fields.laboratories import LOOK
 from giemsa.fields.objects import BOX, centres, numbers_in
 from giemsa.fields.resizing import resize_pixels
 from giemsa.fields.stain import STANDARD_CELL, STANDARD_GLASS, faded, log_light, to_density, to_pixels
-from giemsa.fields.view import find_view
+from giemsa.fields.view import View
 
-# A thick smear has no red cell to measure, so the view is taken to be that of a 100x objective, and given this length.
-WORKING_SIDE = 960
-# About the width of a parasite's box at that size.
+# About the width of a parasite's box, in the pixels of a levelled field.
 WORKING_WIDTH = 36.0
 # The background is given the standard red cell's colour, so that a parasite looks much as it does in a thin smear.
 BACKGROUND = np.round(255 * STANDARD_GLASS * np.exp(-np.array(STANDARD_CELL))).astype(np.uint8)
 # The finder learns from squares of this side.
 TILE_SIDE = 128
-_SHORTEST_SIDE = 240
 _BLOCK, _BLOCKS_OF_BACKGROUND = 12, 7
 _RIM = 6
 _DENSEST_PLACES = 32
 _FAINTEST_OBJECT = 0.04
 # A young parasite is so faint that it would be lost in the noise of the augmentation.
-_GAIN = 2
+_GAIN, _SOFTENING = 2, 1.0
 
 
 @dataclass(frozen=True)
@@ -41,11 +39,17 @@ class LevelledField:
     pixels: np.ndarray
     origin: np.ndarray
     zoom: float
-    # As `giemsa.fields.laboratories.LOOK` names it, with the background for the cell and the view for its width.
+    # As `giemsa.fields.laboratories.LOOK` names it, with the background for the cell.
     look: np.ndarray
     problem: str = ""
     # It shows whether the smear is a thick one at all. A field that was checked and stored has none.
     photograph: np.ndarray | None = None
+    # It showed white cells and no red ones, so it is a thick smear without a closer look.
+    is_plainly_thick: bool = False
+
+    @classmethod
+    def set_aside(cls, problem: str) -> Self:
+        return cls(np.full((1, 1, 3), BACKGROUND), np.zeros(2), 1.0, np.full(len(LOOK), np.nan), problem)
 
     def to_working(self, objects: pd.DataFrame) -> pd.DataFrame:
         return _with_boxes(objects, (numbers_in(objects, BOX) - [*self.origin, 0, 0]) * self.zoom)
@@ -61,10 +65,11 @@ class LevelledField:
         return (np.column_stack([columns, rows])[densest] + 0.5) * _BLOCK / self.zoom + self.origin
 
 
-def level_field(photograph: np.ndarray) -> LevelledField:
-    view = find_view(photograph)
+def level_field(
+    photograph: np.ndarray, view: View, zoom: float, width_for_the_look: float, softens: bool = True
+) -> LevelledField:
+    """If it `softens`, dense objects get less of the gain, so that their pigment and chromatin still show."""
     left, top, right, bottom = np.rint(view.bounds).astype(int)
-    zoom = WORKING_SIDE / max(right - left, bottom - top)
     width, height = (max(round(zoom * length), 1) for length in (right - left, bottom - top))
     light = log_light(resize_pixels(photograph[top:bottom, left:right], width, height)[None])
     inner = view.inset(0, _RIM / zoom)
@@ -73,11 +78,8 @@ def level_field(photograph: np.ndarray) -> LevelledField:
         functional.avg_pool2d(part, _BLOCK, ceil_mode=True)[0] for part in (lit[None, None].float(), light * lit)
     )
     in_view = shares[0].numpy() > 0.5
-    if min(right - left, bottom - top) < _SHORTEST_SIDE or not in_view.any():
-        problem = "too small: a thick smear must show the microscope's whole view" if in_view.any() else quality.BLANK
-        return LevelledField(
-            np.full((height, width, 3), BACKGROUND), np.zeros(2), zoom, np.full(len(LOOK), np.nan), problem
-        )
+    if not in_view.any():
+        return LevelledField.set_aside(quality.BLANK)
     nearest = ndimage.distance_transform_edt(~in_view, return_distances=False, return_indices=True)
     blocks = (sums / shares).numpy()[:, nearest[0], nearest[1]]
     # The median passes over white cells and clumps of stain.
@@ -86,8 +88,10 @@ def level_field(photograph: np.ndarray) -> LevelledField:
     density = (background[..., :height, :width] - light).mul_(lit)
     colours = np.exp(np.quantile(blocks[:, in_view], [0.5, 0.95], axis=1)).ravel()
     stain = [100 * colours[0] / colours[1], 100 * colours[2] / colours[1], colours[1]]
-    look = np.array([*colours, WORKING_SIDE / zoom, *sorted(photograph.shape[:2], reverse=True), *stain])
+    look = np.array([*colours, width_for_the_look, *sorted(photograph.shape[:2], reverse=True), *stain])
     is_blank = float(functional.avg_pool2d(density.mean(dim=1), 4).abs().max()) < _FAINTEST_OBJECT
+    if softens:
+        density /= 1 + _SOFTENING * density.mean(dim=1, keepdim=True).clamp_(min=0)
     pixels = to_pixels(_GAIN * density + torch.tensor(STANDARD_CELL).view(3, 1, 1))[0]
     return LevelledField(pixels, np.array([left, top]), zoom, look, quality.BLANK if is_blank else "", photograph)
 

@@ -111,11 +111,14 @@ def shipped_finder() -> FinderNetwork:
 
 @cache
 def folded_finder(device: torch.device | None = None) -> FinderNetwork:
-    """The shipped finder with each BatchNorm folded into its convolution: faster, and for inference only."""
-    network = load_finder(SHIPPED_WEIGHTS)
+    return fold_batch_norm(load_finder(SHIPPED_WEIGHTS)).to(device)
+
+
+def fold_batch_norm(network: FinderNetwork) -> FinderNetwork:
+    """In place, each into its convolution: faster, and for inference only."""
     for block in list(network.modules()):
         match list(block.children()):
             case [nn.Conv2d() as convolution, nn.BatchNorm2d() as norm, _] if isinstance(block, nn.Sequential):
                 block[0] = fuse_conv_bn_eval(convolution, norm)
                 del block[1]
-    return network.to(device)
+    return network

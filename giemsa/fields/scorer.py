@@ -23,7 +23,7 @@ COLUMNS = {
     **dict.fromkeys(("kind", *SUBTYPES), ""),
     "is_top": False,
 }
-_SUREST_FINDING = 0.95
+SUREST_FINDING = 0.95
 
 
 class Cropping(Crops, Protocol):
@@ -82,7 +82,7 @@ class FieldScorer:
         scores, start = self.classifier.classify(crops, candidates), 0
         for index, own, cropping in zip(usable, candidates, crops, strict=True):
             objects = findings[index].objects.join(scores[start : start + len(own)].set_axis(own.index))
-            objects["log_odds"] += self.finder_weight * logit(objects["score"].clip(upper=_SUREST_FINDING))
+            objects["log_odds"] += self.finder_weight * logit(objects["score"].clip(upper=SUREST_FINDING))
             objects = self.film.settle(objects[list(COLUMNS)].fillna(COLUMNS).astype({"is_top": bool}))
             clarity, start = self.film.clarity(fields[index], objects), start + len(own)
             scored[index] = ScoredField("", objects, cropping.look, cropping.unlike, clarity)

@@ -146,7 +146,12 @@ def intensified(crops: np.ndarray, factors: Tensor) -> np.ndarray:
 
 def faded(crops: np.ndarray) -> np.ndarray:
     """Crops that turn into glass towards their edge."""
-    return to_pixels(to_density(torch.from_numpy(crops).permute(0, 3, 1, 2) / 255).mul_(_window(crops.shape[1])))
+    return _to_bytes(fade(torch.from_numpy(crops).permute(0, 3, 1, 2) / 255))
+
+
+def fade(images: Tensor) -> Tensor:
+    """The same on 0..1, N x 3 x size x size."""
+    return from_density(to_density(images).mul_(_window(images.shape[-1])))
 
 
 def to_density(images: Tensor) -> Tensor:
@@ -159,7 +164,11 @@ def from_density(density: Tensor) -> Tensor:
 
 
 def to_pixels(density: Tensor) -> np.ndarray:
-    return from_density(density).mul_(255).add_(0.5).byte().permute(0, 2, 3, 1).contiguous().numpy()
+    return _to_bytes(from_density(density))
+
+
+def _to_bytes(images: Tensor) -> np.ndarray:
+    return images.mul_(255).add_(0.5).byte().permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def log_light(pixels: np.ndarray) -> Tensor:

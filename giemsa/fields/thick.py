@@ -1,7 +1,7 @@
 """The thick smear: parasites are proposed and scored, and their density is counted against the white cells."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from giemsa.fields.clarity import UNMEASURED, measure_clarity
 from giemsa.fields.detection import read_maps, without_repeats
 from giemsa.fields.film import Film, two_figures
 from giemsa.fields.finding import Finding, find_cells_in_all
+from giemsa.fields.gauge import measure_scale
 from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, finder_input, level_field
 from giemsa.fields.network import SIDE_MULTIPLE, FinderNetwork, Maps, folded_finder
 from giemsa.fields.objects import PARASITE, RED_CELL, WHITE_CELL, match_in_boxes
@@ -31,9 +32,25 @@ _LEAST_SCORES = {PARASITE: 0.03, WHITE_CELL: 0.1}
 _SAME_OBJECT = 0.5
 _THIN_COVERAGE = 0.12
 _FIELDS_OF_A_NEGATIVE = 100
+# The length to which a view is reduced, if its magnification is not measured; and the least that it may have.
+_WORKING_SIDE, _SHORTEST_SIDE = 960, 240
+# In a photograph's pixels: the least width of a red cell at which a young parasite shows, and the length below which
+# a photograph cannot be a microscope's whole view.
+_NARROWEST_CELL, _SHORTEST_WHOLE_VIEW = 14, 600
+# So many fields with white cells show the magnification of another, which may be off by this factor.
+_WITNESSES, _TOLERATED_ZOOM = 2, 1.6
+_TOO_COARSE = "too coarse: its white cells are so small that a parasite would not show"
+_NO_SCALE = (
+    "of unknown magnification: it shows no clear white cell, and does not look like the view of a 100x objective"
+)
 
 
+@dataclass(frozen=True)
 class ThickFilm(Film):
+    """`cell_width` is how wide a red cell would be in a levelled field. With None, all views get one length."""
+
+    cell_width: float | None = None
+
     name = "thick"
     denominator, denominator_a_microlitre = "white_cells", 8000
     decimals = 6
@@ -49,7 +66,19 @@ class ThickFilm(Film):
     )
 
     def prepare(self, photograph: np.ndarray) -> LevelledField:
-        return level_field(photograph)
+        view = find_view(photograph)
+        shorter, longer = sorted(np.rint(view.bounds[2:]) - np.rint(view.bounds[:2]))
+        if self.cell_width is None:
+            if shorter < _SHORTEST_SIDE:
+                return LevelledField.set_aside("too small: a thick smear must show the microscope's whole view")
+            return level_field(photograph, view, _WORKING_SIDE / longer, longer, softens=False)
+        scale = measure_scale(photograph, view)
+        if np.isnan(scale.cell_width) or (not scale.is_measured and longer < _SHORTEST_WHOLE_VIEW):
+            return LevelledField.set_aside(_NO_SCALE)
+        if scale.cell_width < _NARROWEST_CELL:
+            return LevelledField.set_aside(_TOO_COARSE)
+        field = level_field(photograph, view, self.cell_width / scale.cell_width, scale.cell_width)
+        return replace(field, is_plainly_thick=scale.is_measured and not scale.red_cells)
 
     def clarity(self, field: LevelledField, objects: pd.DataFrame) -> np.ndarray:
         """Around the densest places, since the finder proposes nothing in a blurred field."""
@@ -60,13 +89,22 @@ class ThickFilm(Film):
     def match(self, annotated: pd.DataFrame, objects: pd.DataFrame, scores: np.ndarray) -> np.ndarray:
         return match_in_boxes(annotated, objects, scores)
 
+    def are_misread(self, fields: pd.DataFrame) -> pd.Series:
+        """Those without a white cell were taken for a whole view, which the others of their size may contradict."""
+        has_scale = fields["white_cells"] > 0
+        others = fields["cell_width"].where(has_scale).groupby([fields["long_side"], fields["short_side"]])
+        factors = (fields["cell_width"] / others.transform("median")).where(others.transform("count") >= _WITNESSES)
+        return ~has_scale & ((factors > _TOLERATED_ZOOM) | (factors < 1 / _TOLERATED_ZOOM))
+
     def chances(self, fields: pd.DataFrame) -> pd.Series:
         return np.maximum(CHANCES_A_FIELD, fields[["called", "infected"]].max(axis=1))
 
     def per_red_cell(self, figures: Figures, counts: pd.Series) -> Figures:
         if not counts["white_cells"]:
             return Figures()
-        microlitres = counts["white_cells"] / counts["white_cells_per_microlitre"]
+        # The misread fields are those without white cells, so the others hold more than their share.
+        white_cells = counts["white_cells"] / (1 + counts.get("misread", 0) / counts.get("fields", 1))
+        microlitres = white_cells / counts["white_cells_per_microlitre"]
         share, low, high, limit = (
             np.array(figures) * counts["chances"] / microlitres / counts["red_cells_per_microlitre"]
         )
@@ -105,13 +143,14 @@ class ThickFinder:
     def __call__(self, fields: Sequence[LevelledField]) -> list[Finding]:
         problems = problems_of(fields, self.network.device)
         usable = [field.pixels for field, problem in zip(fields, problems, strict=True) if not problem]
-        maps = iter(run_by_shape(self._maps, usable, self.network.device))
+        maps = iter(run_by_shape(self.maps, usable, self.network.device))
         return [
             Finding.set_aside(problem) if problem else Finding(_proposals(field, *next(maps)), np.nan, "")
             for field, problem in zip(fields, problems, strict=True)
         ]
 
-    def _maps(self, pixels: Tensor) -> list[Tensor]:
+    def maps(self, pixels: Tensor) -> list[Tensor]:
+        """The logits and the sizes, for levelled fields of N x height x width x 3."""
         height, width = pixels.shape[1:3]
         inputs = functional.pad(
             finder_input(to_images(pixels)), (0, -width % SIDE_MULTIPLE, 0, -height % SIDE_MULTIPLE)
@@ -125,7 +164,9 @@ def problems_of(fields: Sequence[LevelledField], device: torch.device | None = N
     """Why each field is set aside, or ""."""
     problems = [field.problem for field in fields]
     unchecked = {
-        row: one.photograph for row, one in enumerate(fields) if not one.problem and one.photograph is not None
+        row: one.photograph
+        for row, one in enumerate(fields)
+        if not (one.problem or one.is_plainly_thick) and one.photograph is not None
     }
     for row, finding in zip(unchecked, find_cells_in_all([*unchecked.values()], folded_finder(device)), strict=True):
         # A few white cells or drops can pass for red cells, but they do not cover the slide.

@@ -141,7 +141,7 @@ AnyJob = Job[Model, SampleDataModule]
 
 
 def create_job(trainer: Trainer, model: Model, data: DataModule) -> AnyJob:
-    return pkgutil.resolve_name(data.job or model.job)(trainer, model, data)
+    return pkgutil.resolve_name(model.reviewed_job if data.is_reviewed else model.job)(trainer, model, data)
 
 
 def job_of(trainer: Trainer) -> AnyJob:

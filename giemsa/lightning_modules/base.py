@@ -34,6 +34,8 @@ class Model(LightningModule, ABC):
 
     # The import path of its `giemsa.jobs.base.Job`.
     job: ClassVar[str]
+    # The same for data that `is_reviewed`.
+    reviewed_job: ClassVar[str]
     # The logged metric that chooses the best epoch; with None it is the last one.
     monitor: str | None = "val_loss"
     mode: Literal["min", "max"] = "min"

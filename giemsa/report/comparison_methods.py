@@ -56,10 +56,11 @@ def _describe_folds(pooled: Pooled) -> str:
     if column := first.summary.get("held_out", "").partition(" is ")[0]:
         design += f" by “{column}” ({'; '.join(run.fold_name for run in pooled.runs)})"
     missing = f", of which {format_count(len(pooled.runs), 'fold')} were run" if pooled.missing_folds else ""
+    key = pooled.yardstick.key
+    tested = describe_samples(pooled.table.drop_duplicates(key), first.summary["unit"] if key == "id" else key)
     return (
         f"The model was evaluated by {design}{missing}. All of the training, tuning and calibration was repeated "
-        f"within each fold, and the test predictions ({describe_samples(pooled.table, first.summary['unit'])}) were "
-        "pooled."
+        f"within each fold, and the test predictions ({tested}) were pooled."
     )
 
 

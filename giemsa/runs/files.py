@@ -28,6 +28,7 @@ class RunFiles:
         self.metrics = root / "metrics.json"
         self.summary = root / "summary.json"
         self.patients = root / "patients.csv"
+        self.scored_fields = root / "scored_fields.csv"
         self.review = root / "review.csv"
         self.embedding = root / "embedding.csv"
         self.models = root / "models.json"

@@ -12,6 +12,7 @@ from giemsa.datamodules.batched import BatchedDataModule
 from giemsa.datamodules.loader import RowReader
 from giemsa.errors import UserError
 from giemsa.fields.drawing import DrawnField, draw_training_field
+from giemsa.fields.drawing.thick_fields import draw_gauged_field
 from giemsa.fields.objects import RED_CELL, WHITE_CELL
 from giemsa.fields.targets import object_array, turn_field
 from giemsa.inputs import FinderInputs, Purpose
@@ -20,12 +21,17 @@ from giemsa.runtime.cache import key_of
 _SIDE = 128
 # Batches keep one shape, so objects are padded to a number that fits the smallest cells on the fullest slide.
 _MOST_OBJECTS = 192
-_WORKING_WIDTHS = (20, 40)
+# By a finder's kinds: what draws its fields, and its least and greatest working width.
+_DRAWINGS = {
+    (RED_CELL, WHITE_CELL): (draw_training_field, 20, 40),
+    (WHITE_CELL, RED_CELL): (draw_gauged_field, 16, 24),
+}
 
 
 class DrawnFields(BatchedDataModule[FinderInputs]):
-    """Small fields of thin smears, each from a laboratory of its own, drawn from the seed.
+    """Small fields, each from a laboratory of its own, drawn from the seed.
 
+    They show thin smears, or mostly thick ones for a finder whose first kind is the white cell.
     A field is drawn when it is first needed, and then takes 70 kB of memory.
 
     Args:
@@ -47,11 +53,11 @@ class DrawnFields(BatchedDataModule[FinderInputs]):
     def read(self, inputs: FinderInputs, purpose: Purpose) -> pd.DataFrame:
         if self.path is not None:
             raise UserError("The finder learns from fields that giemsa draws itself. Leave out --data.path.")
-        least, most = _WORKING_WIDTHS
-        if inputs.kinds != (RED_CELL, WHITE_CELL) or not least <= inputs.working_width <= most:
-            raise UserError(
-                f"Drawn fields need --model.kinds [{RED_CELL}, {WHITE_CELL}] and a working_width of {least} to {most}."
-            )
+        if inputs.kinds not in _DRAWINGS:
+            raise UserError(f"Drawn fields need --model.kinds [{RED_CELL}, {WHITE_CELL}], in either order.")
+        self._draw, least, most = _DRAWINGS[inputs.kinds]
+        if not least <= inputs.working_width <= most:
+            raise UserError(f"Drawn fields of these kinds need a working_width of {least} to {most}.")
         self._inputs = inputs
         names = [(split, number) for split, count in self._counts.items() for number in range(count)]
         # A split has seeds of its own, so that more training fields leave the test as it was.
@@ -66,7 +72,7 @@ class DrawnFields(BatchedDataModule[FinderInputs]):
         ]
 
     def field(self, row: int) -> DrawnField:
-        return draw_training_field(self._seeds[row], _SIDE, self._inputs.working_width)
+        return self._draw(self._seeds[row], _SIDE, self._inputs.working_width)
 
     def reader(self) -> RowReader:
         return self._read_rows

@@ -36,6 +36,10 @@ class Examples(ABC):
 
     # What its samples are called.
     unit: ClassVar[str]
+    # Whether a model's own calls are known to be safe to learn from.
+    takes_unlabelled: ClassVar[bool] = False
+    # How many drawn fields a model practises on while it is adapted, unless the user gives a number.
+    drawn_to_practise: ClassVar[int] = 0
 
     inputs: FieldInputs
     purpose: Purpose
@@ -71,16 +75,17 @@ class Examples(ABC):
     def recall(self, memory: Memory) -> CellSource:
         """The source that such a memory makes."""
 
+    @abstractmethod
+    def unjudged(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
+        """The source of photographs whose cells are unjudged, but for those at the listing's points."""
+
     def stand_in_memory(self, provenance: Provenance | None, seed: int) -> CellSource | None:
         """For a model without a memory, what it can practise on instead, if this film has anything."""
         return None
 
-    def unjudged(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
-        """The source of photographs whose cells are unjudged, but for those at the listing's points."""
-        raise UserError(
-            f"A model of {self.inputs.film.name} smears learns only from boxes. It takes neither a review's verdicts "
-            "nor --data.unlabelled."
-        )
+    def to_samples(self, source: CellSource, picture: int, objects: pd.DataFrame) -> pd.DataFrame:
+        """From a photograph's pixels to those in which its samples are placed."""
+        return objects
 
     def drawn(self, count: int) -> list[CellSource]:
         """Fields of giemsa's own drawing, if it can draw this film."""
@@ -126,7 +131,9 @@ class Examples(ABC):
 
     def _from_listing(self, name: str, listing: AnnotatedListing) -> CellSource:
         kind = f"fields, {listing.format}" if len(listing.boxes) else "fields without malaria"
-        source = self.from_fields(name, kind, listing)
+        return self._with_notes(self.from_fields(name, kind, listing), listing)
+
+    def _with_notes(self, source: CellSource, listing: AnnotatedListing) -> CellSource:
         source.listing, fields = listing, source.pictures
         source.notes[:0] = listing.notes
         source.caveats += listing.doubts

@@ -40,10 +40,6 @@ class LocalFields(AnnotatedFields):
         """The corrections of a run's label review name cells by their ids, and no places."""
         return self.corrections_path is not None and bool(read_corrections(self.corrections_path)["x"].notna().any())
 
-    @property
-    def job(self) -> str | None:
-        return "giemsa.jobs.fields.reviewed_job.ReviewedJob" if self.is_reviewed else None
-
     def read_first(self, path: Path, name: str) -> CellSource:
         if not (self.is_reviewed and self.corrections_path):
             return super().read_first(path, name)
@@ -71,6 +67,8 @@ class LocalFields(AnnotatedFields):
         self.shares = {"train": 1 - held_out, "val": held_out}
         if self.folds is not None or self.splits is not None or self.grouping.dividing_column:
             raise UserError("adapt holds out local fields by itself, and takes no folds, hold_out or --data.splits.")
+        if not self.drawn_fields and self.examples.drawn_to_practise:
+            sources += self.examples.drawn(self.examples.drawn_to_practise)
         if inputs.memory is not None:
             return [*sources, self.examples.recall(inputs.memory)]
         if earlier := self.examples.stand_in_memory(inputs.provenance, self.seed):
@@ -101,7 +99,7 @@ class LocalFields(AnnotatedFields):
 
     def _split_for_training(self, samples: pd.DataFrame, inputs: Inputs) -> pd.DataFrame:
         # Further sources may be the model's own training data, which can be practised but not held out.
-        others = samples[(samples["source"] != self.sources[0].name) & (samples["origin"] != Origin.REMEMBERED)]
+        others = samples[(samples["source"] != self.sources[0].name) & (samples["origin"] == Origin.GIVEN)]
         samples["is_known"] = False
         if inputs.provenance is not None and len(others):
             is_known = self.copies_of_seen(others, inputs.provenance) | inputs.provenance.saw_patient(others)

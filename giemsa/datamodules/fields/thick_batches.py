@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from giemsa.batches import VIEWS
-from giemsa.datamodules.fields.annotations.meanings import INFECTED, WHITE_CELL
+from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, WHITE_CELL
 from giemsa.datamodules.fields.cell_sampling import CellBatches, Mix
-from giemsa.datamodules.fields.thick_fields import AnnotatedThickField
+from giemsa.datamodules.fields.thick_fields import Annotated, AnnotatedThickField
 from giemsa.datamodules.images.pixel_cache import Pixels
 from giemsa.fields.crops import cut_square
 from giemsa.fields.levelling import BACKGROUND, TILE_SIDE
@@ -36,7 +36,13 @@ class ThickBatches:
         self._fields, self._pictures = fields, samples["picture"].to_numpy()
         self._places = numbers_in(samples, ["x", "y", "width"])
         trained = np.unique(self._pictures[samples["split"] == "train"])
-        self._objects = {picture: _objects_of(fields[picture].boxes) for picture in trained}
+        boxes = {picture: fields[picture].boxes for picture in trained}
+        self._annotated = {picture: fields[picture].annotated for picture in trained}
+        # A reviewed field's parasites are those that are confirmed or presumed, and what has no label may be one.
+        for picture, own in samples[samples["is_unjudged_source"] & (samples["split"] == "train")].groupby("picture"):
+            boxes[picture] = own.assign(kind=own["label"].replace("", IGNORED))
+            self._annotated[picture] = Annotated(parasites=True, white_cells=False)
+        self._objects = {picture: _objects_of(own) for picture, own in boxes.items()}
         self._white_cells = [
             (picture, *box[:2]) for picture in trained for box in self._objects[picture] if box[4] == 1
         ]
@@ -69,7 +75,7 @@ class ThickBatches:
         near = objects[(np.abs(objects[:, :2] - TILE_SIDE / 2) < TILE_SIDE / 2 + 16).all(axis=1)][:_MOST_OBJECTS]
         layers, near = turn_field(square.transpose(2, 0, 1), near, int(draws[3] * VIEWS) % VIEWS)
         padded = np.pad(near, ((0, _MOST_OBJECTS - len(near)), (0, 0)), constant_values=-1)
-        return layers.transpose(1, 2, 0), padded, np.array(self._fields[picture].annotated, dtype=np.float32)
+        return layers.transpose(1, 2, 0), padded, np.array(self._annotated[picture], dtype=np.float32)
 
     def _square(self, picture: int, x: float, y: float, size: int, zoom: float) -> tuple[np.ndarray, float]:
         side = 2 * round(size / zoom / 2)
@@ -77,6 +83,6 @@ class ThickBatches:
 
 
 def _objects_of(boxes: pd.DataFrame) -> np.ndarray:
-    """As `giemsa.fields.targets.object_array` has them."""
-    kinds = pd.Index([INFECTED, WHITE_CELL]).get_indexer(boxes["kind"])
+    """As `giemsa.fields.targets.object_array` has them. The third kind is neither learned as a parasite nor as none."""
+    kinds = pd.Index([INFECTED, WHITE_CELL, IGNORED]).get_indexer(boxes["kind"])
     return np.column_stack([numbers_in(boxes, BOX), kinds])[kinds >= 0].astype(np.float32)

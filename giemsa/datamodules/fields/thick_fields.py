@@ -18,17 +18,18 @@ from giemsa.datamodules.fields.annotations.meanings import INFECTED, WHITE_CELL
 from giemsa.datamodules.fields.field_cache import each_picture
 from giemsa.datamodules.images.near_copies import SIGNATURE_BYTES, signature_of
 from giemsa.datamodules.images.pixel_cache import checksums_of
+from giemsa.fields.gauge import GAUGE_WEIGHTS
 from giemsa.fields.laboratories import LOOK
-from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, level_field, thick_crops
+from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, thick_crops
 from giemsa.fields.network import SHIPPED_WEIGHTS
 from giemsa.fields.objects import BOX, centres
-from giemsa.fields.thick import problems_of
+from giemsa.fields.thick import ThickFilm, problems_of
 from giemsa.inputs import Memory
 from giemsa.runtime import cache
 from giemsa.runtime.checksums import checksum_of
 
 # Raise it when the same fields would give other pixels or spots.
-_VERSION = 4
+_VERSION = 6
 _DARK_SPOTS = 120
 _REMEMBERED_FIELDS = {"train": 24, "val": 8}
 _BOX_COLUMNS = [*BOX, "kind", "stage", "species"]
@@ -79,7 +80,9 @@ class ThickCrops:
         return crops
 
 
-def read_thick_fields(listing: AnnotatedListing) -> tuple[pd.DataFrame, np.ndarray, list[AnnotatedThickField]]:
+def read_thick_fields(
+    listing: AnnotatedListing, film: ThickFilm
+) -> tuple[pd.DataFrame, np.ndarray, list[AnnotatedThickField]]:
     """The listing's fields with their digest, problem and look; their signatures; and the fields themselves."""
     names = listing.fields["id"].tolist()
     checksums = checksums_of(listing.source, names)
@@ -87,10 +90,10 @@ def read_thick_fields(listing: AnnotatedListing) -> tuple[pd.DataFrame, np.ndarr
     def build(folder: Path) -> None:
         rows, signatures = [], []
         for number, picture in each_picture(listing.source, names, "Levelling the fields"):
-            field = level_field(np.asarray(picture))
+            field = film.prepare(np.asarray(picture))
             cache.require_room(field.pixels.nbytes, "The cache of fields")
             np.save(folder / f"{number}.npy", field.pixels)
-            np.save(folder / f"{number}-spots.npy", _dark_spots(field.pixels))
+            np.save(folder / f"{number}-spots.npy", dark_spots(field.pixels))
             signatures.append(signature_of(picture))
             rows.append([*problems_of([field]), *field.origin, field.zoom, *field.look])
         pd.DataFrame(rows, columns=["problem", "left", "top", "zoom", *LOOK]).to_json(
@@ -98,7 +101,8 @@ def read_thick_fields(listing: AnnotatedListing) -> tuple[pd.DataFrame, np.ndarr
         )
         np.save(folder / "signatures.npy", signatures)
 
-    entry = cache.built_once("fields", cache.key_of("thick", _VERSION, checksums, checksum_of(SHIPPED_WEIGHTS)), build)
+    networks = [*map(checksum_of, (SHIPPED_WEIGHTS, GAUGE_WEIGHTS))]
+    entry = cache.built_once("fields", cache.key_of("thick", _VERSION, checksums, film.cell_width, networks), build)
     pictures = listing.fields.reset_index(drop=True).join(
         pd.read_json(entry / "fields.json", orient="split", dtype=False)
     )
@@ -141,7 +145,7 @@ def remembered_thick_fields(memory: Memory) -> tuple[pd.DataFrame, np.ndarray, l
     contents = [part.numpy().tobytes() for part in memory["pixels"].cpu().split(described["bytes"])]
     for content, boxes, annotated in zip(contents, described["boxes"], described["annotated"], strict=True):
         pixels, table = np.array(Image.open(io.BytesIO(content))), pd.DataFrame(boxes, columns=_BOX_COLUMNS)
-        fields.append(AnnotatedThickField(pixels, np.zeros(2), 1.0, table, _dark_spots(pixels), Annotated(*annotated)))
+        fields.append(AnnotatedThickField(pixels, np.zeros(2), 1.0, table, dark_spots(pixels), Annotated(*annotated)))
     pictures = pd.DataFrame(
         {"split": described["split"], "digest": [hashlib.sha256(part).hexdigest() for part in contents]}
     )
@@ -149,13 +153,13 @@ def remembered_thick_fields(memory: Memory) -> tuple[pd.DataFrame, np.ndarray, l
     return pictures, np.zeros((len(fields), SIGNATURE_BYTES), np.uint8), fields
 
 
-def _dark_spots(pixels: np.ndarray) -> np.ndarray:
+def dark_spots(pixels: np.ndarray, count: int = _DARK_SPOTS) -> np.ndarray:
     """The centres of the darkest specks of two sizes, which is where a parasite could be mistaken."""
     green, places = -np.log(pixels[..., 1].astype(np.float32) + 1), []
     for step in (1, 3):
         plane = green[::step, ::step]
         spots = ndimage.gaussian_filter(plane, 1.5) - ndimage.gaussian_filter(plane, 4)
         rows, columns = np.nonzero((spots == ndimage.maximum_filter(spots, 11)) & (spots > 0.01))
-        darkest = np.argsort(-spots[rows, columns], kind="stable")[: _DARK_SPOTS // (1 + step)]
+        darkest = np.argsort(-spots[rows, columns], kind="stable")[: count // (1 + step)]
         places.append(step * np.column_stack([columns, rows])[darkest] + 0.5)
     return np.concatenate(places)

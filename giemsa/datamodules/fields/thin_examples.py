@@ -38,6 +38,7 @@ _ABOUT_STAND_INS = (
 
 class ThinExamples(Examples):
     unit = "cell"
+    takes_unlabelled = True
 
     def from_fields(self, name: str, kind: str, listing: AnnotatedListing) -> CellSource:
         cached = cached_fields(listing, self.inputs.image_size, self.inputs.kinds)

@@ -47,12 +47,17 @@ def read_reviewed(examples: Examples, path: Path, name: str, corrections: Path, 
     asked, of_picture = verdicts[verdicts["chosen"].isin([SUSPECT, SURVEY])], cells.groupby("picture").indices
     for picture, own in asked.groupby(pd.Index(fields["id"]).get_indexer(asked["id"])):
         if len(rows := of_picture.get(picture, ())):
-            nearest, _ = nearest_objects(cells.iloc[rows], centres(own))
+            nearest, _ = nearest_objects(cells.iloc[rows], centres(examples.to_samples(source, int(picture), own)))
             cells.loc[cells.index[rows][nearest], ["chosen", "model"]] = own[["chosen", "model"]].to_numpy()
     return replace(source, cells=cells)
 
 
 def read_unlabelled(examples: Examples, path: Path, name: str, seed: int) -> CellSource:
+    if not examples.takes_unlabelled:
+        raise UserError(
+            f"A model of {examples.inputs.film.name} smears takes no --data.unlabelled. Review those photographs, and "
+            "give the verdicts to adapt as --data.corrections."
+        )
     listing = list_plain_fields(path, None)
     if examples.patient_pattern is not None:
         listing.fields["patient"] = find_patients(listing.fields, examples.patient_pattern)

@@ -81,7 +81,7 @@ class Brush:
         patch.add(CHROMATIN, 0.25 * violet * amount)
 
 
-def _ring(brush: Brush, place: complex, radius: float, thickness: float, unevenness: float, dot: float) -> None:
+def paint_ring(brush: Brush, place: complex, radius: float, thickness: float, unevenness: float, dot: float) -> None:
     """A loop of cytoplasm around a vacuole. It is thickest opposite its chromatin, and parts of it may not show."""
     patch, between, towards = brush.patch, brush.between, brush.patch.canvas.direction()
     depth = patch.blob(place, radius, between(0, 0.6), unevenness)
@@ -102,7 +102,9 @@ def _young_rings(brush: Brush) -> list[complex]:
         radius = log_uniform(brush.random, 0.11, 0.33)
         reach = 0.92 - radius
         places.append(reach * min(1.15 * brush.random.random() ** 0.5, 1) * brush.patch.canvas.direction())
-        _ring(brush, places[-1], radius, between(0.03, 0.06), between(0, 0.12), between(0.06, 0.06 + 0.35 * radius))
+        paint_ring(
+            brush, places[-1], radius, between(0.03, 0.06), between(0, 0.12), between(0.06, 0.06 + 0.35 * radius)
+        )
     # Maurer's clefts.
     for _ in range(brush.random.integers(3, 12) if brush.random.random() < 0.12 else 0):
         brush.chromatin(brush.patch.somewhere(0.85), 0.04, 0.45)
@@ -114,7 +116,7 @@ def _thick_ring(brush: Brush) -> list[complex]:
     between = brush.between
     radius = between(0.25, 0.62)
     place = brush.patch.somewhere(0.85 - radius)
-    _ring(brush, place, radius, between(0.04, 0.11), between(0.05, 0.45), between(0.08, 0.16))
+    paint_ring(brush, place, radius, between(0.04, 0.11), between(0.05, 0.45), between(0.08, 0.16))
     if brush.random.random() < 0.4:
         brush.grains_of_pigment(brush.patch.spot(place, 1.2 * radius), 1.0)
     return [place]

@@ -1,8 +1,9 @@
-"""The job of a thin model that is adapted from a review, whose held-out cells are mostly unjudged."""
+"""The job of a model that is adapted from a review, whose held-out cells are mostly unjudged."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,9 +19,11 @@ from giemsa.fields.unjudged import Unjudged, about_too_few, can_be_measured, sha
 from giemsa.inputs import Purpose
 from giemsa.jobs.base import Rows
 from giemsa.jobs.classification.summary import card_of
+from giemsa.jobs.fields.job import F, FieldsJob
 from giemsa.jobs.fields.presumed_cells import presume_labels
 from giemsa.jobs.fields.reviewed_results import ReviewFigures, read_results
 from giemsa.jobs.fields.thin_job import ThinJob
+from giemsa.lightning_modules.fields.field_classifier import FieldClassifier
 from giemsa.lightning_modules.fields.field_model import FieldModel
 from giemsa.report.results import Results
 
@@ -43,8 +46,19 @@ _OF_THE_FIGURES = (
 )
 
 
-class ReviewedJob(ThinJob):
-    """It gives no figure that is measured on the judged cells alone, since the starting model chose them."""
+class Reviewed(FieldsJob[F]):
+    """It goes before a film's job, whose `match` must index the reviewed objects by row of the samples table.
+
+    It gives no figure that is measured on the judged cells alone, since the starting model chose them.
+    """
+
+    # The film's metric of false alarms, and the columns of predictions.csv that say where an object is.
+    alarms: ClassVar[str]
+    placed_by: ClassVar[list[str]] = []
+
+    @abstractmethod
+    def count_chances(self, cells: pd.DataFrame, parasites: np.ndarray) -> float:
+        """What false alarms are divided by, if the cells at these positions are the parasites."""
 
     def before_epoch(self) -> None:
         if not self.data.presumed:
@@ -66,7 +80,7 @@ class ReviewedJob(ThinJob):
             model.operating_point = _without_own_sensitivity(model.operating_point, start.operating_point)
         else:
             for moment, called in (("before", before), ("after", calls.loc[own.index])):
-                figures[moment] = _measure(own, truths, (called["prediction"] == INFECTED).to_numpy())  # type: ignore[literal-required]
+                figures[moment] = self._measure(own, truths, (called["prediction"] == INFECTED).to_numpy())  # type: ignore[literal-required]
         summary, metrics = self.summarise(purpose), {"val": figures["after"]}
         if (
             _ranking(calls.loc[own.index], truths) < _ranking(before, truths) - _SMALLEST_LOSS
@@ -75,9 +89,8 @@ class ReviewedJob(ThinJob):
             summary["caveats"].insert(0, _WORSE)
         if (self.data.samples.query("is_unjudged_source")["label"] == INFECTED).sum() < _FEWEST_TO_HELP:
             summary["caveats"].insert(0, _TOO_FEW_TO_HELP)
-        files.write(
-            files.predictions, calls[calls["is_sample"]].filter([*PREDICTED, "source", *self.subtype_columns, "found"])
-        )
+        columns = [*PREDICTED, "source", *self.placed_by, *self.subtype_columns, "found"]
+        files.write(files.predictions, calls[calls["is_sample"]].filter(columns))
         files.write(files.summary, summary)
         files.write(files.metrics, metrics)
         files.write(files.details, figures)
@@ -135,17 +148,23 @@ class ReviewedJob(ThinJob):
             "after": {},
         }
 
+    def _measure(self, cells: pd.DataFrame, truths: list[np.ndarray], is_called: np.ndarray) -> dict[str, Estimate]:
+        weights = cells["weight"].to_numpy()
+        alarms = [
+            (weights @ is_called - weights[one] @ is_called[one]) / self.count_chances(cells, one) for one in truths
+        ]
+        return {
+            "sensitivity": share_called(truths, is_called, cells["unit"], weights),
+            self.alarms: estimate(*np.quantile(alarms, [0.5, 0.025, 0.975])),
+        }
 
-def _measure(cells: pd.DataFrame, truths: list[np.ndarray], is_called: np.ndarray) -> dict[str, Estimate]:
-    weights = cells["weight"].to_numpy()
-    alarms = [
-        1000 * (weights @ is_called - weights[one] @ is_called[one]) / (weights.sum() - weights[one].sum())
-        for one in truths
-    ]
-    return {
-        "sensitivity": share_called(truths, is_called, cells["unit"], weights),
-        "false_alarms": estimate(*np.quantile(alarms, [0.5, 0.025, 0.975])),
-    }
+
+class ReviewedThinJob(Reviewed[FieldClassifier], ThinJob):
+    alarms = "false_alarms"
+
+    def count_chances(self, cells: pd.DataFrame, parasites: np.ndarray) -> float:
+        weights = cells["weight"].to_numpy()
+        return float(weights.sum() - weights[parasites].sum()) / 1000
 
 
 def _ranking(calls: pd.DataFrame, truths: list[np.ndarray]) -> float:

@@ -52,11 +52,12 @@ def _verdict(figures: ReviewFigures, caveats: list[str]) -> Verdict:
         cause = f"The verdicts are too few to measure it. {figures['too_few']} Only held-out parasites count here."
         return Verdict("The model is adapted, and its sensitivity is unmeasured.", [cause, *caveats], [presumed])
     (found, alarms), (was_found, were_alarms) = (
-        [figures[moment][name]["value"] for name in ("sensitivity", "false_alarms")] for moment in ("after", "before")
+        [estimate["value"] for estimate in figures[moment].values()] for moment in ("after", "before")
     )
+    among = "for each 1,000 healthy cells" if "false_alarms" in figures["after"] else "a field"
     return Verdict(
         f"In held-out patients, the model finds an estimated {found:.0%} of the parasites, with {alarms:.1f} false "
-        "alarms for each 1,000 healthy cells.",
+        f"alarms {among}.",
         caveats,
         [f"Before it was adapted, it found {was_found:.0%}, with {were_alarms:.1f} false alarms.", presumed],
     )

@@ -13,15 +13,18 @@ from giemsa.datamodules.fields.annotations.meanings import IGNORED, INFECTED, UN
 from giemsa.datamodules.fields.sources import Origin, picture_ids, place_names
 from giemsa.datamodules.fields.thick_examples import thick_fields_of
 from giemsa.datamodules.fields.thick_fields import ThickCrops
+from giemsa.errors import UserError
 from giemsa.evaluation.decision import to_logits
+from giemsa.evaluation.detections import FIELD_COUNTS
 from giemsa.evaluation.predictions import PREDICTED, predictions_table
 from giemsa.evaluation.records import Summary
 from giemsa.explain.settings import ExplanationSettings
+from giemsa.export.card import thick_card
 from giemsa.fields.objects import BOX, PARASITE, WHITE_CELL, centres, inside_boxes
 from giemsa.fields.operating_point import OperatingPoint
 from giemsa.fields.thick import CHANCES_A_FIELD
 from giemsa.inputs import Purpose
-from giemsa.jobs.base import Rows
+from giemsa.jobs.base import Export, Rows
 from giemsa.jobs.cells.explanations import explain_images
 from giemsa.jobs.fields import thick_measures, thick_results
 from giemsa.jobs.fields.job import NOT_FOUND, FieldsJob, of_split
@@ -33,6 +36,8 @@ from giemsa.lightning_modules.fields.thick_classifier import ThickClassifier
 from giemsa.report.methods import Methods
 from giemsa.report.results import Results
 from giemsa.runs.files import read_own_columns
+from giemsa.runtime.cache import key_of
+from giemsa.runtime.console import say
 
 _FEWEST_TO_CALIBRATE, _MOST_TRAINING_FIELDS = 3, 40
 # For each kind of object: what annotations call it, and the score that ranks it.
@@ -76,7 +81,9 @@ class ThickJob(FieldsJob[ThickClassifier]):
     def complete(self, point: OperatingPoint, validation: pd.DataFrame) -> OperatingPoint:
         white_cells, data = self.representative(validation, WHITE_CELL), self.data
         known, trained = thick_fields_of(data.sources), data.samples.iloc[data.rows("train")].drop_duplicates("picture")
-        rows = trained.index[[known[picture].annotated.white_cells for picture in trained["picture"]]]
+        trained = trained[[known[picture].annotated.white_cells for picture in trained["picture"]]]
+        is_real = trained["origin"] != Origin.DRAWN
+        rows = trained.index[is_real] if is_real.any() else trained.index
         if is_unvalidated := white_cells["boxed"].sum() < _FEWEST_TO_CALIBRATE and len(rows) > 0:
             objects = self.match(self.score_alone(self.model, rows[:_MOST_TRAINING_FIELDS].to_numpy()))
             white_cells = objects[objects["kind"] == WHITE_CELL]
@@ -84,8 +91,9 @@ class ThickJob(FieldsJob[ThickClassifier]):
             return point
         if is_unvalidated:
             data.caveats.append(
-                "White cells are boxed in training fields only, so their threshold was set on those, and their count "
-                "is unvalidated. To validate it, box them in more patients' fields, or split their source."
+                f"White cells are boxed in {'training' if is_real.any() else 'drawn'} fields only, so their threshold "
+                "was set on those, and their count is unvalidated. To validate it, box them in the fields of several "
+                "named patients."
             )
         scores = white_cells["score"][white_cells["found"]].to_numpy()
         return replace(point, white_cell_floor=break_even(scores, int(white_cells["boxed"].sum())))
@@ -107,6 +115,18 @@ class ThickJob(FieldsJob[ThickClassifier]):
         calls, fields = (table[(table["origin"] == Origin.REMEMBERED) == is_remembered] for table in (calls, fields))
         return thick_measures.compare_scores(calls, fields) if len(fields) else {}
 
+    def summarise(self, purpose: Purpose) -> Summary:
+        """Its places differ from model to model, so `compare` knows the data by its photographs and their boxes."""
+        given = [source for source in self.data.sources if source.listing is not None]
+        described = [
+            [*picture, len(field.boxes)]
+            for source in given
+            for picture, field in zip(
+                source.pictures[["id", "patient", "digest"]].to_numpy(), source.fields, strict=True
+            )
+        ]
+        return super().summarise(purpose) | {"data_fingerprint": key_of(described)}
+
     def write(self, calls: pd.DataFrame, fields: pd.DataFrame, summary: Summary, purpose: Purpose) -> dict[str, Any]:
         files, parasites = self.files, calls[calls["kind"] == PARASITE]
         columns = [*PREDICTED, "source", *BOX, *self.subtype_columns, "found"]
@@ -118,6 +138,8 @@ class ThickJob(FieldsJob[ThickClassifier]):
         files.write(files.summary, summary | extras.names)
         if not purpose.needs_labels:
             return {}
+        scored = thick_measures.count_by_field(calls, fields).rename(columns={"picture_id": "id"})
+        files.write(files.scored_fields, scored[["id", "patient", "split", *FIELD_COUNTS]].join(extras.columns))
         files.write(files.sources, thick_measures.measure_sources(calls, fields))
         calls, fields = _new(calls), _new(fields)
         metrics = {
@@ -150,6 +172,16 @@ class ThickJob(FieldsJob[ThickClassifier]):
         explain_images(
             self, calls, ThickCrops(known, places.sort_index(), self.model.image_size), calls["digest"], settings
         )
+
+    def export(self, int8: bool) -> Export:
+        from giemsa.export.thick import checked_export
+
+        if int8:
+            raise UserError("A model of thick smears exports in fp32 only. Leave out --int8.")
+        say("Exporting")
+        model, (onnx, checks) = self.model, checked_export(self.model)
+        floor = model.operating_point.white_cell_floor
+        return Export(onnx, thick_card(model.title, model.decision, floor, model.card, checks), checks)
 
     def describe_methods(self, procedure: Procedure) -> Methods:
         additions = {"finder": "A parasite counted as found if a called centre lay in its box."}

@@ -5,11 +5,10 @@
 
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
+from giemsa.evaluation.detections import FIELD_COUNTS, detection_statistics
 from giemsa.evaluation.intervals import Estimate, resampled, share_estimate, units_of
-from giemsa.evaluation.metrics import Ranking
 from giemsa.fields.objects import PARASITE, WHITE_CELL
 from giemsa.jobs.fields.measures import at_compared_sensitivity, flat_estimates
 
@@ -19,36 +18,30 @@ SLIDE_COLUMNS = ["patient", "split", "fields", "boxed", "called", "false_alarms"
 
 
 def measure_objects(objects: pd.DataFrame, fields: pd.DataFrame) -> dict[str, Any]:
-    """With intervals from resampling slides. A boxed object that was never proposed counts as missed."""
-    rows = pd.concat([objects, fields.assign(kind=np.where(fields["boxes_parasites"], "field", ""))], ignore_index=True)
-    boxed, called, found = (rows[name].eq(True).to_numpy() for name in ("boxed", "called", "found"))
-    parasite, white, field = (rows["kind"].eq(kind).to_numpy() for kind in (PARASITE, WHITE_CELL, "field"))
-    proposed = parasite & found
-    ranking = (
-        Ranking(rows["probability"].to_numpy()[proposed], boxed[proposed].astype(float)) if proposed.any() else None
-    )
-
-    def statistics(weights: np.ndarray) -> dict[str, np.ndarray]:
-        hits, truths, calls = (weights @ (parasite & mask) for mask in (boxed & called, boxed, called))
-        reached = weights @ (proposed & boxed) / truths
-        precision = 0 if ranking is None else np.nan_to_num(ranking.areas(weights[:, proposed])[1])
-        return {
-            "average_precision": precision * reached,
-            "sensitivity": hits / truths,
-            "precision": hits / calls,
-            "false_alarms_a_field": (calls - hits) / (weights @ field),
-            "white_cell_f1": 2 * (weights @ (white & boxed & called)) / (weights @ (white * (1.0 * boxed + called))),
-        }
-
+    """With intervals from resampling slides."""
+    parasites = objects[objects["kind"] == PARASITE].drop(columns=FIELD_COUNTS, errors="ignore")
+    rows = pd.concat([parasites, count_by_field(objects, fields)], ignore_index=True)
     slides = count_by_slide(objects, fields)
     named = slides[(slides["species"] != "") & slides["species_called"].ne("").any()]
     by_slide = {
         "counts_within_25": share_estimate(is_counted_well(slides)),
         "species_by_slide": share_estimate(named["species"] == named["species_called"]),
     }
-    confusion = [[int((parasite & (boxed == truth) & (called == call)).sum()) for call in (0, 1)] for truth in (0, 1)]
+    confusion = [
+        [int(((parasites["boxed"] == truth) & (parasites["called"] == call)).sum()) for call in (0, 1)]
+        for truth in (0, 1)
+    ]
     sizes = {"n": len(fields), "patients": int(fields["patient"][fields["patient"] != ""].nunique())}
-    return sizes | resampled(statistics, units_of(rows["unit"])) | by_slide | {"per_class": {}, "confusion": confusion}
+    estimates = resampled(detection_statistics(rows), units_of(rows["unit"]))
+    return sizes | estimates | by_slide | {"per_class": {}, "confusion": confusion}
+
+
+def count_by_field(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:
+    """The fields with their `FIELD_COUNTS`."""
+    white = objects[objects["kind"] == WHITE_CELL]
+    marks = white["boxed"], white["called"], white["boxed"] & white["called"]
+    counts = pd.DataFrame(dict(zip(FIELD_COUNTS[1:], marks, strict=True))).groupby(white["sample"]).sum()
+    return fields.join(counts.reindex(fields.index, fill_value=0).astype(int))
 
 
 def count_by_slide(objects: pd.DataFrame, fields: pd.DataFrame) -> pd.DataFrame:

@@ -72,11 +72,13 @@ class FinderJob(Job[CellFinder, DrawnFields]):
 
     def results(self) -> Results:
         metrics = read_json(self.files.metrics)
-        recall, precision = (metrics["test"][name]["value"] for name in ("recall", "precision"))
-        headline = "The finder found no red cell in the drawn test fields."
+        kind = self.model.network.kinds[0]
+        cell, prefix = kind.replace("_", " "), "" if kind == RED_CELL else f"{kind}_"
+        recall, precision = (metrics["test"][prefix + name]["value"] for name in ("recall", "precision"))
+        headline = f"The finder found no {cell} in the drawn test fields."
         if recall and precision:
             headline = (
-                f"The finder found {recall:.1%} of the red cells in drawn fields that it did not train on, "
+                f"The finder found {recall:.1%} of the {cell}s in drawn fields that it did not train on, "
                 f"and {precision:.1%} of those that it found were real."
             )
         return Results(

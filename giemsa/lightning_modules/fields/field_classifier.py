@@ -36,6 +36,7 @@ class FieldClassifier(FieldModel):
     film = ThinFilm()
     examples = "giemsa.datamodules.fields.thin_examples.ThinExamples"
     job = "giemsa.jobs.fields.thin_job.ThinJob"
+    reviewed_job = "giemsa.jobs.fields.reviewed_job.ReviewedThinJob"
     # A model of single cells can be adapted to whole fields, which changes its class.
     training_settings = (
         *FieldModel.training_settings,

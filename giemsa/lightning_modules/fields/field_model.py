@@ -38,7 +38,7 @@ class FieldModel(ImageModel):
         label_noise: The share of labels that are taken to be wrong. It limits what one such cell can teach.
     """
 
-    film: ClassVar[Film]
+    film: Film
     # The import path of the `Examples` that it learns from.
     examples: ClassVar[str]
     # The kinds of object that it may learn to score.

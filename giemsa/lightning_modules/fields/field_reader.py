@@ -10,6 +10,7 @@ from torch import Tensor
 from giemsa.batches import Outputs, PhotographBatch, to_object_array
 from giemsa.checkpoint import KEY, Checkpoint
 from giemsa.errors import UserError
+from giemsa.fields.gauge import GAUGE_WEIGHTS
 from giemsa.fields.network import SHIPPED_WEIGHTS
 from giemsa.fields.records import Photograph, record_all
 from giemsa.inputs import PhotographInputs
@@ -47,7 +48,7 @@ class FieldReader(Model):
     def inputs(self) -> PhotographInputs:
         scorer = self.classifier.field_scorer()
         effort = scorer.classifier.flips, scorer.classifier.screening
-        key = key_of(_SCORES_VERSION, self.fingerprint, effort, checksum_of(SHIPPED_WEIGHTS))
+        key = key_of(_SCORES_VERSION, self.fingerprint, effort, *map(checksum_of, (SHIPPED_WEIGHTS, GAUGE_WEIGHTS)))
         return PhotographInputs((), self.classifier.provenance, scorer.film, key)
 
     def restore(self, checkpoint: Checkpoint) -> None:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from giemsa.batches import FieldBatch, to_images
+from giemsa.errors import UserError
 from giemsa.fields.levelling import TILE_SIDE, WORKING_WIDTH, LevelledCrops, finder_input
 from giemsa.fields.network import FinderNetwork
 from giemsa.fields.objects import PARASITE
@@ -27,15 +28,25 @@ _PLAINLY_NOTHING = -1.5
 
 
 class ThickClassifier(FieldModel):
-    """Finds parasites and white cells in thick smears, and names the parasites' species where its data did."""
+    """Finds parasites and white cells in thick smears, and names the parasites' species where its data did.
 
-    film = ThickFilm()
+    Args:
+        cell_width: Each field is resized, by its white cells, until a red cell would be this many pixels wide.
+            Without it, every photograph is taken for the whole view of a 100x objective.
+    """
+
+    film: ThickFilm
     kinds = (PARASITE,)
     examples = "giemsa.datamodules.fields.thick_examples.ThickExamples"
     job = "giemsa.jobs.fields.thick_job.ThickJob"
+    reviewed_job = "giemsa.jobs.fields.reviewed_thick_job.ReviewedThickJob"
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(self, cell_width: float | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        if cell_width is not None and not 24 <= cell_width <= 64:
+            raise UserError("--model.cell_width lies from 24 to 64.")
+        self.hparams["cell_width"] = cell_width = cell_width and float(cell_width)
+        self.film = ThickFilm(cell_width)
         self.tile_augmenter = Restainer(replace(self.augmenter.settings, flips=False, zoom=0), TILE_SIDE)
 
     @property
