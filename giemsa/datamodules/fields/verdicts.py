@@ -53,7 +53,8 @@ def read_verdicts(path: Path) -> pd.DataFrame:
     refuse_rows(path, verdicts[is_torn], "has a cell with two verdicts of one reader. Remove one of them.")
     # A row that was written by hand is as late as its file.
     written = pd.Timestamp(path.stat().st_mtime, unit="s", tz="UTC")
-    times = pd.to_datetime(verdicts["time"], errors="coerce", utc=True, format="ISO8601").fillna(written)
+    times = pd.to_datetime(verdicts["time"], errors="coerce", utc=True, format="ISO8601")
+    times = times.dt.as_unit("ms").fillna(written.floor("ms"))
     verdicts["time"] = times.dt.strftime("%Y-%m-%dT%H:%M:%S.%f").str[:-3] + "Z"
     lowered = {name: verdicts[name].str.lower() for name in ("photograph", "chosen", "model")}
     return verdicts.assign(id=verdicts["id"].map(normalise_path), **lowered)
