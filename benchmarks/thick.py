@@ -1,7 +1,8 @@
 """Thick smears: Fiocruz over folds by slide, and each fold's model on Lacuna, untouched and adapted.
 
 Lacuna's photographs are dealt into parts. A fold's model is adapted on one part, from its boxes or from a review, and
-scored on the others. Flags that this does not know go to giemsa fit, for the models of Fiocruz.
+scored on the others. It is also adapted on the others and scored on that part, so that the parts are folds. Flags
+that this does not know go to giemsa fit, for the models of Fiocruz.
 """
 
 import argparse
@@ -21,7 +22,7 @@ from giemsa.report.wording import format_estimate
 from giemsa.runs.files import RunFiles
 
 PARTS, VERDICTS = 4, 150
-WAYS = ("adapted", "reviewed")
+WAYS = ("adapted", "reviewed", "folds")
 # Slide numbers that are one slip of the keyboard from another, and so may be that slide.
 TYPOS = {"2683": "283 2686", "4806": "406 806", "5048": "504 508 5083", "4986": "4968", "3778": "378 8378"}
 # By its place among the sorted names, divided by 7: the photographs of Lacuna that guided the design.
@@ -99,7 +100,7 @@ def main() -> None:
     options, flags = parser.parse_known_args()
     out, names = options.out.resolve(), sorted(path.name for path in options.data.glob("thick/lacuna/images/*"))
     guiding = [name for place, name in enumerate(names) if place % 7 in GUIDING]
-    folds, tables = options.only or range(options.folds), {"untouched": [], "adapted": [], "reviewed": []}
+    folds, tables = options.only or range(options.folds), {way: [] for way in ("untouched", *WAYS)}
     models = [out / f"{options.name}-fold-{fold}" for fold in folds]
     kept, scored, parts = ("guiding", guiding, 2) if options.trial else ("all", names, PARTS)
     for fold, model in zip(folds, models, strict=True):
@@ -111,7 +112,8 @@ def main() -> None:
         local = lacuna(options.data, out / f"lacuna-{kept}-{fold}", part := scored[fold % parts :: parts])
         others = lacuna(options.data, out / f"lacuna-{kept}-not-{fold}", [one for one in scored if one not in part])
         for way in options.adapt:
-            tables[way].append(tested(adapt(model, local, way), others, "others"))
+            learned, new = (others, local) if way == "folds" else (local, others)
+            tables[way].append(tested(adapt(model, learned, way), new, "others"))
     (pooled,) = pooled_runs(models)
     show("Fiocruz", pooled.table)
     for moment, own in tables.items():

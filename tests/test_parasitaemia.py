@@ -165,6 +165,7 @@ RULE_CASES = {
     Reason.ONE_FIELD: ("inconclusive", evidence(HEAVY, fields=1), {}),
     Reason.SUSPICIOUS: ("inconclusive", evidence([*CLEAN, 0, 0, 0, 0, 0, 1]), {}),
     Reason.NO_DENOMINATOR: ("inconclusive", evidence(CLEAN), {"ruled_out": np.nan}),
+    Reason.NO_CONTROLS: ("inconclusive", evidence(CLEAN), {"lacks_controls": True}),
     Reason.RULED_OUT: ("not detected", evidence(CLEAN), {"is_unclear": True}),
     Reason.TOO_FEW_FIELDS: ("inconclusive", evidence([1], cells=400), {}),
     Reason.UNCLEAR: ("inconclusive", evidence(CLEAN, expected=expected_with(cost=12)), {"is_unclear": True}),

@@ -86,6 +86,14 @@ def test_diagnose_counts_parasites_and_white_cells_and_gives_whos_density(thick_
     assert reviewed.loc["F", "species"] == "vivax"
 
 
+def test_a_thick_smear_is_cleared_only_beside_other_peoples_controls(thick_run, thick):
+    draw_thick_laboratory("healthy", ["H"], seed=9, parasites=0, boxed=None)
+    cases = {"alone": (), "own": ("--data.controls", "healthy"), "others": ("--data.controls", thick / "well")}
+    alone, own, others = (diagnosed(best(thick_run), "healthy", *cases[name], run=name).loc["H"] for name in cases)
+    assert [one["result"] for one in (alone, own, others)] == ["inconclusive", "inconclusive", "not detected"]
+    assert "--data.controls" in alone["reason"]
+
+
 def test_a_model_without_white_cells_gives_no_density(thick):
     stored = migrate_checkpoint(checkpoint.load(best(STORED_THICK)))
     stored["giemsa"]["model"]["operating_point"]["white_cell_floor"] = None

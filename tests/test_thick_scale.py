@@ -58,6 +58,13 @@ def test_a_crop_and_an_enlargement_are_levelled_to_the_same_size():
     assert zooms == pytest.approx([1, 1, 1], abs=0.2)
 
 
+@pytest.mark.parametrize("film", [ThickFilm(32), ThickFilm()])
+def test_the_review_shows_a_field_as_it_was_scored(film):
+    photograph = with_white_cells().photograph
+    scored = film.prepare(photograph)
+    assert np.array_equal(film.prepare_again(photograph, scored.look).pixels, scored.pixels)
+
+
 def test_a_speck_in_a_field_without_white_cells_does_not_set_the_scale():
     drawn = draw_thick_field(5, (900, 700), 40, 2)
     assert not drawn.truth["kind"].eq("white_cell").any()

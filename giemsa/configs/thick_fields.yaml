@@ -9,7 +9,7 @@ model:
     dropout: 0.1
     weight_decay: 0.05
     augmentation: {flips: true, zoom: 0.05, stain: 0.6, blur: 0.012, noise: 0.015, spared: 0.3}
-    test_time_flips: true
+    finder_flips: true
 data:
   class_path: giemsa.datamodules.AnnotatedFields
   init_args: {batch_size: 32, cells_per_epoch: 3200, drawn_fields: 2000}

@@ -23,12 +23,16 @@ _NO_SURVEY = Survey()
 
 
 class Setting(NamedTuple):
-    """`fault` is the part of the `CLARITY` that is most worth mending, if any is."""
+    """`fault` is the part of the `CLARITY` that is most worth mending, if any is.
+
+    It `has_controls` if some are other people's, and look like this slide.
+    """
 
     expected: Expected
     is_known_laboratory: bool
     names_gametocytes: bool
     fault: str | None
+    has_controls: bool
 
 
 class Expectations:
@@ -62,6 +66,7 @@ class Expectations:
             bool(own),
             any(one.names_gametocytes for one in laboratories),
             CLARITY[worth.argmax()] if worth.max() >= _COST else None,
+            is_alike,
         )
 
     def healthy(self, own: tuple[int, ...], here: np.ndarray, elsewhere: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

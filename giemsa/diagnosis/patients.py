@@ -48,7 +48,8 @@ def _diagnose(
     evidence = Evidence(used["chances"].to_numpy(), used[LEVEL_COLUMNS].to_numpy(), setting.expected, _review(objects))
     a_chance = film.per_red_cell(Figures(1, 1, 1, 1), counts).detection_limit if len(used) else np.nan
     is_unclear, is_seen_aside = setting.fault is not None, fields["confirmed_aside"].any()
-    result = decide(Slide(evidence, RULED_OUT / a_chance, film.most_chances, is_unclear, is_seen_aside))
+    lacks_controls = film.needs_controls and not setting.has_controls
+    result = decide(Slide(evidence, RULED_OUT / a_chance, film.most_chances, is_unclear, is_seen_aside, lacks_controls))
     counts["result"] = result.outcome.value
     figures, density = film.per_red_cell(result.figures, counts), counts["red_cells_per_microlitre"]
     gametocytes = _count_gametocytes(infected, setting.names_gametocytes)

@@ -32,6 +32,7 @@ class Reason(Enum):
     ONE_FIELD = auto()
     SUSPICIOUS = auto()
     NO_DENOMINATOR = auto()
+    NO_CONTROLS = auto()
     RULED_OUT = auto()
     TOO_FEW_FIELDS = auto()
     UNCLEAR = auto()
@@ -49,6 +50,7 @@ class Slide:
         most_chances: As many as anyone could be asked to photograph.
         is_unclear: Better photographs would show more.
         is_seen_aside: A parasite was confirmed in a field that could not be counted.
+        lacks_controls: Its film is not cleared without the laboratory's own, and there are none.
     """
 
     evidence: Evidence
@@ -56,6 +58,7 @@ class Slide:
     most_chances: int = 20_000
     is_unclear: bool = False
     is_seen_aside: bool = False
+    lacks_controls: bool = False
 
     @cached_property
     def limit(self) -> float:
@@ -94,6 +97,7 @@ RULES = (
     Rule(Reason.ONE_FIELD, Outcome.INCONCLUSIVE, lambda slide: slide.evidence.is_convincing),
     Rule(Reason.SUSPICIOUS, Outcome.INCONCLUSIVE, lambda slide: slide.evidence.is_suspicious),
     Rule(Reason.NO_DENOMINATOR, Outcome.INCONCLUSIVE, lambda slide: np.isnan(slide.ruled_out)),
+    Rule(Reason.NO_CONTROLS, Outcome.INCONCLUSIVE, lambda slide: slide.lacks_controls),
     Rule(Reason.RULED_OUT, Outcome.NOT_DETECTED, lambda slide: slide.limit <= slide.ruled_out),
     Rule(Reason.TOO_FEW_FIELDS, Outcome.INCONCLUSIVE, lambda slide: slide.fields_needed),
     Rule(Reason.UNCLEAR, Outcome.INCONCLUSIVE, lambda slide: slide.is_unclear),

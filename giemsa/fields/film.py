@@ -30,6 +30,8 @@ class Film(ABC):
     enough_clarity: ClassVar[tuple[float, ...]] = (0.6, 38, 0.065, 14)
     # For each parasite that annotators mark, they are as likely to have missed any of these numbers.
     unmarked: ClassVar[tuple[float, ...]] = (0.02, 0.1, 0.25, 0.5)
+    # Whether `not detected` takes healthy slides of the patient's own laboratory.
+    needs_controls: ClassVar[bool] = False
     # As many chances as anyone could be asked to photograph; and the share of them that a healthy slide's calls
     # seldom exceed.
     most_chances: ClassVar[int] = 20_000
@@ -41,6 +43,10 @@ class Film(ABC):
     @abstractmethod
     def prepare(self, photograph: np.ndarray) -> Any:
         """What its finder and its cropper take. It needs none of a model's weights, so a loader's worker can do it."""
+
+    def prepare_again(self, photograph: np.ndarray, look: np.ndarray) -> Any:
+        """For the cropper alone, once it was scored with this look."""
+        return self.prepare(photograph)
 
     @abstractmethod
     def match(self, annotated: pd.DataFrame, objects: pd.DataFrame, scores: np.ndarray) -> np.ndarray:

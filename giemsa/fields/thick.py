@@ -18,6 +18,7 @@ from giemsa.fields.detection import read_maps, without_repeats
 from giemsa.fields.film import Film, two_figures
 from giemsa.fields.finding import Finding, find_cells_in_all
 from giemsa.fields.gauge import measure_scale
+from giemsa.fields.laboratories import LOOK
 from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, finder_input, level_field
 from giemsa.fields.network import SIDE_MULTIPLE, FinderNetwork, Maps, folded_finder
 from giemsa.fields.objects import PARASITE, RED_CELL, WHITE_CELL, match_in_boxes
@@ -56,8 +57,8 @@ class ThickFilm(Film):
     decimals = 6
     summarised = ("species",)
     enough_clarity = (0.45, 50, 0.1, 14)
-    # No healthy person's thick smear has shown that a call without a box is mostly a parasite.
-    unmarked = (0,)
+    # No healthy person's thick smear has shown that a call without a box is mostly a parasite, nor that one is cleared.
+    unmarked, needs_controls = (0,), True
     most_chances, many_calls = _FIELDS_OF_A_NEGATIVE * CHANCES_A_FIELD, 5 / CHANCES_A_FIELD
     legend = "an orange box marks a parasite that the model called"
     finder_sentence = (
@@ -79,6 +80,12 @@ class ThickFilm(Film):
             return LevelledField.set_aside(_TOO_COARSE)
         field = level_field(photograph, view, self.cell_width / scale.cell_width, scale.cell_width)
         return replace(field, is_plainly_thick=scale.is_measured and not scale.red_cells)
+
+    def prepare_again(self, photograph: np.ndarray, look: np.ndarray) -> LevelledField:
+        if self.cell_width is None:
+            return self.prepare(photograph)
+        measured = look[LOOK.index("cell_width")]
+        return level_field(photograph, find_view(photograph), self.cell_width / measured, measured)
 
     def clarity(self, field: LevelledField, objects: pd.DataFrame) -> np.ndarray:
         """Around the densest places, since the finder proposes nothing in a blurred field."""

@@ -99,7 +99,8 @@ def _draw_field(reader: Reader, content: bytes, record: FieldRecord, places: lis
     reduced.save(jpeg := io.BytesIO(), "JPEG", quality=80, subsampling=0, comment=b"")
     if not places:
         return _Drawn(jpeg.getvalue())
-    chosen, cropping = objects.loc[places], scorer.cropper(scorer.film.prepare(pixels), scorer.candidates(objects))
+    prepared = scorer.film.prepare_again(pixels, record.scored.look)
+    chosen, cropping = objects.loc[places], scorer.cropper(prepared, scorer.candidates(objects))
     close_ups = [
         close_up(picture, x, y, width, SIDE) for (x, y), width in zip(centres(chosen), diameters(chosen), strict=True)
     ]

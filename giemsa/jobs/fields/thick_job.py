@@ -40,6 +40,12 @@ from giemsa.runtime.cache import key_of
 from giemsa.runtime.console import say
 
 _FEWEST_TO_CALIBRATE, _MOST_TRAINING_FIELDS = 3, 40
+# Real white cells score lower than the drawn ones that a model learned, so those would set too high a threshold.
+_FLOOR_AFTER_DRAWN_FIELDS = 0.35
+_UNVALIDATED = (
+    "White cells are boxed in {}, and their count is unvalidated. To validate it, box them in the fields of several "
+    "named patients."
+)
 # For each kind of object: what annotations call it, and the score that ranks it.
 _KINDS = {PARASITE: (INFECTED, "log_odds"), WHITE_CELL: (WHITE_CELL, "score")}
 
@@ -82,19 +88,17 @@ class ThickJob(FieldsJob[ThickClassifier]):
         white_cells, data = self.representative(validation, WHITE_CELL), self.data
         known, trained = thick_fields_of(data.sources), data.samples.iloc[data.rows("train")].drop_duplicates("picture")
         trained = trained[[known[picture].annotated.white_cells for picture in trained["picture"]]]
-        is_real = trained["origin"] != Origin.DRAWN
-        rows = trained.index[is_real] if is_real.any() else trained.index
-        if is_unvalidated := white_cells["boxed"].sum() < _FEWEST_TO_CALIBRATE and len(rows) > 0:
+        rows = trained.index[trained["origin"] != Origin.DRAWN]
+        if (is_unvalidated := white_cells["boxed"].sum() < _FEWEST_TO_CALIBRATE) and len(rows):
             objects = self.match(self.score_alone(self.model, rows[:_MOST_TRAINING_FIELDS].to_numpy()))
             white_cells = objects[objects["kind"] == WHITE_CELL]
         if not _is_enough(white_cells):
-            return point
+            if len(rows) == len(trained):
+                return point
+            data.caveats.append(_UNVALIDATED.format("drawn fields only, so they count from a fixed score"))
+            return replace(point, white_cell_floor=_FLOOR_AFTER_DRAWN_FIELDS)
         if is_unvalidated:
-            data.caveats.append(
-                f"White cells are boxed in {'training' if is_real.any() else 'drawn'} fields only, so their threshold "
-                "was set on those, and their count is unvalidated. To validate it, box them in the fields of several "
-                "named patients."
-            )
+            data.caveats.append(_UNVALIDATED.format("training fields only, so their threshold was set on those"))
         scores = white_cells["score"][white_cells["found"]].to_numpy()
         return replace(point, white_cell_floor=break_even(scores, int(white_cells["boxed"].sum())))
 
