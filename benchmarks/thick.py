@@ -10,10 +10,12 @@ import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 from review import run
 
 from giemsa.datamodules.fields.annotations import list_annotated_fields
+from giemsa.datamodules.image_files import decode
 from giemsa.evaluation.pooling import pooled_runs
 from giemsa.evaluation.yardsticks import Detections
 from giemsa.fields.objects import centres, inside_boxes
@@ -27,6 +29,9 @@ WAYS = ("adapted", "reviewed", "folds")
 TYPOS = {"2683": "283 2686", "4806": "406 806", "5048": "504 508 5083", "4986": "4968", "3778": "378 8378"}
 # By its place among the sorted names, divided by 7: the photographs of Lacuna that guided the design.
 GUIDING = (0, 3, 5)
+CORNERS = ["xmin", "ymin", "xmax", "ymax"]
+# For the first fold's model: the share of each side that is kept, and the factor by which that is resized.
+COPIES = {"whole": (1, 1), "halved": (1, 0.5), "cropped": (0.7, 1), "zoomed": (0.5, 2)}
 YARDSTICK = Detections(["uninfected", "infected"])
 
 
@@ -48,6 +53,24 @@ def lacuna(data: Path, folder: Path, names: list[str]) -> Path:
             shutil.copyfile(data / "thick/lacuna/images" / name, folder / "images" / name)
         labels = pd.read_csv(data / "thick/lacuna/labels.csv")
         labels[labels["Image_ID"].isin(names)].to_csv(folder / "labels.csv", index=False)
+    return folder
+
+
+def changed(photographs: Path, share: float, zoom: float) -> Path:
+    """Of each of Lacuna's, the middle `share` of both sides, resized, if it holds the centre of a box."""
+    if not (folder := photographs.with_name(f"{photographs.name}-{share}-{zoom}")).exists():
+        (folder / "images").mkdir(parents=True)
+        tables = []
+        for name, boxes in pd.read_csv(photographs / "labels.csv").groupby("Image_ID"):
+            picture = decode((photographs / "images" / name).read_bytes())
+            size = np.array(picture.size)
+            start, kept = size * (1 - share) / 2, np.rint(size * share * zoom).astype(int)
+            boxes[CORNERS] = corners = (boxes[CORNERS].to_numpy() - [*start, *start]) * zoom
+            middles = (corners[:, :2] + corners[:, 2:]) / 2
+            if len(boxes := boxes[((middles > 0) & (middles < kept)).all(axis=1)]):
+                picture.resize(kept.tolist(), box=(*start, *(size - start))).save(folder / "images" / name, quality=95)
+                tables.append(boxes)
+        pd.concat(tables).to_csv(folder / "labels.csv", index=False)
     return folder
 
 
@@ -114,8 +137,11 @@ def main() -> None:
         for way in options.adapt:
             learned, new = (others, local) if way == "folds" else (local, others)
             tables[way].append(tested(adapt(model, learned, way), new, "others"))
+    for name, change in COPIES.items():
+        show(f"Lacuna, {name}", tested(models[0], changed(out / f"lacuna-{kept}", *change), f"{kept}-{name}"))
     (pooled,) = pooled_runs(models)
     show("Fiocruz", pooled.table)
+    print("  by fold:", ", ".join(f"{one.test['average_precision']['value']:.3f}" for one in pooled.runs))
     for moment, own in tables.items():
         if own:
             table = pd.concat(own, ignore_index=True)

@@ -9,12 +9,11 @@ model:
     dropout: 0.1
     weight_decay: 0.05
     augmentation: {flips: true, zoom: 0.05, stain: 0.6, blur: 0.012, noise: 0.015, spared: 0.3}
-    finder_flips: true
 data:
   class_path: giemsa.datamodules.AnnotatedFields
   init_args: {batch_size: 32, cells_per_epoch: 3200, drawn_fields: 2000}
 finetuning:
   stages:
-    - {epochs: 32, lr: 1.5e-3, unfreeze: all, schedule: one_cycle}
+    - {epochs: 28, lr: 1.5e-3, unfreeze: all, schedule: one_cycle}
 explanations:
   class_path: giemsa.callbacks.ImageExplanations

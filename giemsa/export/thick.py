@@ -34,7 +34,7 @@ class _Deployed(nn.Module):
         self.model, self._scorer = model, model.field_scorer()
 
     def forward(self, field: Tensor, places: Tensor) -> tuple[Tensor, Tensor]:
-        heat = ThickFinder(self.model.finder, self.model.finder_flips).maps(field[None])[0][0].sigmoid()
+        heat = ThickFinder(self.model.finder, self.model.test_time_flips).maps(field[None])[0][0].sigmoid()
         # A peak's place is refined by up to one step of the map.
         columns, rows = (places / STRIDE).long().clamp(min=0).unbind(dim=1)
         scores = functional.max_pool2d(heat[None, :1], 3, stride=1, padding=1)[0, 0, rows, columns]

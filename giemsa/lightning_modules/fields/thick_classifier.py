@@ -33,7 +33,6 @@ class ThickClassifier(FieldModel):
     Args:
         cell_width: Each field is resized, by its white cells, until a red cell would be this many pixels wide.
             Without it, every photograph is taken for the whole view of a 100x objective.
-        finder_flips: Whether the finder reads each field in two orientations. By default, with `test_time_flips`.
     """
 
     film: ThickFilm
@@ -42,16 +41,12 @@ class ThickClassifier(FieldModel):
     job = "giemsa.jobs.fields.thick_job.ThickJob"
     reviewed_job = "giemsa.jobs.fields.reviewed_thick_job.ReviewedThickJob"
 
-    def __init__(self, cell_width: float | None = None, finder_flips: bool | None = None, **kwargs: Any) -> None:
+    def __init__(self, cell_width: float | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if cell_width is not None and not 24 <= cell_width <= 64:
             raise UserError("--model.cell_width lies from 24 to 64.")
         self.hparams["cell_width"] = cell_width = cell_width and float(cell_width)
-        self.hparams["finder_flips"] = finder_flips
-        self.film, self.finder_flips = (
-            ThickFilm(cell_width),
-            self.test_time_flips if finder_flips is None else finder_flips,
-        )
+        self.film = ThickFilm(cell_width)
         self.tile_augmenter = Restainer(replace(self.augmenter.settings, flips=False, zoom=0), TILE_SIDE)
 
     @property
@@ -62,7 +57,7 @@ class ThickClassifier(FieldModel):
         classifier = replace(
             self.crop_classifier("species", "stage"), screening=Screening(flips_floor=_PLAINLY_NOTHING)
         )
-        finder = ThickFinder(self.finder, self.finder_flips)
+        finder = ThickFinder(self.finder, self.test_time_flips)
         return FieldScorer(self.film, self.kinds, finder, LevelledCrops, classifier, _FINDER_WEIGHT)
 
     def training_step(self, batch: FieldBatch, batch_idx: int) -> Tensor:  # type: ignore[override]
