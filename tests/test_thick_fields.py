@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from sklearn.metrics import average_precision_score
 
-from giemsa import checkpoint
+from giemsa import checkpoint, load
 from giemsa.batches import DRAWS
 from giemsa.datamodules import AnnotatedFields
 from giemsa.evaluation.parasitaemia import widened_by_white_cells
@@ -87,11 +87,26 @@ def test_diagnose_counts_parasites_and_white_cells_and_gives_whos_density(thick_
 
 
 def test_a_thick_smear_is_cleared_only_beside_other_peoples_controls(thick_run, thick):
-    draw_thick_laboratory("healthy", ["H"], seed=9, parasites=0, boxed=None)
+    draw_thick_laboratory("healthy", ["H"] * 2, seed=9, parasites=0, boxed=None)
+    stored = checkpoint.load(best(thick_run))
+    # These drawings are too soft to rule anything out.
+    stored["giemsa"]["model"]["operating_point"]["sensitivity"]["costs"] = [0.0] * 4
+    checkpoint.save(stored, Path("clear.ckpt"))
     cases = {"alone": (), "own": ("--data.controls", "healthy"), "others": ("--data.controls", thick / "well")}
-    alone, own, others = (diagnosed(best(thick_run), "healthy", *cases[name], run=name).loc["H"] for name in cases)
+    alone, own, others = (diagnosed("clear.ckpt", "healthy", *cases[name], run=name).loc["H"] for name in cases)
     assert [one["result"] for one in (alone, own, others)] == ["inconclusive", "inconclusive", "not detected"]
     assert "--data.controls" in alone["reason"]
+
+
+@pytest.mark.slow
+def test_white_cells_that_only_drawn_fields_box_count_from_a_fixed_score():
+    brief = ("--finetuning.stages", "[{epochs: 1, lr: 1.0e-3, unfreeze: all}]", "--data.cells_per_epoch", 32)
+    draw_thick_laboratory("local", ["A", "B", "C"], boxed=["parasite"])
+    printed = giemsa(
+        "fit", *TINY_THICK, *brief, "--data.path", "local", "--explanations.samples", 0, "--run_dir", "run"
+    )
+    assert "their count is unvalidated" in printed
+    assert load(best("run")).point.white_cell_floor == 0.35
 
 
 def test_a_model_without_white_cells_gives_no_density(thick):

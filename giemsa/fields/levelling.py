@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional
@@ -81,11 +82,11 @@ def level_field(
     if not in_view.any():
         return LevelledField.set_aside(quality.BLANK)
     nearest = ndimage.distance_transform_edt(~in_view, return_distances=False, return_indices=True)
-    blocks = (sums / shares).numpy()[:, nearest[0], nearest[1]]
     # The median passes over white cells and clumps of stain.
-    blocks = ndimage.median_filter(blocks, (1, _BLOCKS_OF_BACKGROUND, _BLOCKS_OF_BACKGROUND), mode="nearest")
-    background = functional.interpolate(torch.from_numpy(blocks)[None], scale_factor=_BLOCK, mode="bilinear")
-    density = (background[..., :height, :width] - light).mul_(lit)
+    blocks = _medians_around((sums / shares).numpy()[:, nearest[0], nearest[1]])
+    # torch enlarges three pictures several times as fast as one of three colours.
+    background = functional.interpolate(torch.from_numpy(blocks)[:, None], scale_factor=_BLOCK, mode="bilinear")
+    density = (background[:, 0, :height, :width] - light).mul_(lit)
     colours = np.exp(np.quantile(blocks[:, in_view], [0.5, 0.95], axis=1)).ravel()
     stain = [100 * colours[0] / colours[1], 100 * colours[2] / colours[1], colours[1]]
     look = np.array([*colours, width_for_the_look, *sorted(photograph.shape[:2], reverse=True), *stain])
@@ -122,6 +123,14 @@ def finder_input(images: Tensor) -> Tensor:
     # A nucleus is ten times as dense as a young parasite.
     damping = (grey.abs() + 0.2).rsqrt()
     return torch.cat([3 * grey * damping, 6 * (red - green) * damping, 6 * (blue - green) * damping, 2 * grey], dim=1)
+
+
+def _medians_around(blocks: np.ndarray) -> np.ndarray:
+    """As scipy's median filter gives them for each colour, in a fifth of its time."""
+    reach = _BLOCKS_OF_BACKGROUND // 2
+    padded = np.pad(blocks, ((0, 0), (reach, reach), (reach, reach)), mode="edge")
+    around = sliding_window_view(padded, (_BLOCKS_OF_BACKGROUND,) * 2, axis=(1, 2)).reshape(*blocks.shape, -1)
+    return np.sort(around)[..., around.shape[-1] // 2]
 
 
 def _with_boxes(objects: pd.DataFrame, boxes: np.ndarray) -> pd.DataFrame:
