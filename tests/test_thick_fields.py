@@ -13,10 +13,18 @@ from sklearn.metrics import average_precision_score
 from giemsa import checkpoint, load
 from giemsa.batches import DRAWS
 from giemsa.datamodules import AnnotatedFields
+from giemsa.diagnosis.evidence import Evidence
+from giemsa.diagnosis.expectations import Controls, Expectations
 from giemsa.evaluation.parasitaemia import widened_by_white_cells
+from giemsa.fields.clarity import CLARITY
+from giemsa.fields.laboratories import LOOK, Laboratory
 from giemsa.fields.network import Maps
 from giemsa.fields.objects import match_in_boxes
+from giemsa.fields.operating_point import OperatingPoint
+from giemsa.fields.sensitivity import Parasites, Sensitivity
+from giemsa.fields.tally import LEVEL_COLUMNS, LEVELS, Tally
 from giemsa.fields.targets import finder_loss
+from giemsa.fields.thick import ThickFilm
 from giemsa.inputs import Purpose
 from giemsa.jobs.fields.thick_measures import measure_objects
 from giemsa.lightning_modules import ThickClassifier
@@ -96,6 +104,21 @@ def test_a_thick_smear_is_cleared_only_beside_other_peoples_controls(thick_run, 
     alone, own, others = (diagnosed("clear.ckpt", "healthy", *cases[name], run=name).loc["H"] for name in cases)
     assert [one["result"] for one in (alone, own, others)] == ["inconclusive", "inconclusive", "not detected"]
     assert "--data.controls" in alone["reason"]
+
+
+@pytest.mark.parametrize(("counts", "parasites"), [([142, 74, 16, 2], 322), ([80, 30, 15, 4], 170), ([20, 8, 4, 0], 0)])
+def test_many_weak_calls_are_not_taken_for_a_dirty_slide(counts, parasites):
+    """In 15 fields. The model calls about 60% of the parasites, and scores its two false alarms a field as high."""
+    look, rest = [100.0] * len(LOOK), [0] * (LEVELS - 4)
+    laboratory = Laboratory(look, look, [Tally([27, 9, 6, 0, *rest], 36_000, 113)], Parasites(0.3, 113, 2))
+    point = OperatingPoint(laboratories=[laboratory], sensitivity=Sensitivity(0.3, 1.9, 1))
+    fields = pd.DataFrame([[*look, 30_000, *counts, *rest]], columns=[*LOOK, "chances", *LEVEL_COLUMNS])
+    fields = fields.assign(patient="P", has_patient=True, picture=0, called=0, **dict.fromkeys(CLARITY, np.nan))
+    expectations = Expectations(point, ThickFilm(40))
+    expected = expectations.setting_of(fields, Controls(fields[:0], expectations)).expected
+    evidence = Evidence(fields["chances"].to_numpy(), fields[LEVEL_COLUMNS].to_numpy(), expected)
+    assert evidence.is_suspicious == bool(parasites)
+    assert 30_000 * evidence.estimate[0] == pytest.approx(parasites, rel=0.35, abs=15)
 
 
 @pytest.mark.slow

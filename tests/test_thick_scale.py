@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from giemsa.batches import DRAWS
 from giemsa.datamodules import AnnotatedFields
@@ -18,6 +18,7 @@ from giemsa.fields.drawing import draw_photograph
 from giemsa.fields.drawing.thick_fields import draw_thick_field
 from giemsa.fields.gauge import measure_scale
 from giemsa.fields.laboratories import LOOK
+from giemsa.fields.levelling import BACKGROUND
 from giemsa.fields.network import Maps
 from giemsa.fields.operating_point import OperatingPoint
 from giemsa.fields.records import FieldRecord
@@ -65,6 +66,23 @@ def test_the_review_shows_a_field_as_it_was_scored(film):
     assert np.array_equal(film.prepare_again(photograph, scored.look).pixels, scored.pixels)
 
 
+@pytest.mark.parametrize("colour", ["black", "white", "grey"])
+def test_a_frame_is_no_part_of_the_field(colour):
+    """Its edge would pass for a row of white cells, and its size for a stronger magnification."""
+    photograph = Image.fromarray(with_white_cells().photograph)
+    ImageOps.expand(photograph, (453, 357), colour).save("framed.jpg", quality=90)
+    plain, framed = (FILM.prepare(np.asarray(one)) for one in (photograph, Image.open("framed.jpg")))
+    assert framed.pixels.shape == pytest.approx(plain.pixels.shape, rel=0.1)
+    assert framed.origin == pytest.approx([453, 357], abs=16)
+    assert (framed.pixels[-1] == BACKGROUND).all()
+
+
+def test_a_chart_is_set_aside():
+    chart = np.full((700, 900, 3), 255, np.uint8)
+    chart[50:650:40, 50:850] = (90, 20, 140)
+    assert "one flat colour" in FILM.prepare(chart).problem
+
+
 def test_a_speck_in_a_field_without_white_cells_does_not_set_the_scale():
     drawn = draw_thick_field(5, (900, 700), 40, 2)
     assert not drawn.truth["kind"].eq("white_cell").any()
@@ -90,6 +108,7 @@ def test_what_cannot_be_read_is_set_aside_with_its_reason():
         "": drawn.photograph,
         "too coarse": np.asarray(Image.fromarray(drawn.photograph).resize((225, 175))),
         "of unknown magnification": haze,
+        "too narrow": np.tile(haze, (1, 5, 1))[:8],
         "blank": np.tile(haze, (3, 3, 1)),
         "a thin smear": draw_photograph(0, 40, (800, 600), white_cells=1.0).photograph,
     }

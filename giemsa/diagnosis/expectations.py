@@ -39,13 +39,14 @@ class Expectations:
     """Of one model. It keeps what it has worked out for the laboratories that the model knows."""
 
     def __init__(self, point: OperatingPoint, film: Film) -> None:
-        self._point, self.film, self._mixture = point, film, mixture_of(point.sensitivity.spread)
+        self._point, self.film = point, film
+        self._mixture = mixture_of(min(point.sensitivity.spread, film.widest_spread))
         self._lookalikes = visible_medians(point.sensitivity.expect([], 0))
         self._slides = [[(self.weigh(tally), tally) for tally in own.slides] for own in point.laboratories]
         self._learned = count_distinct(point.laboratories)
 
     def weigh(self, tally: Tally) -> np.ndarray:
-        return weigh_slide(tally, self._mixture, self._lookalikes, self.film.unmarked)
+        return weigh_slide(tally, self._mixture, self._lookalikes, self.film.unmarked, self.film.variation)
 
     def setting_of(self, fields: pd.DataFrame, controls: "Controls", survey: Survey = _NO_SURVEY) -> Setting:
         """For the patient whose used fields these are."""
@@ -73,13 +74,14 @@ class Expectations:
         """`Expected.healthy` and `proven` in the model's `own` laboratories, given the weighed controls."""
 
         def expect(is_proven: bool) -> np.ndarray:
+            doubts_the_ill = is_proven and any(self.film.unmarked)
             each = [
-                sum((weighed for weighed, tally in slides if not (is_proven and tally.parasites)), NO_SLIDE)
+                sum((weighed for weighed, tally in slides if not (doubts_the_ill and tally.parasites)), NO_SLIDE)
                 for slides in self._slides
             ]
             others = [one for place, one in enumerate([*each, elsewhere]) if place not in own and one.any()]
             learned = None if own or is_proven else self._learned
-            return expect_healthy(sum((each[place] for place in own), here), others, learned)
+            return expect_healthy(sum((each[place] for place in own), here), others, learned, self.film.variation)
 
         return expect(False), expect(True)
 

@@ -28,33 +28,39 @@ _FLOOR = 1e-30
 NO_SLIDE = np.zeros((len(_FACTORS), *map(len, _AXES)), np.float32)
 
 
-def weigh_slide(tally: Tally, mixture: Mixture, medians: np.ndarray, unmarked: Sequence[float] = (0,)) -> np.ndarray:
+def weigh_slide(
+    tally: Tally, mixture: Mixture, medians: np.ndarray, unmarked: Sequence[float] = (0,), variation: float = 1
+) -> np.ndarray:
     """The log-likelihood of each kind of laboratory, for each factor. Those of several slides add up.
 
     `medians` says how likely each median strength of a lookalike is. For each marked parasite, the annotators are as
-    likely to have missed any of the `unmarked` numbers.
+    likely to have missed any of the `unmarked` numbers. The depth has this share of the usual `variation`.
     """
     is_known = ~np.isnan(counts := np.array(tally.counts, float))
     table = likelihoods_of(counts[is_known], tally.chances * mixture.rates[..., is_known]) @ medians
     missed = np.searchsorted(PARASITAEMIAS, np.minimum(np.multiply(unmarked, tally.parasites) / tally.chances, 1))
     slide = table[:, :, BOTH[missed]].mean(axis=2)
-    return np.log([_spread(slide, factor * _BETWEEN_SLIDES) + _FLOOR for factor in _FACTORS]).astype(np.float32)
+    slides = _BETWEEN_SLIDES * (variation, 1, 1)
+    return np.log([_spread(slide, factor * slides) + _FLOOR for factor in _FACTORS]).astype(np.float32)
 
 
-def expect_healthy(own: np.ndarray, others: Iterable[np.ndarray] = (), learned: int | None = None) -> np.ndarray:
+def expect_healthy(
+    own: np.ndarray, others: Iterable[np.ndarray] = (), learned: int | None = None, variation: float = 1
+) -> np.ndarray:
     """How likely each kind of healthy slide is, from the weighed slides of its `own` laboratory and of each other one.
 
     If the model did not learn from this laboratory, `learned` says from how many it did.
     """
+    slides, laboratories = np.multiply([_BETWEEN_SLIDES, _BETWEEN_LABORATORIES], (variation, 1, 1))
     reaches = np.exp(-((np.log(REACHES / _USUAL_REACH) / _REACH_DEVIATION) ** 2) / 2) + _ANY_REACH
     model = np.ones((len(DEPTHS), 1, 1)) * reaches[:, None] * _LOOKALIKES
     for other in others:
-        model = _normalised(model * _spread(_weights(other).sum(axis=0), _BETWEEN_LABORATORIES))
-    laboratory = _spread(model, _BETWEEN_LABORATORIES, onwards=True)
+        model = _normalised(model * _spread(_weights(other).sum(axis=0), laboratories))
+    laboratory = _spread(model, laboratories, onwards=True)
     if learned in _FOOLED:
         laboratory += _FOOLED[learned] * (laboratory.sum(axis=2, keepdims=True) * _IF_FOOLED - laboratory)
     parts = zip(_FACTORS, _normalised(laboratory * _weights(own)), strict=True)
-    return _normalised(np.sum([_spread(part, factor * _BETWEEN_SLIDES, onwards=True) for factor, part in parts], 0))
+    return _normalised(np.sum([_spread(part, factor * slides, onwards=True) for factor, part in parts], 0))
 
 
 def _weights(weighed: np.ndarray) -> np.ndarray:

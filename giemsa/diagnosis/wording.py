@@ -21,8 +21,9 @@ _REASONS = {
     f"To settle it, photograph more fields, or {_REVIEW}.",
     Reason.SUSPICIOUS: f"Some objects score higher than on most healthy slides. To settle it, {_REVIEW}.",
     Reason.NO_DENOMINATOR: "No infection shows.",
-    Reason.NO_CONTROLS: "No infection shows, but this kind of smear is cleared only beside healthy ones. To settle it, "
-    "give slides of other people without malaria, stained and lit as this one is, as --data.controls.",
+    Reason.NO_CONTROLS: "Any calls here may be false alarms, but this kind of smear is cleared only beside healthy "
+    f"ones. To settle it, {_REVIEW}, or give slides of other people without malaria, stained and lit as this one is, "
+    "as --data.controls.",
     Reason.RULED_OUT: f"Nothing is suspicious, and the slide could have shown {_AN_INFECTION}.",
     Reason.TOO_FEW_FIELDS: f"No infection shows, but too little was seen to rule out {_AN_INFECTION}. "
     "To settle it, photograph {more}.",

@@ -139,9 +139,10 @@ def _results(card: dict[str, Any]) -> list[str]:
     split = "by patient" if card["split_by"] == "patient" else "by image, so the scores may be optimistic"
     if card.get("unit") == "row" and not any(patients for patients, *_ in card["counts"]["rows"].values()):
         split = "by row, since the table named no patients"
+    unit = " The classes are counted in places, and include the drawn fields'." * (card.get("unit") == "place")
     return [
         *(f"{line}\n" for line in about_public_data(card)),
-        ("**The data was synthetic.** " if card["synthetic"] else "") + f"The split was {split}.",
+        ("**The data was synthetic.** " if card["synthetic"] else "") + f"The split was {split}.{unit}",
         "",
         f"| Split | {' | '.join(map(_text, columns))} |",
         "|---" * (len(columns) + 1) + "|",
@@ -158,10 +159,10 @@ def _results(card: dict[str, Any]) -> list[str]:
 
 
 def checkpoint_card(
-    title: str, classes: list[str], decision: Decision | None, card: dict[str, Any], contents: list[str]
+    title: str, classes: list[str], decision: Decision | None, card: dict[str, Any], contents: list[str], command: str
 ) -> str:
     """For a checkpoint without patient data. `contents` lists what its kind of model keeps of the training data."""
-    use = ["- Give it to `giemsa predict` or `giemsa test` as `--ckpt_path`, with your own `--data.path`."]
+    use = [f"- Give it to `giemsa {command}` or `giemsa test` as `--ckpt_path`, with your own `--data.path`."]
     if decision is not None:
         target = f" of the column {_text(card['target'])}" if card.get("target") else ""
         use.append(f"- The classes{target} are {', '.join(map(_text, classes))}.")

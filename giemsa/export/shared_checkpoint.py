@@ -23,5 +23,6 @@ def write_shared_checkpoint(model: Model, output: Path | str) -> Path:
     model.run_config = settings_to_share(model.run_config)
     torch.save(public(model.to_checkpoint()), content := io.BytesIO())
     decision, scores = getattr(model, "decision", None), model.card
-    card = checkpoint_card(model.title, model.classes, decision, scores, contents)
+    command = "diagnose" if hasattr(model, "film") else "predict"
+    card = checkpoint_card(model.title, model.classes, decision, scores, contents, command)
     return write_export(output, content.getvalue(), card)

@@ -30,6 +30,10 @@ class Film(ABC):
     enough_clarity: ClassVar[tuple[float, ...]] = (0.6, 38, 0.065, 14)
     # For each parasite that annotators mark, they are as likely to have missed any of these numbers.
     unmarked: ClassVar[tuple[float, ...]] = (0.02, 0.1, 0.25, 0.5)
+    # How much the number of a healthy slide's calls varies between slides and laboratories, against a thin smear's.
+    variation: ClassVar[float] = 1
+    # The most that one slide's stronger parasites differ in strength, as a standard deviation.
+    widest_spread: ClassVar[float] = np.inf
     # Whether `not detected` takes healthy slides of the patient's own laboratory.
     needs_controls: ClassVar[bool] = False
     # As many chances as anyone could be asked to photograph; and the share of them that a healthy slide's calls

@@ -27,7 +27,6 @@ _ERROR = 0.12
 _CELLS_IN_AN_EYEPIECE, _CELLS_ON_A_CAMERA = 30, 20
 # Whole views differ from those by less than this factor.
 _WHOLE_VIEWS = 1.35
-_ROUND_VIEW = 0.97
 
 
 class Scale(NamedTuple):
@@ -45,8 +44,7 @@ class Scale(NamedTuple):
 def measure_scale(photograph: np.ndarray, view: View) -> Scale:
     """On the CPU, so that it does not depend on the device."""
     length = float((view.bounds[2:] - view.bounds[:2]).max())
-    is_round = view.area < _ROUND_VIEW * photograph.shape[0] * photograph.shape[1]
-    usual = length / (_CELLS_IN_AN_EYEPIECE if is_round else _CELLS_ON_A_CAMERA)
+    usual = length / (_CELLS_ON_A_CAMERA if view.is_rectangle else _CELLS_IN_AN_EYEPIECE)
 
     def read(side: int) -> tuple[np.ndarray, int]:
         """The widths that the white cells tell, and the number of red cells."""

@@ -73,7 +73,9 @@ def level_field(
     left, top, right, bottom = np.rint(view.bounds).astype(int)
     width, height = (max(round(zoom * length), 1) for length in (right - left, bottom - top))
     light = log_light(resize_pixels(photograph[top:bottom, left:right], width, height)[None])
-    inner = view.inset(0, _RIM / zoom)
+    # A frame's edge is traced no more exactly than an eyepiece's.
+    is_framed = view.is_rectangle and (bottom - top, right - left) != photograph.shape[:2]
+    inner = view.inset(is_framed * _RIM / zoom, _RIM / zoom)
     lit = torch.from_numpy(inner.mask(left + (np.arange(width) + 0.5) / zoom, top + (np.arange(height) + 0.5) / zoom))
     shares, sums = (
         functional.avg_pool2d(part, _BLOCK, ceil_mode=True)[0] for part in (lit[None, None].float(), light * lit)

@@ -4,8 +4,6 @@ Each field is recoloured so that its glass and its typical red cell look as they
 left is how a cell differs from those around it, and little of the laboratory that it came from.
 """
 
-from functools import cache
-
 import numpy as np
 import pandas as pd
 import torch
@@ -198,7 +196,7 @@ def _restained(density: Tensor, stain: Tensor) -> Tensor:
     return (mixing @ density.flatten(2)).view_as(density)
 
 
-@cache
 def _window(size: int, start: float = _FADE_FROM, end: float = 1.0) -> Tensor:
     axis = (2 * torch.arange(size) + 1) / size - 1
-    return ((end - torch.hypot(axis[:, None], axis)) / (end - start)).clamp(0, 1)
+    # ONNX has no hypot.
+    return ((end - (axis[:, None] ** 2 + axis**2).sqrt()) / (end - start)).clamp(0, 1)

@@ -22,7 +22,7 @@ from giemsa.fields.laboratories import LOOK
 from giemsa.fields.levelling import WORKING_WIDTH, LevelledField, finder_input, level_field
 from giemsa.fields.network import SIDE_MULTIPLE, FinderNetwork, Maps, folded_finder
 from giemsa.fields.objects import PARASITE, RED_CELL, WHITE_CELL, match_in_boxes
-from giemsa.fields.view import find_view
+from giemsa.fields.view import find_view, is_flat
 
 KINDS = (PARASITE, WHITE_CELL)
 # There are no cells to call, so each field counts as so many chances of a false alarm.
@@ -40,6 +40,10 @@ _WORKING_SIDE, _SHORTEST_SIDE = 960, 240
 _NARROWEST_CELL, _SHORTEST_WHOLE_VIEW = 14, 600
 # So many fields with white cells show the magnification of another, which may be off by this factor.
 _WITNESSES, _TOLERATED_ZOOM = 2, 1.6
+# In red cells.
+_NARROWEST_VIEW = 2
+_TOO_NARROW = "too narrow: a white cell would hardly fit across it"
+_FLAT = "blank, burnt out or no photograph: most of it is one flat colour"
 _TOO_COARSE = "too coarse: its white cells are so small that a parasite would not show"
 _NO_SCALE = (
     "of unknown magnification: it shows no clear white cell, and does not look like the view of a 100x objective"
@@ -59,6 +63,10 @@ class ThickFilm(Film):
     enough_clarity = (0.45, 50, 0.1, 14)
     # No healthy person's thick smear has shown that a call without a box is mostly a parasite, nor that one is cleared.
     unmarked, needs_controls = (0,), True
+    # Calls without a box differ between one laboratory's slides by a factor of about 1.8, as a standard deviation.
+    variation = 0.4
+    # Faint dots stretch the parasites' scores downwards only, so their quartiles overstate the spread of the calls.
+    widest_spread = 1.2
     most_chances, many_calls = _FIELDS_OF_A_NEGATIVE * CHANCES_A_FIELD, 5 / CHANCES_A_FIELD
     legend = "an orange box marks a parasite that the model called"
     finder_sentence = (
@@ -67,17 +75,21 @@ class ThickFilm(Film):
     )
 
     def prepare(self, photograph: np.ndarray) -> LevelledField:
-        view = find_view(photograph)
+        view = find_view(photograph, may_be_framed=self.cell_width is not None)
         shorter, longer = sorted(np.rint(view.bounds[2:]) - np.rint(view.bounds[:2]))
         if self.cell_width is None:
             if shorter < _SHORTEST_SIDE:
                 return LevelledField.set_aside("too small: a thick smear must show the microscope's whole view")
             return level_field(photograph, view, _WORKING_SIDE / longer, longer, softens=False)
+        if is_flat(photograph, view):
+            return LevelledField.set_aside(_FLAT)
         scale = measure_scale(photograph, view)
         if np.isnan(scale.cell_width) or (not scale.is_measured and longer < _SHORTEST_WHOLE_VIEW):
             return LevelledField.set_aside(_NO_SCALE)
         if scale.cell_width < _NARROWEST_CELL:
             return LevelledField.set_aside(_TOO_COARSE)
+        if shorter < _NARROWEST_VIEW * scale.cell_width:
+            return LevelledField.set_aside(_TOO_NARROW)
         field = level_field(photograph, view, self.cell_width / scale.cell_width, scale.cell_width)
         return replace(field, is_plainly_thick=scale.is_measured and not scale.red_cells)
 
@@ -85,7 +97,7 @@ class ThickFilm(Film):
         if self.cell_width is None:
             return self.prepare(photograph)
         measured = look[LOOK.index("cell_width")]
-        return level_field(photograph, find_view(photograph), self.cell_width / measured, measured)
+        return level_field(photograph, find_view(photograph, may_be_framed=True), self.cell_width / measured, measured)
 
     def clarity(self, field: LevelledField, objects: pd.DataFrame) -> np.ndarray:
         """Around the densest places, since the finder proposes nothing in a blurred field."""

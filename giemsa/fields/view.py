@@ -12,6 +12,8 @@ from giemsa.fields.objects import BOX, centres, numbers_in
 _OVERVIEW_SIDE = 320
 _DARK_SHARE = 0.25
 _ALL_LIT = 0.98
+_SAME_COLOUR = 2
+_RECTANGLE = 0.97
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,10 @@ class View:
         """Left, top, right and bottom."""
         return np.concatenate([self.corners.min(axis=0), self.corners.max(axis=0)])
 
+    @property
+    def is_rectangle(self) -> bool:
+        return bool(self.area >= _RECTANGLE * np.prod(self.bounds[2:] - self.bounds[:2]))
+
     def depth(self, points: np.ndarray) -> np.ndarray:
         """How far inside the view each point lies."""
         return -(points @ self.sides[:, :2].T + self.sides[:, 2]).max(axis=1)
@@ -60,12 +66,15 @@ class View:
         return (x >= limits[:, to_left].max(axis=1)[:, None]) & (x <= limits[:, ~to_left].min(axis=1)[:, None])
 
 
-def find_view(photograph: np.ndarray) -> View:
+def find_view(photograph: np.ndarray, may_be_framed: bool = False) -> View:
+    """If it `may_be_framed`, a surround of one flat colour is left out as a dark one is."""
     height, width = photograph.shape[:2]
-    step = -(-max(height, width) // _OVERVIEW_SIDE)
-    sample = photograph[::step, ::step]
+    sample = _overview(photograph)
     brightness = np.maximum(np.maximum(sample[..., 0], sample[..., 1]), sample[..., 2])
     lit = brightness >= _DARK_SHARE * np.quantile(brightness.astype(np.float32), 0.98)
+    if may_be_framed and np.ptp(sample[[0, 0, -1, -1], [0, -1, 0, -1]], axis=0).max() <= _SAME_COLOUR:
+        inside = lit & (np.abs(sample - sample[0, 0].astype(np.int16)).max(axis=2) > _SAME_COLOUR)
+        lit = inside if inside.any() else lit
     # With no surround, there is no outline to trace.
     if lit[[0, 0, -1, -1], [0, -1, 0, -1]].all() and lit.mean() >= _ALL_LIT:
         return View.around(np.ones((1, 1), bool), (width, height))
@@ -73,3 +82,15 @@ def find_view(photograph: np.ndarray) -> View:
     regions, _ = ndimage.label(ndimage.maximum_filter(lit, 5))
     areas = np.bincount(regions[lit])
     return View.around(lit & (areas >= 0.05 * areas.max()).take(regions), (width, height))
+
+
+def is_flat(photograph: np.ndarray, view: View) -> bool:
+    """Whether most of the view has exactly one colour, as a chart has and a camera's noise rules out."""
+    sample, (height, width) = _overview(photograph), photograph.shape[:2]
+    colours = sample[view.mask(np.linspace(0, width, sample.shape[1]), np.linspace(0, height, len(sample)))]
+    return not len(colours) or bool((colours == np.median(colours, axis=0)).all(axis=1).mean() > 0.5)
+
+
+def _overview(photograph: np.ndarray) -> np.ndarray:
+    step = -(-max(photograph.shape[:2]) // _OVERVIEW_SIDE)
+    return photograph[::step, ::step]

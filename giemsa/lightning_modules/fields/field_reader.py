@@ -21,7 +21,7 @@ from giemsa.runtime.cache import key_of
 from giemsa.runtime.checksums import checksum_of
 
 # Raise it when the same photograph and models would give other scores.
-_SCORES_VERSION = 6
+_SCORES_VERSION = 7
 
 
 class FieldReader(Model):
