@@ -14,8 +14,10 @@ import numpy as np
 import pandas as pd
 from review import run
 
+from giemsa import load
 from giemsa.datamodules.fields.annotations import list_annotated_fields
 from giemsa.datamodules.image_files import decode
+from giemsa.evaluation.parasitaemia import RED_CELLS_A_MICROLITRE
 from giemsa.evaluation.pooling import pooled_runs
 from giemsa.evaluation.yardsticks import Detections
 from giemsa.fields.objects import centres, inside_boxes
@@ -105,6 +107,19 @@ def adapt(model: Path, photographs: Path, way: str) -> Path:
     return folder
 
 
+def by_slide(model: Path, photographs: Path) -> pd.DataFrame:
+    """Its test slides, with no controls or review. The truth sets the boxes against the white cells it found."""
+    fields, tested = pd.read_csv(photographs / "fields.csv"), read_csv(model / "patients.csv").query("split == 'test'")
+    reader, rows = load(model / "checkpoints/best.ckpt"), []
+    for patient, boxed in tested[["patient", "boxed"]].to_numpy():
+        row = reader.diagnose([photographs / path for path in fields["path"][fields["patient"] == patient]])
+        truth = 8000 * boxed / row["white_cells"] if row["white_cells"] else np.nan
+        low, high = (row[end] / 100 * RED_CELLS_A_MICROLITRE for end in ("low", "high"))
+        figures = {"truth": truth, "estimate": row["per_microlitre"], "holds": low <= truth <= high}
+        rows.append({"patient": patient, "boxed": boxed, **row[["fields", "result"]], **figures})
+    return pd.DataFrame(rows)
+
+
 def show(title: str, table: pd.DataFrame) -> None:
     measured = YARDSTICK.measure(table)
     figures = (f"{name} {format_estimate(measured[name], name)}" for name in YARDSTICK.headline)
@@ -142,6 +157,7 @@ def main() -> None:
     (pooled,) = pooled_runs(models)
     show("Fiocruz", pooled.table)
     print("  by fold:", ", ".join(f"{one.test['average_precision']['value']:.3f}" for one in pooled.runs))
+    print(pd.concat([by_slide(model, fiocruz(options.data, out)) for model in models]).to_string(index=False))
     for moment, own in tables.items():
         if own:
             table = pd.concat(own, ignore_index=True)

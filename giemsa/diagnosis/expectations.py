@@ -74,9 +74,8 @@ class Expectations:
         """`Expected.healthy` and `proven` in the model's `own` laboratories, given the weighed controls."""
 
         def expect(is_proven: bool) -> np.ndarray:
-            doubts_the_ill = is_proven and any(self.film.unmarked)
             each = [
-                sum((weighed for weighed, tally in slides if not (doubts_the_ill and tally.parasites)), NO_SLIDE)
+                sum((weighed for weighed, tally in slides if not (is_proven and tally.parasites)), NO_SLIDE)
                 for slides in self._slides
             ]
             others = [one for place, one in enumerate([*each, elsewhere]) if place not in own and one.any()]
