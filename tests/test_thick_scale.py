@@ -101,6 +101,24 @@ def test_a_real_camera_gets_one_magnification_also_in_cropped_photographs(real_d
     assert np.median(cropped) == pytest.approx(np.median(whole), rel=0.25)
 
 
+def test_a_rim_in_two_corners_shows_an_eyepiece():
+    """A phone's zoom leaves that much of it, and the view is then still nearly as wide as the eyepiece's."""
+    haze = np.random.default_rng(0).normal(190, 2, (750, 1000, 3)).astype(np.uint8)
+    rows, columns = np.indices(haze.shape[:2])
+    is_lit = np.hypot(columns - 620, rows - 375) < 650
+    assert is_lit.mean() > 0.98
+    assert scale_of(haze).cell_width == pytest.approx(1000 / 20)
+    assert scale_of(haze * is_lit[..., None]).cell_width == pytest.approx(1000 / 30)
+
+
+def test_a_phones_magnification_is_within_twofold_also_beside_smudged_nuclei(real_data):
+    """Lacuna's photographs of this size all show about the same share of an eyepiece's circle."""
+    pictures = (np.asarray(Image.open(path)) for path in real_data.glob("thick/lacuna/images/*"))
+    widths = np.array([scale_of(one).cell_width for one in pictures if one.shape[1] == 2016])
+    assert len(widths) >= 10
+    assert np.abs(np.log(widths / np.median(widths))).max() < np.log(2)
+
+
 def test_what_cannot_be_read_is_set_aside_with_its_reason():
     drawn = with_white_cells()
     haze = np.random.default_rng(0).normal(190, 2, (300, 400, 3)).astype(np.uint8)

@@ -56,7 +56,8 @@ def measure_scale(photograph: np.ndarray, view: View) -> Scale:
     (widths, red_cells), (close, large_red_cells) = read(_USUAL_SIDE), read(_CLOSE_SIDE)
     if len(widths) < _MANY:
         widths = widths[widths > usual / _SMALL]
-    if (close > _LARGE * length).any():
+    # A smudged nucleus passes for a white cell from close by, but so close a view hardly reaches an eyepiece's rim.
+    if (close > _LARGE * length).any() and (view.is_rectangle or not len(widths)):
         widths = close
     if not len(widths):
         # So small, white cells and parasites look alike.

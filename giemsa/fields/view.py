@@ -13,7 +13,8 @@ _OVERVIEW_SIDE = 320
 _DARK_SHARE = 0.25
 _ALL_LIT = 0.98
 _SAME_COLOUR = 2
-_RECTANGLE = 0.97
+# An eyepiece's rim cuts more than this share of the view's length off a corner, and a frame's rough edge less.
+_CUT_CORNER = 0.03
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,8 @@ class View:
 
     @property
     def is_rectangle(self) -> bool:
-        return bool(self.area >= _RECTANGLE * np.prod(self.bounds[2:] - self.bounds[:2]))
+        corners = self.bounds[[[0, 1], [2, 1], [0, 3], [2, 3]]]
+        return bool(-self.depth(corners).min() <= _CUT_CORNER * np.ptp(corners, axis=0).max())
 
     def depth(self, points: np.ndarray) -> np.ndarray:
         """How far inside the view each point lies."""

@@ -29,7 +29,7 @@ from giemsa.runtime import cache
 from giemsa.runtime.checksums import checksum_of
 
 # Raise it when the same fields would give other pixels or spots.
-_VERSION = 6
+_VERSION = 7
 _DARK_SPOTS = 120
 _REMEMBERED_FIELDS = {"train": 24, "val": 8}
 _BOX_COLUMNS = [*BOX, "kind", "stage", "species"]

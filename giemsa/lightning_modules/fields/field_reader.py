@@ -21,7 +21,7 @@ from giemsa.runtime.cache import key_of
 from giemsa.runtime.checksums import checksum_of
 
 # Raise it when the same photograph and models would give other scores.
-_SCORES_VERSION = 7
+_SCORES_VERSION = 8
 
 
 class FieldReader(Model):
