@@ -13,7 +13,7 @@ from sklearn.metrics import average_precision_score
 from giemsa import checkpoint, load
 from giemsa.batches import DRAWS
 from giemsa.datamodules import AnnotatedFields
-from giemsa.diagnosis.evidence import Evidence
+from giemsa.diagnosis.evidence import SUSPICIOUS, Evidence, is_above
 from giemsa.diagnosis.expectations import Controls, Expectations
 from giemsa.evaluation.parasitaemia import widened_by_white_cells
 from giemsa.fields.clarity import CLARITY
@@ -117,7 +117,7 @@ def test_many_weak_calls_are_not_taken_for_a_dirty_slide(counts, parasites):
     expectations = Expectations(point, ThickFilm(40))
     expected = expectations.setting_of(fields, Controls(fields[:0], expectations)).expected
     evidence = Evidence(fields["chances"].to_numpy(), fields[LEVEL_COLUMNS].to_numpy(), expected)
-    assert evidence.is_suspicious == bool(parasites)
+    assert is_above(evidence.likelihoods, SUSPICIOUS) == bool(parasites)
     assert 30_000 * evidence.estimate[0] == pytest.approx(parasites, rel=0.35, abs=15)
 
 
@@ -130,6 +130,17 @@ def test_white_cells_that_only_drawn_fields_box_count_from_a_fixed_score():
     )
     assert "their count is unvalidated" in printed
     assert load(best("run")).point.white_cell_floor == 0.35
+
+
+@pytest.mark.slow
+def test_a_few_plain_white_cells_do_not_raise_their_threshold_far(thick_run, monkeypatch):
+    """A threshold of 0.86 from six real ones counted a third of the others, which triples every density."""
+    monkeypatch.setattr("giemsa.jobs.fields.thick_job.break_even", lambda *_: 0.86)
+    draw_thick_laboratory("local", ["A", "B", "C"], seed=5)
+    brief = ("--finetuning.stages", "[{epochs: 1, lr: 1.0e-5, unfreeze: all}]", "--data.cells_per_epoch", 64)
+    flags = ("--ckpt_path", best(thick_run), "--data.path", "local", "--data.drawn_fields", 4)
+    giemsa("fit", "--config", "adapt", *flags, *brief, "--explanations.samples", 0, "--run_dir", "run")
+    assert 0.35 < load(best("run")).point.white_cell_floor < 0.6
 
 
 def test_a_model_without_white_cells_gives_no_density(thick):

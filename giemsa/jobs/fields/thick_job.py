@@ -42,6 +42,8 @@ from giemsa.runtime.console import say
 _FEWEST_TO_CALIBRATE, _MOST_TRAINING_FIELDS = 3, 40
 # Real white cells score lower than the drawn ones that a model learned, so those would set too high a threshold.
 _FLOOR_AFTER_DRAWN_FIELDS = 0.35
+# A few boxes can set one that counts half the white cells, so that floor weighs as much as so many boxes.
+_BOXES_FOR_THE_FLOOR = 20
 _UNVALIDATED = (
     "White cells are boxed in {}, and their count is unvalidated. To validate it, box them in the fields of several "
     "named patients."
@@ -92,15 +94,18 @@ class ThickJob(FieldsJob[ThickClassifier]):
         if (is_unvalidated := white_cells["boxed"].sum() < _FEWEST_TO_CALIBRATE) and len(rows):
             objects = self.match(self.score_alone(self.model, rows[:_MOST_TRAINING_FIELDS].to_numpy()))
             white_cells = objects[objects["kind"] == WHITE_CELL]
+        knows_drawn_ones = len(rows) < len(trained)
         if not _is_enough(white_cells):
-            if len(rows) == len(trained):
+            if not knows_drawn_ones:
                 return point
             data.caveats.append(_UNVALIDATED.format("drawn fields only, so they count from a fixed score"))
             return replace(point, white_cell_floor=_FLOOR_AFTER_DRAWN_FIELDS)
         if is_unvalidated:
             data.caveats.append(_UNVALIDATED.format("training fields only, so their threshold was set on those"))
-        scores = white_cells["score"][white_cells["found"]].to_numpy()
-        return replace(point, white_cell_floor=break_even(scores, int(white_cells["boxed"].sum())))
+        scores, boxed = white_cells["score"][white_cells["found"]].to_numpy(), int(white_cells["boxed"].sum())
+        floors = break_even(scores, boxed), _FLOOR_AFTER_DRAWN_FIELDS
+        floor = np.average(floors, weights=(boxed, _BOXES_FOR_THE_FLOOR * knows_drawn_ones))
+        return replace(point, white_cell_floor=float(floor))
 
     def call(self, objects: pd.DataFrame, point: OperatingPoint) -> pd.DataFrame:
         """A model that finds no white cells is not scored on them."""
