@@ -15,6 +15,7 @@ from giemsa import explain
 from giemsa.datamodules.fields import photograph_files
 from giemsa.datamodules.images.synthetic import draw_cells
 from giemsa.explain import faithfulness, sanity
+from giemsa.fields.gauge import _gauge
 from giemsa.fields.network import FinderNetwork
 from giemsa.lightning_modules import ImageClassifier
 from giemsa.lightning_modules.images.network import Network
@@ -106,13 +107,15 @@ def test_a_clinical_table_stays_on_the_cpu_of_a_mac(table, monkeypatch):
 @pytest.fixture
 def batches(monkeypatch):
     """The device and the size of each batch that a finder or a classifier gets."""
-    seen = {FinderNetwork: [], Network: []}
+    seen, gauge = {FinderNetwork: [], Network: []}, _gauge()
 
     def spy_on(network, method):
         plain = getattr(network, method)
 
         def spy(module, images):
-            seen[network].append((images.device, len(images)))
+            # A thick smear's magnification is measured while it is decoded, on the CPU.
+            if module is not gauge:
+                seen[network].append((images.device, len(images)))
             return plain(module, images)
 
         monkeypatch.setattr(network, method, spy)

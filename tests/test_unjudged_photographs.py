@@ -28,7 +28,8 @@ def review(shared):
     def build(folder):
         truth = draw_laboratory(folder / "photos", [f"L{number}" for number in range(5)], 4, 0.12, 31, "none")
         giemsa("diagnose", "--data.path", folder / "photos", "--run_dir", folder / "diagnosed")
-        queue = pd.read_csv(folder / "diagnosed/suspects.csv")[:110]
+        # Half of the surveyed cells are cut by the edge, and so have no truth. A measurement needs ten verdicts.
+        queue = pd.read_csv(folder / "diagnosed/suspects.csv")[:200].query("index < 110 or chosen == 'survey'")
         for name, own in queue.groupby("field"):
             cells = truth[truth["path"] == name]
             labels = np.where(cells["infected"], np.where(cells["x"] < 190, "ring", "schizont"), "uninfected")
